@@ -3,8 +3,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import * as format from "../../crates/api/src/console/assets/format.js";
-import { layOut, parseKeepingPayloads } from "../../crates/api/src/console/assets/json.js";
+import * as format from "../../crates/endpoints/http/src/console/assets/format.js";
+import { layOut, parseKeepingPayloads } from "../../crates/endpoints/http/src/console/assets/json.js";
 
 const PAYLOADS = [
   "null",

@@ -15,6 +15,6 @@ mod outside_bus;
 mod queue;
 mod serve;
 mod store;
-mod tenancy;
-mod tenant;
+mod gateway;
+mod http_api;
 mod triggers;

@@ -42,7 +42,7 @@ use buslane_bus::wire::Timestamp;
 use futures_util::TryStreamExt as _;
 
 use crate::harness::*;
-use crate::tenant::{
+use crate::http_api::{
     AWKWARD, CEILING, Tenant, assert_fields, assert_has, assert_recent, assert_refused, column,
     merged,
 };

@@ -1,7 +1,7 @@
 //! Flipped bits: what the server does with them, and `buslane store check` and `repair`.
 
 use super::*;
-use crate::tenant::column;
+use crate::http_api::column;
 
 const CONSUMERS: &str = "/v1/mq/stream/orders/consumer";
 const ALL: [&str; 4] = ["order one", "order two", "order three", "order four"];

@@ -8,7 +8,7 @@ use async_nats::jetstream::{self, Message, stream};
 use futures_util::TryStreamExt as _;
 
 use super::*;
-use crate::tenant::{assert_has, column};
+use crate::http_api::{assert_has, column};
 
 pub(super) const ORG: &str = "acme";
 const ORDERS: &str = "t-acme-orders";

@@ -98,5 +98,5 @@ async fn publish(tenant: &Client, subject: &str, data: &str) -> Value {
 /// The data of every message in a stream of one subject, which is also its name.
 async fn contents(tenant: &Client, stream: &str) -> Value {
     let path = format!("/v1/mq/stream/{stream}/message?next_by_subject={stream}&limit=100");
-    crate::tenant::column(&tenant.get(&path).await.expect(200)["messages"], "data")
+    crate::http_api::column(&tenant.get(&path).await.expect(200)["messages"], "data")
 }

@@ -3,7 +3,7 @@
 //! The bus is the truth about what an org holds, and no counter is stored. Each instance measures
 //! now and then, and adds what it admits in between (`meter`). Well below a limit, a write costs a
 //! few atomic operations. At a limit it waits for a new measurement, so a delete makes room at once.
-//! `tests/product/tenancy/quotas.rs` checks each quota from outside.
+//! `tests/product/gateway/quotas.rs` checks each quota from outside.
 
 mod account;
 mod limits;

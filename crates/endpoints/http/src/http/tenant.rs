@@ -1,7 +1,7 @@
 //! The caller: who it is, how far its token reaches, and whose quotas it uses.
 //!
 //! A handler states its scope in its argument's type. Plain `Tenant` needs `admin`, so a route that
-//! says nothing is closed to narrow tokens. `tests/product/tenancy/routes.rs` walks every route.
+//! says nothing is closed to narrow tokens. `tests/product/gateway/routes.rs` walks every route.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
