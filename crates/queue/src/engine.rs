@@ -1,8 +1,8 @@
 //! The handle, and the tasks that must outlive their callers.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use buslane_bus::{Bus, JetStream};
@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::acked::Acked;
+use crate::admission::Admission;
 use crate::bindings::{Backend, Bindings};
 use crate::catalog::Cache;
 use crate::chores::Chores;
@@ -40,6 +41,7 @@ pub struct Queue(pub(crate) Arc<Engine>);
 pub(crate) struct Engine {
     pub(crate) bus: Bus,
     pub(crate) jetstream: JetStream,
+    pub(crate) admission: OnceLock<Arc<dyn Admission>>,
     pub(crate) signer: Signer,
     pub(crate) cache: Cache,
     pub(crate) acked: Acked,
@@ -69,6 +71,7 @@ impl Queue {
         let queue = Self(Arc::new(Engine {
             jetstream: bus.jetstream(),
             bus,
+            admission: OnceLock::new(),
             signer: Signer::new(secret),
             cache: Cache::new(),
             acked: Acked::new(),

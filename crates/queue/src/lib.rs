@@ -34,6 +34,7 @@
 //! `tests/product/queue` drives all of it over HTTP, on the embedded node and on a NATS cluster.
 
 mod acked;
+mod admission;
 mod bindings;
 mod catalog;
 mod census;
@@ -58,6 +59,7 @@ mod token;
 mod topics;
 mod triggers;
 
+pub use admission::{Admission, Headroom, Source, Write};
 pub use bindings::{Audience, Backend, Binding, BindingInfo, BindingState, Direction, connector};
 pub use census::Backlog;
 pub use dead_letters::Redriven;

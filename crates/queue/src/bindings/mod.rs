@@ -24,11 +24,10 @@ mod roll;
 mod settings;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use buslane_bus::Org;
-use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -38,16 +37,13 @@ pub use self::settings::{Binding, BindingInfo, BindingState, Direction};
 use self::{backends::Backends, link::Link, settings::Status};
 use crate::error::{Error, Result};
 use crate::record::Topic;
-use crate::{Queue, Storage, TopicInfo, TopicName};
+use crate::{Queue, TopicInfo, TopicName};
 
 /// How long making a binding waits for its first connection.
 const FIRST_CONNECTION: Duration = Duration::from_secs(12);
 const LOOK_AGAIN: Duration = Duration::from_millis(25);
 
-type Gate = dyn Fn(Org, Storage, usize, usize) -> BoxFuture<'static, bool> + Send + Sync;
-
 pub(crate) struct Bindings {
-    gate: OnceLock<Box<Gate>>,
     backends: Backends,
     instance: u64,
     links: Mutex<HashMap<(Org, TopicName), Arc<Link>>>,
@@ -57,7 +53,6 @@ impl Bindings {
     pub(crate) fn new(backends: BTreeMap<String, Backend>) -> Self {
         Self {
             backends: Backends(backends),
-            gate: OnceLock::new(),
             instance: fastrand::u64(..),
             links: Mutex::default(),
         }
@@ -79,18 +74,6 @@ impl Queue {
     /// The kinds of the backends that this instance was started with.
     pub fn backend_kinds(&self) -> BTreeSet<&'static str> {
         self.0.bindings.backends.kinds()
-    }
-
-    /// Has every batch from a backend wait until `has_room` says that the org may store so many
-    /// messages and bytes. Only the first call counts.
-    pub fn gate_inbound<Answer: Future<Output = bool> + Send + 'static>(
-        &self,
-        has_room: impl Fn(Org, Storage, usize, usize) -> Answer + Send + Sync + 'static,
-    ) {
-        let gate: Box<Gate> = Box::new(move |org, storage, messages, bytes| {
-            Box::pin(has_room(org, storage, messages, bytes))
-        });
-        drop(self.0.bindings.gate.set(gate));
     }
 
     /// Checks and lists a binding that is about to be written to its topic's record.

@@ -18,11 +18,11 @@ use super::connector::{Failure, ID_HEADER, Inbound, Receiver};
 use super::link::{Backoff, CONNECT_TIMEOUT, Link, set, within};
 use super::settings::Status;
 use super::{BindingState, echo};
-use crate::Queue;
 use crate::engine::side_by_side;
 use crate::envelope::{Envelope, check_size};
 use crate::error::{Error, Result};
 use crate::record::Topic;
+use crate::{Headroom, Queue, Source, Write};
 
 /// How long a broker gets to answer a receive or a confirm.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -274,20 +274,14 @@ impl<'a> Pump<'a> {
     }
 
     async fn is_within_quota(&self, topic: &Topic, arrivals: &[Arrival]) -> bool {
-        let Some(gate) = self.queue.0.bindings.gate.get() else {
-            return true;
+        let size = |arrival: &Arrival| arrival.headers.len() + arrival.body.len();
+        let write = Write {
+            source: Source::Backend,
+            storage: topic.record.storage,
+            messages: arrivals.len(),
+            bytes: arrivals.iter().map(size).sum(),
         };
-        let mut bytes = 0;
-        for arrival in arrivals {
-            bytes += arrival.headers.len() + arrival.body.len();
-        }
-        gate(
-            topic.org.clone(),
-            topic.record.storage,
-            arrivals.len(),
-            bytes,
-        )
-        .await
+        self.queue.headroom(&topic.org, write).await == Headroom::WithinQuota
     }
 
     /// Leaves in `arrivals` what was not stored.
