@@ -12,6 +12,7 @@
 //! All tenants share one NATS account, so the broker checks nothing. The boundary holds because a
 //! `Bus` accepts only names that [`qualify`] made, and no two owners are ever given the same one.
 
+mod backoff;
 mod error;
 mod jetstream;
 mod names;
@@ -22,10 +23,11 @@ mod refusal;
 /// Messages, headers and the JetStream API types that the calls take and return.
 pub use buslane_wire as wire;
 
+pub use backoff::Backoff;
 pub use error::{DialError, Error};
 pub use jetstream::{
-    AckAddress, Bucket, BucketConfig, Delivery, Entry, Get, Holding, JetStream, Operation, Pull,
-    Purge,
+    AckAddress, Bucket, BucketConfig, Delivery, Entry, Get, Holding, JetStream, Metadata,
+    Operation, Pull, Purge, Reserve,
 };
 pub use names::{
     BucketName, ConsumerName, Filter, HoldingKind, InvalidName, Key, Owner, Physical, QueueSpace,

@@ -35,6 +35,8 @@ pub mod name {
     pub const LAST_STREAM: &str = "Nats-Last-Stream";
     pub const CONSUMER_STALLED: &str = "Nats-Consumer-Stalled";
     pub const REQUIRED_API_LEVEL: &str = "Nats-Required-Api-Level";
+    /// buslane's own: `copy`, `settle` or `free`. It lets a write use the disk's reserve.
+    pub const RESERVE: &str = "Nats-Reserve";
     pub const KV_OPERATION: &str = "KV-Operation";
 }
 

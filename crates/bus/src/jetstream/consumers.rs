@@ -5,7 +5,7 @@ use buslane_wire::jetstream::{
     Success,
 };
 
-use super::{JetStream, api_request, bare_request};
+use super::{JetStream, allowed_fields, api_request, bare_request};
 use crate::{ConsumerName, Error, Filter, StreamName};
 
 impl JetStream {
@@ -58,6 +58,7 @@ impl JetStream {
             filter_subjects,
             // A push consumer could aim stored messages at any subject.
             deliver_subject: String::new(),
+            other: allowed_fields(config.other)?,
             ..config
         };
         let body = CreateConsumerRequest {

@@ -1,7 +1,7 @@
 //! Every stream that an org has, on any surface: what quotas measure and deleting an org removes.
 
 use buslane_wire::jetstream::{
-    ConsumerInfo, ConsumerPage, ErrorCode, PageRequest, StreamInfo, StreamPage,
+    ConsumerInfo, ConsumerPage, ErrorCode, PageRequest, StorageType, StreamInfo, StreamPage,
 };
 use futures_util::{StreamExt as _, stream};
 
@@ -21,6 +21,26 @@ pub struct Holding {
     pub stream: StreamName,
     /// Its config and state.
     pub info: StreamInfo,
+}
+
+impl Holding {
+    /// The bytes that a memory stream takes, as the node's own limit counts them. Zero for a file
+    /// stream.
+    pub fn memory_bytes(&self) -> u64 {
+        match self.info.config.storage {
+            StorageType::Memory => self.info.state.bytes,
+            StorageType::File => 0,
+        }
+    }
+
+    /// The bytes that stay in the server's memory for a file stream. Zero for a memory stream.
+    pub fn index_bytes(&self) -> u64 {
+        const BYTES_PER_SUBJECT: u64 = 160;
+        match self.info.config.storage {
+            StorageType::Memory => 0,
+            StorageType::File => self.info.state.num_subjects * BYTES_PER_SUBJECT,
+        }
+    }
 }
 
 impl JetStream {

@@ -8,7 +8,7 @@ use buslane_wire::jetstream::{
 use tokio::time::Instant;
 
 use super::{JetStream, api_request, by, pipeline};
-use crate::port::{Backoff, PATIENCE, is_transient, silence};
+use crate::port::{ELECTION_BACKOFF, TIMEOUT, is_transient, no_answer};
 use crate::{Error, Filter, Outgoing, StreamName};
 
 /// Which message to read.
@@ -27,7 +27,7 @@ impl JetStream {
     /// Stores a message in `stream`, which must capture its subject.
     pub async fn publish(&self, stream: &StreamName, message: Outgoing) -> Result<PubAck, Error> {
         let mut outcomes = self.publish_batch(stream, vec![message]).await;
-        outcomes.pop().unwrap_or_else(|| Err(silence()))
+        outcomes.pop().unwrap_or_else(|| Err(no_answer()))
     }
 
     /// Stores messages without waiting between them. Each succeeds or fails alone, and those that
@@ -37,8 +37,30 @@ impl JetStream {
         stream: &StreamName,
         messages: Vec<Outgoing>,
     ) -> Vec<Result<PubAck, Error>> {
-        let deadline = Instant::now() + PATIENCE;
-        let mut backoff = Backoff::new();
+        let mut outcomes = self.append_all(stream, &messages).await;
+        let is_refused = |outcome: &Result<PubAck, Error>| {
+            (outcome.as_ref()).is_err_and(|error| self.may_use_reserve(error))
+        };
+        if outcomes.iter().any(is_refused) {
+            let (slots, marked): (Vec<_>, Vec<_>) = (outcomes.iter_mut().zip(messages))
+                .filter(|(outcome, _)| is_refused(outcome))
+                .map(|(slot, message)| (slot, Outgoing(self.mark_for_reserve(message.0))))
+                .unzip();
+            let retried = Box::pin(self.append_all(stream, &marked)).await;
+            for (slot, outcome) in slots.into_iter().zip(retried) {
+                *slot = outcome;
+            }
+        }
+        outcomes
+    }
+
+    async fn append_all(
+        &self,
+        stream: &StreamName,
+        messages: &[Outgoing],
+    ) -> Vec<Result<PubAck, Error>> {
+        let deadline = Instant::now() + TIMEOUT;
+        let mut backoff = ELECTION_BACKOFF;
         let mut settled = Vec::with_capacity(messages.len());
         loop {
             let append = |message: &Outgoing| self.bus.append(stream, message.0.clone());
@@ -59,7 +81,7 @@ impl JetStream {
             }
             let stream_exists = by(deadline, async {
                 self.stream_info(stream).await?;
-                backoff.pause().await;
+                backoff.wait().await;
                 Ok(())
             });
             if let Err(error) = stream_exists.await {

@@ -7,7 +7,9 @@ mod bucket;
 mod consumers;
 mod holdings;
 mod messages;
+mod peek;
 mod pull;
+mod reserve;
 mod scan;
 mod streams;
 
@@ -15,18 +17,21 @@ use std::fmt;
 use std::time::Duration;
 
 use buslane_wire::Message;
-use buslane_wire::jetstream::{API_PREFIX, parse_reply};
+use buslane_wire::jetstream::{API_PREFIX, ErrorCode, OtherFields, parse_reply};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::time::timeout;
 
 pub use bucket::{Bucket, BucketConfig, Entry, Operation};
 pub use holdings::Holding;
 pub use messages::Get;
+pub use peek::Metadata;
 pub use pull::{AckAddress, Delivery, Pull};
+pub use reserve::Reserve;
 pub use streams::Purge;
 
-use crate::port::{Backoff, PATIENCE, is_transient, patiently, silence};
+use crate::port::{ELECTION_BACKOFF, TIMEOUT, is_transient, no_answer, with_timeout};
 use crate::{Bus, Error};
 
 /// A cluster drops a request that reaches it between two leaders, so a read is asked again.
@@ -36,11 +41,12 @@ const READ_AGAIN_AFTER: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub struct JetStream {
     bus: Bus,
+    reserve: Option<Reserve>,
 }
 
 impl JetStream {
     pub(crate) fn new(bus: Bus) -> Self {
-        Self { bus }
+        Self { bus, reserve: None }
     }
 
     /// Makes a call that changes nothing.
@@ -50,7 +56,12 @@ impl JetStream {
 
     /// Makes a call that is repeated only if it was turned away untouched.
     async fn write<T: DeserializeOwned>(&self, request: Message) -> Result<T, Error> {
-        self.call(request, 2 * PATIENCE).await
+        match self.call(request.clone(), 2 * TIMEOUT).await {
+            Err(error) if self.may_use_reserve(&error) => {
+                self.call(self.mark_for_reserve(request), 2 * TIMEOUT).await
+            }
+            outcome => outcome,
+        }
     }
 
     async fn call<T: DeserializeOwned>(
@@ -62,15 +73,15 @@ impl JetStream {
             let reply = self.bus.call(request.clone()).await?.await?;
             Ok(parse_reply(&reply.payload)?)
         };
-        patiently(async {
-            let mut backoff = Backoff::new();
+        with_timeout(async {
+            let mut backoff = ELECTION_BACKOFF;
             loop {
                 match timeout(again_after, attempt()).await {
                     Ok(Err(error)) if error == Error::NoResponders || is_transient(&error) => {}
                     Ok(outcome) => return outcome,
                     Err(_) => {}
                 }
-                backoff.pause().await;
+                backoff.wait().await;
             }
         })
         .await
@@ -93,6 +104,27 @@ impl JetStream {
                 return Ok(names);
             }
         }
+    }
+}
+
+/// Checks the fields of a config that have no type here. Fields such as `mirror`, `sources` and
+/// `republish` name streams and subjects, and a later NATS may add more, so only those that are
+/// known to name none pass. An empty field asks for nothing, and is dropped.
+fn allowed_fields(mut fields: OtherFields) -> Result<OtherFields, Error> {
+    const ALLOWED: [&str; 2] = ["placement", "sample_freq"];
+    let is_empty = |value: &Value| match value {
+        Value::Null | Value::Bool(false) => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        _ => false,
+    };
+    fields.retain(|_, value| !is_empty(value));
+    match fields.keys().find(|name| !ALLOWED.contains(&name.as_str())) {
+        Some(name) => {
+            let text = format!("the config field {name:?} is not allowed through the bus");
+            Err(ErrorCode::BAD_REQUEST.because(text).into())
+        }
+        None => Ok(fields),
     }
 }
 
@@ -137,5 +169,29 @@ async fn by<T>(
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
     let outcome = tokio::time::timeout_at(deadline, work).await;
-    outcome.unwrap_or_else(|_| Err(silence()))
+    outcome.unwrap_or_else(|_| Err(no_answer()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_config_field_that_could_name_another_owners_data_is_refused_by_name() {
+        let check = |fields| allowed_fields(serde_json::from_value(fields).expect("an object"));
+        for name in [
+            "mirror",
+            "sources",
+            "republish",
+            "subject_transform",
+            "later",
+        ] {
+            let error = check(json!({name: {"name": "t-globex-ORDERS"}})).expect_err(name);
+            assert!(error.to_string().contains(name), "{error}");
+        }
+        let kept = check(json!({"placement": {"tags": ["ssd"]}, "mirror": null, "sources": []}));
+        assert_eq!(Vec::from_iter(kept.expect("allowed").keys()), ["placement"]);
+    }
 }

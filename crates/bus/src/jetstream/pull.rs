@@ -19,7 +19,7 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{JetStream, api_request, pipeline};
-use crate::port::{Backoff, PATIENCE, patiently, silence};
+use crate::port::{ELECTION_BACKOFF, TIMEOUT, no_answer, with_timeout};
 use crate::{ConsumerName, Error, StreamName, Subscription};
 
 /// A wait is renewed this often, because a leader that dies takes its waiting requests with it.
@@ -159,7 +159,7 @@ impl JetStream {
     /// has no leader or takes no acks is [`Error::NoResponders`].
     pub async fn ack(&self, address: &AckAddress, verb: AckVerb<'_>) -> Result<(), Error> {
         let mut outcomes = self.ack_batch([address], verb).await;
-        outcomes.pop().unwrap_or_else(|| Err(silence()))
+        outcomes.pop().unwrap_or_else(|| Err(no_answer()))
     }
 
     /// Settles deliveries without waiting between them. Each succeeds or fails alone.
@@ -188,7 +188,7 @@ impl JetStream {
                 })
             });
         }
-        pipeline(began + PATIENCE, sends).await
+        pipeline(began + TIMEOUT, sends).await
     }
 
     /// Sends an ack until it is answered. A replicated consumer answers only the last of several
@@ -229,17 +229,17 @@ impl Puller<'_> {
     async fn run(&mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let started = Instant::now();
         let mut stop = pin!(stop);
-        let mut backoff = Backoff::new();
+        let mut backoff = ELECTION_BACKOFF;
         let mut end = self.take_ready().await?;
         while self.taken.is_empty() {
             let remaining = self.pull.wait.saturating_sub(started.elapsed());
             if end == End::Absent {
                 // This is what fails when the consumer or its stream does not exist.
                 self.info().await?;
-                if started.elapsed() > PATIENCE.max(self.pull.wait) {
-                    return Err(silence());
+                if started.elapsed() > TIMEOUT.max(self.pull.wait) {
+                    return Err(no_answer());
                 }
-                backoff.pause().await;
+                backoff.wait().await;
                 end = self.take_ready().await?;
             } else if remaining.is_zero() {
                 break;
@@ -320,7 +320,7 @@ impl Puller<'_> {
             format_args!("CONSUMER.MSG.NEXT.{stream}.{consumer}"),
             request,
         )?;
-        patiently(async {
+        with_timeout(async {
             let (subject, inbox) = bus.inbox().await?;
             bus.send(request.with_reply(subject.clone())).await?;
             Ok((subject, inbox))
@@ -330,7 +330,7 @@ impl Puller<'_> {
 
     /// Ends a request for one message, keeping that message even if it is still on its way.
     async fn stop_waiting(&mut self, subject: &str, inbox: Subscription) -> Result<(), Error> {
-        let reply = patiently(self.jetstream.bus.close_inbox(subject, inbox)).await?;
+        let reply = with_timeout(self.jetstream.bus.close_inbox(subject, inbox)).await?;
         match reply.filter(|reply| reply.reply.is_some()) {
             Some(delivery) => self.accept(Some(delivery)).map(drop),
             None => Ok(()),
@@ -339,7 +339,7 @@ impl Puller<'_> {
 
     /// Ends a request from this side, keeping what it has already been given.
     async fn abandon(&mut self, mut inbox: Subscription) -> Result<(), Error> {
-        patiently(async {
+        with_timeout(async {
             inbox.close().await;
             while let Some(reply) = inbox.recv().await {
                 self.accept(Some(reply))?;
@@ -391,7 +391,7 @@ async fn until_held(
     stream: &StreamName,
     consumer: &ConsumerName,
 ) -> Result<(), Error> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     let mut pause = QUIET;
     while Instant::now() < deadline {
         sleep_until(deadline.min(Instant::now() + pause)).await;
@@ -405,5 +405,5 @@ async fn until_held(
         }
         pause *= 2;
     }
-    Err(silence())
+    Err(no_answer())
 }

@@ -5,7 +5,7 @@ use buslane_wire::jetstream::{
     StreamPage, Success,
 };
 
-use super::{JetStream, api_request, bare_request};
+use super::{JetStream, allowed_fields, api_request, bare_request};
 use crate::{Error, Filter, StreamName};
 
 /// Which of the matching messages a purge removes.
@@ -20,7 +20,8 @@ pub enum Purge {
 
 impl JetStream {
     /// Creates a stream, or confirms one that has the same config. `num_replicas: 0` stands for
-    /// [`Bus::replicas`](crate::Bus::replicas).
+    /// [`Bus::replicas`](crate::Bus::replicas). A field in `config.other` is refused, unless it is
+    /// one that names no stream or subject, such as `placement`.
     pub async fn create_stream(
         &self,
         stream: &StreamName,
@@ -54,6 +55,7 @@ impl JetStream {
             let code = buslane_wire::jetstream::ErrorCode::STREAM_CONFIG;
             return Err(code.because("a stream needs a subject").into());
         }
+        config.other = allowed_fields(config.other)?;
         config.name = stream.to_string();
         config.subjects = subjects.iter().map(Filter::to_string).collect();
         if config.num_replicas == 0 {

@@ -9,6 +9,8 @@ const ROOT: &str = "pub";
 pub(super) const QUEUE_ROOT: &str = "queue";
 /// First tokens beneath which everything belongs to orgs.
 const TENANT_ROOTS: [&str; 2] = [ROOT, QUEUE_ROOT];
+/// Clients may lengthen it, as in `_INBOX_billing`.
+const INBOX_PREFIX: &str = "_INBOX";
 const MAX_SUBJECT_LENGTH: usize = 256;
 
 checked_name! {
@@ -48,6 +50,24 @@ impl Subject {
     pub fn local<'a>(org: &Org, physical: &'a str) -> Option<&'a str> {
         let (owner, name) = split(physical)?;
         (owner == org.as_str()).then_some(name)
+    }
+
+    /// Checks the reply subject of a request that was sent to `subject`. It must be an inbox, or
+    /// have the same owner, so that an answer can reach no other org and no API of the broker.
+    pub(crate) fn of_reply(subject: &str, reply: &str) -> Result<Self, InvalidName> {
+        let is_inbox = reply.starts_with(INBOX_PREFIX) && subject::is_literal(reply);
+        let has_same_owner = || match org_of_subject(subject) {
+            Some(org) => Self::local(&org, reply)
+                .is_some_and(|name| Self::encode(Owner::Org(&org), name).is_ok()),
+            None => [subject, reply]
+                .iter()
+                .all(|name| Self::encode(Owner::Platform, name).is_ok()),
+        };
+        require(
+            subject::is_valid(reply) && (is_inbox || has_same_owner()),
+            "a reply subject is an inbox, or belongs to the owner of the request's subject",
+        )?;
+        Ok(Self(reply.to_owned()))
     }
 }
 

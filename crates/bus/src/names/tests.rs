@@ -148,3 +148,25 @@ fn an_org_is_one_plain_token() {
         assert!(org(name).is_err(), "{name:?}");
     }
 }
+
+#[test]
+fn an_answer_goes_only_to_an_inbox_or_to_the_requests_owner() {
+    let allows = |subject, reply| Subject::of_reply(subject, reply).is_ok();
+    for reply in ["_INBOX.a.1", "_INBOX_billing.a", "pub.acme.answers"] {
+        assert!(allows("pub.acme.ask", reply), "{reply}");
+    }
+    assert!(allows("event.ask", "event.answers"));
+    for reply in [
+        "pub.globex.orders",
+        "pub.acme.*",
+        "queue.acme.state.topic.jobs",
+        "$JS.API.STREAM.DELETE.t-globex-ORDERS",
+        "$KV.t-globex-b.k",
+        "_INBOX.a b",
+        "_INBOX.>",
+    ] {
+        assert!(!allows("pub.acme.ask", reply), "{reply}");
+        assert!(!allows("event.ask", reply), "{reply}");
+    }
+    assert!(!allows("pub.acme.ask", "buslane.revoked.x"));
+}

@@ -8,7 +8,7 @@ mod cluster;
 mod embedded;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use buslane_wire::jetstream::PubAck;
 use buslane_wire::{Headers, Message};
@@ -18,10 +18,13 @@ use tokio::time::timeout;
 
 pub use cluster::{Cluster, Credentials};
 
-use crate::{DialError, Error, Filter, JetStream, StreamName, Subject};
+use crate::{Backoff, DialError, Error, Filter, JetStream, StreamName, Subject};
 
 /// How long the bus may take over anything that needs no third party.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(10);
+/// Spaces out the attempts at something that a cluster cannot do while it elects a leader.
+pub(crate) const ELECTION_BACKOFF: Backoff =
+    Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
 
 /// Where the bus is.
 #[non_exhaustive]
@@ -129,6 +132,11 @@ impl Bus {
         matches!(&*self.0, Port::Embedded(_))
     }
 
+    /// The time of day. Riders read it here, so that a simulation can supply it.
+    pub fn now(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
     /// Whether the bus is usable, from what is already known. It sends nothing.
     pub fn health(&self) -> Result<(), Error> {
         match &*self.0 {
@@ -144,22 +152,26 @@ impl Bus {
 
     /// Sends a message without waiting for any confirmation.
     pub async fn publish(&self, message: Outgoing) -> Result<(), Error> {
-        patiently(self.send(message.0)).await
+        with_timeout(self.send(message.0)).await
     }
 
     /// Answers a request. A message that asks for no reply gets none.
+    ///
+    /// The sender chose the reply subject, so it is refused with [`Error::Name`] unless it is an
+    /// inbox or belongs to the owner of the request's subject.
     pub async fn respond(&self, request: &Message, payload: impl Into<Bytes>) -> Result<(), Error> {
-        match &request.reply {
-            Some(reply) => patiently(self.send(Message::new(reply, payload))).await,
-            None => Ok(()),
-        }
+        let Some(reply) = &request.reply else {
+            return Ok(());
+        };
+        let reply = Subject::of_reply(&request.subject, reply)?;
+        self.publish(Outgoing::new(reply, payload)).await
     }
 
     /// Publishes a message and waits until it is stored. `None` means that no stream captures the
     /// subject: current subscribers have been handed the message and nothing is kept.
     pub async fn store(&self, message: Outgoing) -> Result<Option<PubAck>, Error> {
         self.check_size(&message.0)?;
-        patiently(async {
+        with_timeout(async {
             match &*self.0 {
                 Port::Embedded(node) => node.store(message.0).await?.await,
                 // Boxed, so that the embedded path does not carry this larger state around.
@@ -192,7 +204,7 @@ impl Bus {
         Ok(Subscription(match &*self.0 {
             Port::Embedded(node) => Either::Left(node.subscribe(filter.as_str(), queue)?),
             Port::Cluster(remote) => {
-                Either::Right(patiently(remote.subscribe(filter.as_str(), queue)).await?)
+                Either::Right(with_timeout(remote.subscribe(filter.as_str(), queue)).await?)
             }
         }))
     }
@@ -202,7 +214,7 @@ impl Bus {
     pub async fn capturing_stream(&self, subject: &Subject) -> Result<Option<String>, Error> {
         match &*self.0 {
             Port::Embedded(node) => Ok(node.capturing_stream(subject.as_str())),
-            Port::Cluster(remote) => patiently(remote.capturing_stream(subject.as_str())).await,
+            Port::Cluster(remote) => with_timeout(remote.capturing_stream(subject.as_str())).await,
         }
     }
 
@@ -323,29 +335,17 @@ pub(crate) fn random_word() -> Result<String, Error> {
     Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }
 
-/// Gives up on the bus after [`PATIENCE`].
-pub(crate) async fn patiently<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    timeout(PATIENCE, work)
+/// Gives up on the bus after [`TIMEOUT`].
+pub(crate) async fn with_timeout<T>(
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    timeout(TIMEOUT, work)
         .await
-        .unwrap_or_else(|_| Err(silence()))
+        .unwrap_or_else(|_| Err(no_answer()))
 }
 
-pub(crate) fn silence() -> Error {
+pub(crate) fn no_answer() -> Error {
     Error::unavailable("no answer in time")
-}
-
-/// Spaces out the attempts at something that a cluster cannot do while it elects a leader.
-pub(crate) struct Backoff(Duration);
-
-impl Backoff {
-    pub(crate) fn new() -> Self {
-        Self(Duration::from_millis(10))
-    }
-
-    pub(crate) async fn pause(&mut self) {
-        tokio::time::sleep(self.0).await;
-        self.0 = (self.0 * 2).min(Duration::from_millis(500));
-    }
 }
 
 /// Whether a cluster turned a request away untouched, so that sending it again is safe.

@@ -23,7 +23,7 @@ use tokio::time::{Instant, timeout};
 
 use self::connection::{Connection, Replies};
 pub use self::settings::{Cluster, Credentials};
-use super::{Backoff, is_transient};
+use super::{ELECTION_BACKOFF, is_transient};
 use crate::jetstream::api_request;
 use crate::names::org_of_subject;
 use crate::{DialError, Error, ServerInfo, StreamName};
@@ -81,7 +81,7 @@ impl Remote {
 
     pub(super) async fn store(&self, message: Message) -> Result<Option<PubAck>, Error> {
         let subject = &message.subject;
-        let mut backoff = Backoff::new();
+        let mut backoff = ELECTION_BACKOFF;
         let mut stream = self.capturing_stream(subject).await?;
         while let Some(expected) = stream {
             let replies = self.connection()?.ask(message.clone()).await?;
@@ -89,7 +89,7 @@ impl Remote {
                 Err(error) if error == Error::NoResponders || is_transient(&error) => {}
                 outcome => return outcome,
             }
-            backoff.pause().await;
+            backoff.wait().await;
             stream = self.look_up(subject).await?;
         }
         let connection = self.connection()?;
@@ -213,7 +213,7 @@ impl Remote {
             subject: subject.to_owned(),
         };
         let request = api_request(format_args!("STREAM.NAMES"), &page)?;
-        let mut backoff = Backoff::new();
+        let mut backoff = ELECTION_BACKOFF;
         let stream = loop {
             let mut replies = self.connection()?.ask(request.clone()).await?;
             let answer = timeout(DOUBT * 2, async {
@@ -226,7 +226,7 @@ impl Remote {
                 Ok(Err(error)) if error != Error::NoResponders && !is_transient(&error) => {
                     return Err(error);
                 }
-                _ => backoff.pause().await,
+                _ => backoff.wait().await,
             }
         };
         let mut captures = self.captures.lock();
