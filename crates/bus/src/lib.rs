@@ -20,6 +20,7 @@ mod org;
 mod port;
 mod refusal;
 
+pub use buslane_node::footprint;
 /// Messages, headers and the JetStream API types that the calls take and return.
 pub use buslane_wire as wire;
 

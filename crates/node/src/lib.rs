@@ -11,6 +11,7 @@
 
 mod batch;
 mod engine;
+pub mod footprint;
 mod intake;
 mod limits;
 mod local;
