@@ -2,7 +2,7 @@
 
 use buslane_wire::{HeaderBlock, MessageRef};
 
-const KEPT_ROOM: usize = 128 * 1024;
+const KEPT_CAPACITY: usize = 128 * 1024;
 
 /// Messages in order, each with a tag.
 pub(crate) struct Batch<T> {
@@ -50,7 +50,7 @@ impl<T> Batch<T> {
     /// Hands over the messages. The next batch begins with room for as many, since a busy sender's
     /// batches are alike; not after a large one, so that an idle sender holds little.
     pub(crate) fn take(&mut self) -> Self {
-        let next = match self.size() <= KEPT_ROOM {
+        let next = match self.size() <= KEPT_CAPACITY {
             true => Self {
                 text: String::with_capacity(self.text.len()),
                 data: Vec::with_capacity(self.data.len()),

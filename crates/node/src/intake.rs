@@ -39,7 +39,7 @@ pub(crate) struct Submission {
 pub(crate) struct Completion {
     pub(crate) barrier: Option<Barrier>,
     pub(crate) allowance: Option<OwnedSemaphorePermit>,
-    pub(crate) room: Option<OwnedSemaphorePermit>,
+    pub(crate) budget: Option<OwnedSemaphorePermit>,
 }
 
 /// Who is told that everything earlier has taken effect.
@@ -87,41 +87,41 @@ pub(crate) struct Stopped;
 #[derive(Clone)]
 pub(crate) struct Intake {
     queue: mpsc::Sender<Input>,
-    room: Arc<Semaphore>,
+    budget: Arc<Semaphore>,
     staged: Arc<Mutex<Staged>>,
 }
 
 #[derive(Default)]
 struct Staged {
     messages: Batch<Envelope>,
-    room: Option<OwnedSemaphorePermit>,
+    budget: Option<OwnedSemaphorePermit>,
     is_closed: bool,
 }
 
 impl Intake {
     pub(crate) fn new() -> (Self, mpsc::Receiver<Input>) {
         let (queue, receiver) = mpsc::channel();
-        let room = Arc::new(Semaphore::new(limits::INTAKE_BYTES));
+        let budget = Arc::new(Semaphore::new(limits::INTAKE_BYTES));
         let staged = Arc::default();
         (
             Self {
                 queue,
-                room,
+                budget,
                 staged,
             },
             receiver,
         )
     }
 
-    /// Queues the submission once there is room for it.
+    /// Queues the submission once the budget allows.
     pub(crate) async fn submit(&self, mut submission: Submission) -> Result<(), Stopped> {
-        let room = reserve(&self.room, &submission, limits::INTAKE_BYTES).await?;
-        submission.completion.room = Some(room);
+        let budget = reserve(&self.budget, &submission, limits::INTAKE_BYTES).await?;
+        submission.completion.budget = Some(budget);
         let input = Input::Submission(submission);
         self.queue.send(input).map_err(|_| Stopped)
     }
 
-    /// Adds one message to the batch that all callers in this process share, once there is room.
+    /// Adds one message to the batch that all callers in this process share, once it fits.
     /// That saves each of them a submission's allocations, and the engine a wake-up.
     pub(crate) async fn stage(
         &self,
@@ -129,17 +129,18 @@ impl Intake {
         envelope: Envelope,
     ) -> Result<(), Stopped> {
         let size = message.size() + message.subject.len() + STAGED_OVERHEAD;
-        let room = Arc::clone(&self.room).acquire_many_owned(size.min(limits::INTAKE_BYTES) as u32);
-        let room = room.await.map_err(|_| Stopped)?;
+        let budget =
+            Arc::clone(&self.budget).acquire_many_owned(size.min(limits::INTAKE_BYTES) as u32);
+        let budget = budget.await.map_err(|_| Stopped)?;
         let mut staged = self.staged.lock();
         if staged.is_closed {
             return Err(Stopped);
         }
         staged.messages.push(message, envelope);
-        match &mut staged.room {
-            Some(earlier) => earlier.merge(room),
+        match &mut staged.budget {
+            Some(earlier) => earlier.merge(budget),
             None => {
-                staged.room = Some(room);
+                staged.budget = Some(budget);
                 // Under the lock, so that whatever this caller queues next comes after it.
                 self.signal(Input::Staged);
             }
@@ -153,7 +154,7 @@ impl Intake {
             sender: SenderId::LOCAL,
             messages: staged.messages.take(),
             completion: Completion {
-                room: staged.room.take(),
+                budget: staged.budget.take(),
                 ..Completion::default()
             },
         }

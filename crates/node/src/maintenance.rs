@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use buslane_store::{Disk, Options, SystemDisk};
 
-use crate::engine::Rescue;
+use crate::engine::Repair;
 
 /// Why a store could not be checked, repaired or copied. The text names the cause.
 #[derive(Debug, thiserror::Error)]
@@ -49,14 +49,14 @@ impl Report {
 
 /// Reads every record of the store in `directory`, changing nothing. No node may be using it.
 pub fn check(directory: &Path) -> Result<Report, MaintenanceError> {
-    Ok(Rescue::scan(Arc::new(SystemDisk::inspect(directory, true)?))?.report)
+    Ok(Repair::scan(Arc::new(SystemDisk::inspect(directory, true)?))?.report)
 }
 
 /// Writes all that can be read of the store in `directory` to a new one in the empty `target`.
 pub fn repair(directory: &Path, target: &Path) -> Result<Report, MaintenanceError> {
-    let rescue = Rescue::scan(Arc::new(SystemDisk::inspect(directory, true)?))?;
+    let repair = Repair::scan(Arc::new(SystemDisk::inspect(directory, true)?))?;
     let seed = getrandom::u64().map_err(|error| MaintenanceError(error.to_string()))?;
-    Ok(rescue.write(empty(target)?, Options::new(seed))?)
+    Ok(repair.write(empty(target)?, Options::new(seed))?)
 }
 
 /// Copies the store in `directory` to the empty `target`, and returns the copy's size in bytes. A

@@ -15,7 +15,7 @@ use crate::routing::{Replies, Router, SenderId, Sink, Subscriber};
 use crate::{Handle, ListenOptions, engine, limits, port};
 
 /// How long clients get to read their last bytes at shutdown.
-const FAREWELL: Duration = Duration::from_secs(2);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 
 /// A node's settings.
 #[derive(Clone, Debug)]
@@ -75,8 +75,8 @@ pub(crate) struct Shared {
     pub(crate) inbox_stem: String,
     pub(crate) failure: OnceLock<String>,
     /// One permit for each connection.
-    pub(crate) seats: Arc<Semaphore>,
-    seat_count: usize,
+    pub(crate) connection_permits: Arc<Semaphore>,
+    max_connections: usize,
     pub(crate) total_backlog: Arc<AtomicUsize>,
     pub(crate) tasks: TaskTracker,
     /// Fires when shutdown begins.
@@ -88,7 +88,7 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub(crate) fn connections(&self) -> u64 {
-        (self.seat_count - self.seats.available_permits()) as u64
+        (self.max_connections - self.connection_permits.available_permits()) as u64
     }
 
     pub(crate) fn next_sender(&self) -> SenderId {
@@ -111,7 +111,7 @@ impl Node {
             )));
         }
         let (intake, inputs) = Intake::new();
-        let seats = config.max_connections.min(Semaphore::MAX_PERMITS);
+        let connection_permits = config.max_connections.min(Semaphore::MAX_PERMITS);
         let shared = Arc::new(Shared {
             info: NodeInfo {
                 id: format!("N{}", random_name()?),
@@ -124,8 +124,8 @@ impl Node {
             replies: Arc::default(),
             inbox_stem: format!("_INBOX.{}.", random_name()?),
             failure: OnceLock::new(),
-            seats: Arc::new(Semaphore::new(seats)),
-            seat_count: seats,
+            connection_permits: Arc::new(Semaphore::new(connection_permits)),
+            max_connections: connection_permits,
             total_backlog: Arc::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
@@ -158,7 +158,7 @@ impl Node {
         drop(self);
         shared.stopped.cancelled().await;
         shared.tasks.close();
-        let _ = tokio::time::timeout(FAREWELL, shared.tasks.wait()).await;
+        let _ = tokio::time::timeout(SHUTDOWN_GRACE, shared.tasks.wait()).await;
     }
 }
 

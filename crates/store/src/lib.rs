@@ -5,7 +5,7 @@
 //! costs one write and one sync and survives a crash whole or not at all.
 //!
 //! The store has no thread and no clock. Its owner calls [`Store::commit`], then
-//! [`Store::maintain`], and runs the [`Chore`]s that this hands out wherever it likes.
+//! [`Store::maintain`], and runs the [`Job`]s that this hands out wherever it likes.
 //!
 //! | Module | Job |
 //! |---|---|
@@ -15,36 +15,43 @@
 //! | `segments`, `windows` | Finding and reading an entry, through bounded caches |
 //! | `lane` | Which entries are live, and where |
 //! | `recovery` | Opening: a checkpoint, then the commits after it |
-//! | `upkeep`, `chore` | Checkpoints, indexes and giving space back |
-//! | `backup`, `salvage` | Copying a live store, and reading a damaged one |
+//! | `maintenance`, `job` | Checkpoints, indexes and giving space back |
+//! | `backup`, `repair` | Copying a live store, and reading a damaged one |
 
 mod backup;
-mod chore;
 pub mod codec;
 mod disk;
 mod error;
 mod format;
+mod job;
 mod lane;
+mod maintenance;
 mod recovery;
-mod salvage;
+mod repair;
 mod search;
 mod segments;
 mod store;
 #[cfg(test)]
 mod tests;
-mod upkeep;
 mod windows;
 mod writer;
 
 pub use backup::back_up;
-pub use chore::{Chore, Finished};
 #[cfg(any(test, feature = "simulation"))]
 pub use disk::simulated::{Fault, SimulatedDisk};
 pub use disk::system::SystemDisk;
 pub use disk::{Disk, DiskFile};
 pub use error::Error;
+pub use job::{Finished, Job};
 pub use lane::{Durability, Lane, LaneId};
-pub use salvage::Salvage;
+pub use maintenance::{MaintenanceStep, Pace};
+pub use repair::RepairScan;
 pub use search::{KeyFilter, Summary};
 pub use store::{Entry, Options, Store};
-pub use upkeep::{Pace, Upkeep};
+
+/// The earlier name of [`Job`].
+pub use job::Job as Chore;
+/// The earlier name of [`MaintenanceStep`].
+pub use maintenance::MaintenanceStep as Upkeep;
+/// The earlier name of [`RepairScan`].
+pub use repair::RepairScan as Salvage;

@@ -16,7 +16,6 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::chore::write_spare;
 use crate::codec::Malformed;
 use crate::disk::{Directory, Disk};
 use crate::error::{Error, Result};
@@ -24,9 +23,10 @@ use crate::format::checkpoint::{self, Position};
 use crate::format::record::{self, Change, Origin, Record};
 use crate::format::segment::{COMMIT_HEADER, Commit, HEADER, Header};
 use crate::format::{self, Kind};
+use crate::job::write_spare;
 use crate::lane::{Durability, Lane, LaneId, Lanes};
+use crate::maintenance::{MaintenanceState, Needs};
 use crate::segments::Segments;
-use crate::upkeep::{Housekeeping, Needs};
 use crate::writer::Writer;
 use crate::{Options, Store};
 
@@ -74,14 +74,14 @@ impl Store {
             lost: Vec::new(),
         };
         let mut salts = fastrand::Rng::with_seed(options.seed);
-        let mut housekeeping = Housekeeping::new(salts.fork(), options.smallest_segment);
-        recovery.load_checkpoint(&mut housekeeping)?;
+        let mut maintenance = MaintenanceState::new(salts.fork(), options.smallest_segment);
+        recovery.load_checkpoint(&mut maintenance)?;
         let id = match recovery.replay()? {
             Some(ending) => recovery.close_last_segment(&ending)? + 1,
             None => Position::START.segment,
         };
         recovery.tidy()?;
-        housekeeping.since_checkpoint = recovery.replayed_bytes;
+        maintenance.since_checkpoint = recovery.replayed_bytes;
 
         let header = Header {
             id,
@@ -103,8 +103,8 @@ impl Store {
             lanes: recovery.lanes,
             segments: recovery.segments,
             writer,
-            housekeeping,
-            room: 0,
+            maintenance,
+            allowance: 0,
             lost_at_opening: recovery.lost.len() as u64,
         })
     }
@@ -117,14 +117,14 @@ impl Recovery<'_> {
         (files.filter_map(|(name, size)| Some((kind.number_in(name)?, *size)))).collect()
     }
 
-    fn load_checkpoint(&mut self, housekeeping: &mut Housekeeping) -> Result<()> {
+    fn load_checkpoint(&mut self, maintenance: &mut MaintenanceState) -> Result<()> {
         let segments = self.numbered(Kind::Segment);
         for (id, size) in &segments {
             self.segments.entry(*id).size = *size;
         }
         let mut damaged = None;
         for (number, size) in self.numbered(Kind::Checkpoint).into_iter().rev() {
-            housekeeping.last_checkpoint = housekeeping.last_checkpoint.max(number);
+            maintenance.last_checkpoint = maintenance.last_checkpoint.max(number);
             let name = Kind::Checkpoint.name(number);
             let bytes = format::read(&self.directory, &name)?;
             let Ok((position, lanes, notes)) = checkpoint::decode(&bytes) else {
@@ -149,7 +149,7 @@ impl Recovery<'_> {
                 return Err(self.missing(id));
             }
             // What the older checkpoint needs is not known, so it is taken to need everything.
-            (housekeeping.needs[1], housekeeping.checkpoint_size) = (needs, size);
+            (maintenance.needs[1], maintenance.checkpoint_size) = (needs, size);
             (self.position, self.lanes) = (position, lanes);
             return Ok(());
         }

@@ -57,11 +57,11 @@ impl<'a> KeyFilter<'a> {
     fn on_slots(self, lane: &Lane) -> impl FnMut(&Slot) -> bool {
         let mut last = None;
         move |slot| match last {
-            Some((key, verdict)) if key == slot.key => verdict,
+            Some((key, is_match)) if key == slot.key => is_match,
             _ => {
-                let verdict = self.accepts(lane.keys.name(slot.key));
-                last = Some((slot.key, verdict));
-                verdict
+                let is_match = self.accepts(lane.keys.name(slot.key));
+                last = Some((slot.key, is_match));
+                is_match
             }
         }
     }
@@ -175,11 +175,11 @@ impl Store {
         filter: KeyFilter<'_>,
     ) -> Result<Option<u64>> {
         let lane = self.lanes.get(id);
-        let (mut accepts, mut patience) = (filter.on_slots(lane), lane.key_count() + 16);
+        let (mut accepts, mut slots_left) = (filter.on_slots(lane), lane.key_count() + 16);
         let nearby = lane.scan(&mut self.segments, from, |slot| {
-            patience -= 1;
+            slots_left -= 1;
             match accepts(slot) {
-                false if patience > 0 => Continue(()),
+                false if slots_left > 0 => Continue(()),
                 is_match => Break((is_match, slot.sequence)),
             }
         })?;

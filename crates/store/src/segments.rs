@@ -41,7 +41,7 @@ struct OpenSegment {
 pub(crate) struct Segments {
     directory: Directory,
     pub(crate) table: HashMap<u64, Segment>,
-    /// Bytes written or freed since upkeep last looked.
+    /// Bytes written or freed since maintenance last looked.
     pub(crate) churn: u64,
     open: LruCache<u64, OpenSegment>,
     pages: LruCache<(u64, usize), Vec<Slot>>,

@@ -7,8 +7,8 @@ use crate::disk::Directory;
 use crate::error::{Error, Result};
 use crate::format::record::{Change, Origin};
 use crate::lane::{Durability, Lane, LaneId, Lanes};
+use crate::maintenance::MaintenanceState;
 use crate::segments::{self, Segments};
-use crate::upkeep::Housekeeping;
 use crate::writer::Writer;
 
 /// How often the free space is measured while there is plenty.
@@ -24,7 +24,7 @@ pub struct Options {
     pub smallest_segment: u64,
     /// The size at which a segment is closed. A commit may run beyond it.
     pub largest_segment: u64,
-    /// The free space that [`Store::has_room`] keeps for removals and upkeep.
+    /// The free space that [`Store::has_room`] keeps for removals and maintenance.
     pub headroom: u64,
 }
 
@@ -62,9 +62,9 @@ pub struct Store {
     pub(crate) lanes: Lanes,
     pub(crate) segments: Segments,
     pub(crate) writer: Writer,
-    pub(crate) housekeeping: Housekeeping,
+    pub(crate) maintenance: MaintenanceState,
     /// How much more may be promised before the free space is measured again.
-    pub(crate) room: u64,
+    pub(crate) allowance: u64,
     pub(crate) lost_at_opening: u64,
 }
 
@@ -195,14 +195,14 @@ impl Store {
     #[inline]
     pub fn has_room(&mut self, bytes: usize) -> bool {
         let bytes = bytes as u64;
-        if self.room < bytes {
+        if self.allowance < bytes {
             let promised = self.options.headroom + self.pending_bytes() as u64;
             let available = self.directory.available().unwrap_or(u64::MAX);
             // Half, because each entry also takes room in an index.
-            self.room = (available.saturating_sub(promised) / 2).min(MEASURE_EVERY.max(bytes));
+            self.allowance = (available.saturating_sub(promised) / 2).min(MEASURE_EVERY.max(bytes));
         }
-        let has_room = self.room >= bytes;
-        self.room = self.room.saturating_sub(bytes);
+        let has_room = self.allowance >= bytes;
+        self.allowance = self.allowance.saturating_sub(bytes);
         has_room
     }
 
@@ -213,7 +213,7 @@ impl Store {
             let position = self.writer.position();
             self.segments.entry(position.segment).size = position.offset as u64;
             self.segments.churn += written;
-            self.housekeeping.since_checkpoint += written;
+            self.maintenance.since_checkpoint += written;
         }
         Ok(())
     }

@@ -69,7 +69,7 @@ impl From<buslane_store::Error> for Failure {
 }
 
 /// Sets a refusal, which is an answer, apart from a broken store.
-pub(super) fn verdict<T>(outcome: Result<T, Failure>) -> StoreResult<Result<T, ApiError>> {
+pub(super) fn split_refusal<T>(outcome: Result<T, Failure>) -> StoreResult<Result<T, ApiError>> {
     match outcome {
         Ok(value) => Ok(Ok(value)),
         Err(Failure::Refused(error)) => Ok(Err(error)),
@@ -85,7 +85,7 @@ pub(super) struct Context {
     pub(super) router: Arc<Router>,
     pub(super) advisories: Vec<Advisory>,
     /// The push consumers of each deliver subject.
-    pub(super) pushers: HashMap<Box<str>, Vec<Address>>,
+    pub(super) push_consumers: HashMap<Box<str>, Vec<Address>>,
     pub(super) consumer_count: usize,
     /// Only its counters are kept current.
     pub(super) statistics: Statistics,
@@ -95,7 +95,7 @@ pub(super) struct Context {
     /// Messages of the stream at hand that a consumer has finished with.
     pub(super) released: Vec<u64>,
     /// Consumers of the stream at hand that may have something to deliver.
-    pub(super) stirred: Vec<Slot>,
+    pub(super) ready_consumers: Vec<Slot>,
     pub(super) scratch: Scratch,
 }
 

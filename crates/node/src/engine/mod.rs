@@ -6,12 +6,13 @@
 
 mod advisory;
 mod api;
+mod clock;
 mod consumer;
 mod context;
 mod filter;
 mod journal;
 mod output;
-mod rescue;
+mod repair;
 mod settings;
 mod stream;
 mod streams;
@@ -23,12 +24,12 @@ mod timers;
 use std::sync::Arc;
 use std::time::Instant;
 
-use buslane_store::{Disk, Error, Finished, Options, Pace, Store, Upkeep};
+use buslane_store::{Disk, Error, Finished, MaintenanceStep, Options, Pace, Store};
 use buslane_wire::MessageRef;
 use buslane_wire::jetstream::{AckSubject, ApiError, ApiStatistics, ErrorCode};
-use context::{Context, StoreResult, Time, verdict};
+use context::{Context, StoreResult, Time, split_refusal};
 use output::{Output, Requester};
-pub(crate) use rescue::Rescue;
+pub(crate) use repair::Repair;
 use streams::Streams;
 pub(crate) use thread::spawn;
 
@@ -60,13 +61,13 @@ impl Engine {
             timers: Default::default(),
             router,
             advisories: Vec::new(),
-            pushers: Default::default(),
+            push_consumers: Default::default(),
             consumer_count: 0,
             statistics: Statistics::default(),
             memory_used: 0,
             memory_limit,
             released: Vec::new(),
-            stirred: Vec::new(),
+            ready_consumers: Vec::new(),
             scratch: Default::default(),
         };
         context.statistics.damaged_messages = context.store.lost_at_opening();
@@ -107,7 +108,7 @@ impl Engine {
         let sender = submission.sender;
         submission.messages.drain(|message, envelope| {
             let handled = self.handle(&message, envelope, sender);
-            self.conclude(handled);
+            self.finish_step(handled);
             if self.is_full() {
                 self.commit();
             }
@@ -173,13 +174,13 @@ impl Engine {
                 _ => Ok(false),
             };
         };
-        let outcome = verdict(stream.publish(message, context))?;
+        let outcome = split_refusal(stream.publish(message, context))?;
         let to = match requester.take() {
             Requester::Inbox(_) if stream.config.no_ack => Requester::Nobody,
             to => to,
         };
         match outcome {
-            Ok(stored) => context.output.receipt(to, &stream.opening, stored),
+            Ok(stored) => context.output.receipt(to, &stream.receipt_prefix, stored),
             Err(refusal) => context.output.refusal(to, &stream.name, refusal),
         }
         stream.settle(context)?;
@@ -205,7 +206,7 @@ impl Engine {
 
     /// Ends a step: sends its advisories, or takes note of its failure.
     #[inline]
-    fn conclude(&mut self, outcome: StoreResult<()>) {
+    fn finish_step(&mut self, outcome: StoreResult<()>) {
         let outcome = match outcome {
             Ok(()) if self.context.advisories.is_empty() => return,
             outcome => outcome.and_then(|()| self.send_advisories()),
@@ -239,7 +240,7 @@ impl Engine {
                         consumer.take_back(&ack, context);
                         Ok(())
                     });
-                self.conclude(outcome.map(drop));
+                self.finish_step(outcome.map(drop));
             }
         }
         while self.failure.is_none()
@@ -257,13 +258,13 @@ impl Engine {
     fn interest_changed(&mut self, subject: &str) {
         for address in self
             .context
-            .pushers
+            .push_consumers
             .get(subject)
             .cloned()
             .unwrap_or_default()
         {
             self.work_on(address.stream, |_, context| {
-                context.stirred.push(address.slot);
+                context.ready_consumers.push(address.slot);
                 Ok(())
             });
         }
@@ -277,7 +278,7 @@ impl Engine {
         let context = &mut self.context;
         if let (None, Some(stream)) = (&self.failure, self.streams.get(id)) {
             let outcome = work(stream, context).and_then(|()| stream.settle(context));
-            self.conclude(outcome);
+            self.finish_step(outcome);
         }
     }
 
@@ -311,42 +312,44 @@ impl Engine {
         self.failure = Some(error.to_string());
         self.context.advisories.clear();
         self.context.output.retract(&store_failed());
-        self.dismiss_readers();
+        self.shut_down_consumers();
     }
 
-    fn dismiss_readers(&mut self) {
+    fn shut_down_consumers(&mut self) {
         for stream in self.streams.iter_mut() {
             let consumers = stream.consumers.iter_mut();
             consumers.for_each(|consumer| consumer.shut_down(&mut self.context.output));
         }
     }
 
-    /// One step of the store's upkeep. Call it after a commit.
-    fn maintain(&mut self, pace: Pace) -> Upkeep {
+    /// One step of the store's maintenance. Call it after a commit.
+    fn maintain(&mut self, pace: Pace) -> MaintenanceStep {
         if self.failure.is_some() {
-            return Upkeep::Done;
+            return MaintenanceStep::Done;
         }
         if pace == Pace::Idle {
             self.context.output.shrink();
         }
         let snapshot = |out: &mut Vec<u8>| self.streams.write_notes(out);
         match self.context.store.maintain(pace, snapshot) {
-            Ok(upkeep) => return upkeep,
+            Ok(step) => return step,
             Err(error @ Error::DamagedEntry { lane, .. }) => {
-                self.work_on(lane, |stream, context| stream.contain(error, context));
+                self.work_on(lane, |stream, context| {
+                    stream.handle_store_error(error, context)
+                });
             }
             Err(error) => self.fail(&error),
         }
-        Upkeep::More
+        MaintenanceStep::More
     }
 
-    fn finish(&mut self, chore: Finished) {
-        self.context.store.finish(chore);
+    fn finish(&mut self, job: Finished) {
+        self.context.store.finish(job);
     }
 
-    /// No chore may be running.
+    /// No job may be running.
     fn close(mut self) {
-        self.dismiss_readers();
+        self.shut_down_consumers();
         self.commit();
         let snapshot = |out: &mut Vec<u8>| self.streams.write_notes(out);
         if self.failure.is_none()

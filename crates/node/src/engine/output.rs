@@ -40,7 +40,7 @@ impl<'a> Requester<'a> {
 
 /// Whether messages for a subject would be read.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Audience {
+pub(super) enum Readiness {
     Absent,
     Congested,
     Ready,
@@ -61,7 +61,7 @@ pub(super) struct Output {
     callers: Vec<(oneshot::Sender<Outcome>, Outcome)>,
     completions: Vec<Completion>,
     /// Bytes that were read or copied for this commit and do not show in `messages`.
-    effort: usize,
+    work_bytes: usize,
     scratch: Vec<u8>,
     /// The ack subjects of deliveries whose reader left during the commit.
     pub(super) undelivered: Vec<String>,
@@ -75,7 +75,7 @@ impl Output {
             inboxes: String::new(),
             callers: Vec::new(),
             completions: Vec::new(),
-            effort: 0,
+            work_bytes: 0,
             scratch: Vec::new(),
             undelivered: Vec::new(),
         }
@@ -83,7 +83,7 @@ impl Output {
 
     #[inline]
     pub(super) fn is_full(&self) -> bool {
-        self.messages.size() + self.effort >= limits::COMMIT_BYTES
+        self.messages.size() + self.work_bytes >= limits::COMMIT_BYTES
     }
 
     pub(super) fn is_silent(&self) -> bool {
@@ -91,25 +91,25 @@ impl Output {
         self.messages.is_empty() && self.callers.is_empty() && barriers.next().is_none()
     }
 
-    pub(super) fn add_effort(&mut self, bytes: usize) {
-        self.effort += bytes;
+    pub(super) fn add_work(&mut self, bytes: usize) {
+        self.work_bytes += bytes;
     }
 
     /// Judges the subscribers of `subject` that `counts` accepts.
     #[inline]
-    pub(super) fn audience(
+    pub(super) fn readiness(
         &mut self,
         subject: &str,
         counts: impl Fn(&Subscriber) -> bool,
-    ) -> Audience {
+    ) -> Readiness {
         let subscribers = self.publisher.route(subject).subscribers();
         let readers =
             subscribers.filter(|one| !one.has_ended() && !one.is_leaving() && counts(one));
         let judge = |one: &Arc<Subscriber>| match one.backlog() > limits::CONGESTED_BYTES {
-            true => Audience::Congested,
-            false => Audience::Ready,
+            true => Readiness::Congested,
+            false => Readiness::Ready,
         };
-        readers.map(judge).min().unwrap_or(Audience::Absent)
+        readers.map(judge).min().unwrap_or(Readiness::Absent)
     }
 
     /// Whether a subscriber or a stream would get a message on this subject.
@@ -140,7 +140,7 @@ impl Output {
             Requester::Nobody => {}
             Requester::Inbox(inbox) => self.publish(&message(inbox)),
             Requester::Caller(caller) => {
-                self.effort += payload.len();
+                self.work_bytes += payload.len();
                 let reply = Outcome::Reply(message("").to_message());
                 self.callers.push((caller, reply));
             }
@@ -165,14 +165,19 @@ impl Output {
         self.scratch = block;
     }
 
-    /// `opening` is the stream's receipt up to the sequence.
+    /// `receipt_prefix` is the stream's receipt up to the sequence.
     #[inline]
-    pub(super) fn receipt(&mut self, to: Requester<'_>, opening: &Opening, stored: Stored) {
+    pub(super) fn receipt(
+        &mut self,
+        to: Requester<'_>,
+        receipt_prefix: &ReceiptPrefix,
+        stored: Stored,
+    ) {
         match to {
             Requester::Nobody => {}
             Requester::Inbox(inbox) => {
                 self.scratch.clear();
-                self.scratch.extend_from_slice(&opening.json);
+                self.scratch.extend_from_slice(&receipt_prefix.json);
                 let mut digits = itoa::Buffer::new();
                 let sequence = digits.format(stored.sequence);
                 self.scratch.extend_from_slice(sequence.as_bytes());
@@ -185,7 +190,7 @@ impl Output {
             }
             Requester::Caller(caller) => {
                 let receipt = PubAck {
-                    stream: opening.stream.to_string(),
+                    stream: receipt_prefix.stream.to_string(),
                     seq: stored.sequence,
                     duplicate: stored.is_duplicate,
                 };
@@ -242,7 +247,7 @@ impl Output {
         });
         publisher.flush();
         self.inboxes.clear();
-        self.effort = 0;
+        self.work_bytes = 0;
         for (caller, outcome) in self.callers.drain(..) {
             let _ = caller.send(outcome);
         }
@@ -280,12 +285,12 @@ pub(super) struct Stored {
 }
 
 /// The part of a stream's receipts that never changes.
-pub(super) struct Opening {
+pub(super) struct ReceiptPrefix {
     stream: Arc<str>,
     json: Box<[u8]>,
 }
 
-impl Opening {
+impl ReceiptPrefix {
     pub(super) fn new(stream: Arc<str>) -> Self {
         let json = format!("{{\"stream\":{},\"seq\":", serde_json::json!(*stream));
         let json = json.into_bytes().into();

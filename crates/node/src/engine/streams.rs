@@ -79,7 +79,7 @@ impl Streams {
     }
 
     /// Replays the notes that make sense although earlier ones may be lost. Returns whether all do.
-    pub(super) fn salvage(&mut self, notes: &[u8]) -> bool {
+    pub(super) fn replay_for_repair(&mut self, notes: &[u8]) -> bool {
         let (mut input, mut is_whole) = (Decoder::new(notes), true);
         while let Ok((id, note)) = Note::decode(&mut input) {
             is_whole &= self.replay_one(id, note).is_ok();
@@ -93,7 +93,7 @@ impl Streams {
             (Some(stream), note) => stream.replay(note)?,
             (None, Note::Stream { created, config }) => {
                 let stream = Stream::restore(id, created, journal::from_json(config)?);
-                // Only a salvage meets a name that is still in use: its deletion was lost.
+                // Only a repair meets a name that is still in use: its deletion was lost.
                 if let Some(earlier) = self.by_name.get(&stream.name).copied() {
                     self.take(earlier);
                 }

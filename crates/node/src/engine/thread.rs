@@ -1,15 +1,16 @@
-//! The engine's thread, its clock, and the second thread that does the store's slow chores.
+//! The engine's thread, and the second thread that does the store's slow jobs.
 //!
 //! Whatever arrives during one sync is the next commit, so nobody waits for a timer.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::Builder;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
-use buslane_store::{Chore, Finished, Options, Pace, SystemDisk, Upkeep};
+use buslane_store::{Finished, Job, MaintenanceStep, Options, Pace, SystemDisk};
 
 use super::Engine;
+use super::clock::Clock;
 use super::context::{NEVER, SECOND, Time};
 use crate::intake::{Input, Intake, Submission};
 use crate::node::Shared;
@@ -20,7 +21,7 @@ const IDLE_AFTER: Time = 2 * SECOND;
 /// How long a commit that nobody waits for is put off. Acks that want no reply then share the sync
 /// of the pull that follows them, and do not hold it up with one of their own.
 const SILENT_WAIT: Time = SECOND / 2000;
-/// The most inputs in one turn, so that alarms and upkeep have theirs under any load.
+/// The most inputs in one turn, so that alarms and maintenance have theirs under any load.
 const INPUTS_PER_TURN: usize = 4096;
 
 /// Opens the store, and leaves the engine running until it gets [`Input::Stop`].
@@ -41,10 +42,10 @@ pub(crate) fn spawn(
         clock.now(),
     );
     let engine = engine.map_err(|error| explain(&error))?;
-    let chores = Chores::spawn(shared.intake.clone()).map_err(|error| explain(&error))?;
+    let jobs = Jobs::spawn(shared.intake.clone()).map_err(|error| explain(&error))?;
     let spawned = Builder::new().name("engine".into()).spawn(move || {
-        let farewell = Farewell(shared);
-        run(engine, inputs, chores, clock, &farewell.0);
+        let guard = ExitGuard(shared);
+        run(engine, inputs, jobs, clock, &guard.0);
     });
     spawned.map(drop).map_err(|error| explain(&error))
 }
@@ -52,14 +53,14 @@ pub(crate) fn spawn(
 fn run(
     mut engine: Engine,
     inputs: Receiver<Input>,
-    mut chores: Chores,
+    mut jobs: Jobs,
     mut clock: Clock,
     shared: &Shared,
 ) {
-    let mut upkeep = Schedule::new(clock.now());
+    let mut schedule = Schedule::new(clock.now());
     let (mut is_stopping, mut commit_by) = (false, None);
     while !is_stopping {
-        let first = match engine.next_alarm().min(commit_by.unwrap_or(upkeep.next)) {
+        let first = match engine.next_alarm().min(commit_by.unwrap_or(schedule.next)) {
             NEVER => inputs.recv().map_err(RecvTimeoutError::from),
             time => inputs.recv_timeout(Duration::from_nanos((time - clock.now()).max(0) as u64)),
         };
@@ -76,7 +77,7 @@ fn run(
                 Input::Staged => apply(shared.intake.take_staged()),
                 Input::Interest(subject) => engine.interest_changed(&subject),
                 Input::Statistics(caller) => drop(caller.send(engine.statistics())),
-                Input::Wake => chores.collect(&mut engine),
+                Input::Wake => jobs.collect(&mut engine),
                 Input::Stop => is_stopping = true,
             }
             if bytes >= limits::COMMIT_BYTES {
@@ -97,18 +98,18 @@ fn run(
         }
         commit_by = None;
         engine.commit();
-        upkeep.step(now, has_written, &mut engine, &mut chores);
+        schedule.step(now, has_written, &mut engine, &mut jobs);
         if let Some(failure) = &engine.failure {
             shared.failure.get_or_init(|| failure.clone());
         }
     }
     // Senders must fail from here on, and not wait for an answer.
     drop(inputs);
-    chores.collect(&mut engine);
+    jobs.collect(&mut engine);
     engine.close();
 }
 
-/// When the store's upkeep runs. Once it has tidied up after the last write, it sets no timer.
+/// When the store's maintenance runs. Once it has tidied up after the last write, it sets no timer.
 struct Schedule {
     next: Time,
     /// When to begin tidying up, or [`NEVER`] if that is done.
@@ -123,20 +124,20 @@ impl Schedule {
         }
     }
 
-    fn step(&mut self, now: Time, has_written: bool, engine: &mut Engine, chores: &mut Chores) {
-        // Upkeep's own copies do not make the store busy.
+    fn step(&mut self, now: Time, has_written: bool, engine: &mut Engine, jobs: &mut Jobs) {
+        // Maintenance's own copies do not make the store busy.
         if has_written && self.next > 0 {
             self.idle_at = now + IDLE_AFTER;
         }
         let is_idle = now >= self.idle_at;
         self.next = match engine.maintain(if is_idle { Pace::Idle } else { Pace::Busy }) {
-            Upkeep::More => 0,
-            Upkeep::Chore(chore) => {
-                chores.start(chore);
+            MaintenanceStep::More => 0,
+            MaintenanceStep::Chore(job) => {
+                jobs.start(job);
                 NEVER
             }
-            Upkeep::Done if chores.is_running => NEVER,
-            Upkeep::Done => {
+            MaintenanceStep::Done if jobs.is_running => NEVER,
+            MaintenanceStep::Done => {
                 self.idle_at = if is_idle { NEVER } else { self.idle_at };
                 self.idle_at
             }
@@ -145,9 +146,9 @@ impl Schedule {
 }
 
 /// Tells the node that the engine has gone, even if it went by a panic.
-struct Farewell(Arc<Shared>);
+struct ExitGuard(Arc<Shared>);
 
-impl Drop for Farewell {
+impl Drop for ExitGuard {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let _ = self.0.failure.set("the engine has crashed".to_owned());
@@ -158,64 +159,39 @@ impl Drop for Farewell {
     }
 }
 
-struct Chores {
-    to_do: Sender<Chore>,
+struct Jobs {
+    queue: Sender<Job>,
     done: Receiver<Finished>,
     is_running: bool,
 }
 
-impl Chores {
+impl Jobs {
     fn spawn(intake: Intake) -> std::io::Result<Self> {
-        let (to_do, chores) = mpsc::channel::<Chore>();
+        let (queue, jobs) = mpsc::channel::<Job>();
         let (report, done) = mpsc::channel();
-        Builder::new().name("store-chores".into()).spawn(move || {
-            for chore in chores {
-                let _ = report.send(chore.run());
+        Builder::new().name("store-jobs".into()).spawn(move || {
+            for job in jobs {
+                let _ = report.send(job.run());
                 intake.signal(Input::Wake);
             }
         })?;
         Ok(Self {
-            to_do,
+            queue,
             done,
             is_running: false,
         })
     }
 
-    fn start(&mut self, chore: Chore) {
-        self.is_running = self.to_do.send(chore).is_ok();
+    fn start(&mut self, job: Job) {
+        self.is_running = self.queue.send(job).is_ok();
     }
 
-    /// Waits for the running chore, if there is one.
+    /// Waits for the running job, if there is one.
     fn collect(&mut self, engine: &mut Engine) {
         if std::mem::take(&mut self.is_running)
             && let Ok(finished) = self.done.recv()
         {
             engine.finish(finished);
         }
-    }
-}
-
-/// Follows the system's time forwards, but runs on steadily when that is set back.
-struct Clock {
-    start: Instant,
-    /// The latest time at `start` that any reading has implied.
-    origin: Time,
-}
-
-impl Clock {
-    fn new() -> Self {
-        Self {
-            start: Instant::now(),
-            origin: 0,
-        }
-    }
-
-    #[inline]
-    fn now(&mut self) -> Time {
-        let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH);
-        let system = since_1970.map_or(0, |time| time.as_nanos() as Time);
-        let elapsed = self.start.elapsed().as_nanos() as Time;
-        self.origin = self.origin.max(system - elapsed);
-        self.origin + elapsed
     }
 }

@@ -9,7 +9,7 @@ use super::context::{NEVER, Slot, Time};
 use crate::routing::StreamId;
 
 /// A stream, or one of its consumers.
-pub(super) type Sleeper = (StreamId, Option<Slot>);
+pub(super) type TimerOwner = (StreamId, Option<Slot>);
 
 /// When its owner is to be woken.
 pub(super) struct Alarm(Time);
@@ -21,20 +21,20 @@ impl Default for Alarm {
 }
 
 #[derive(Default)]
-pub(super) struct Timers(BTreeSet<(Time, Sleeper)>);
+pub(super) struct Timers(BTreeSet<(Time, TimerOwner)>);
 
 impl Timers {
     #[inline]
-    pub(super) fn wake_by(&mut self, time: Time, alarm: &mut Alarm, sleeper: Sleeper) {
+    pub(super) fn wake_by(&mut self, time: Time, alarm: &mut Alarm, owner: TimerOwner) {
         if time < alarm.0 {
-            self.cancel(alarm, sleeper);
-            self.0.insert((time, sleeper));
+            self.cancel(alarm, owner);
+            self.0.insert((time, owner));
             alarm.0 = time;
         }
     }
 
-    pub(super) fn cancel(&mut self, alarm: &mut Alarm, sleeper: Sleeper) {
-        self.0.remove(&(std::mem::take(alarm).0, sleeper));
+    pub(super) fn cancel(&mut self, alarm: &mut Alarm, owner: TimerOwner) {
+        self.0.remove(&(std::mem::take(alarm).0, owner));
     }
 
     pub(super) fn next(&self) -> Time {
@@ -42,7 +42,7 @@ impl Timers {
     }
 
     /// The owner must reset its alarm.
-    pub(super) fn pop_due(&mut self, now: Time) -> Option<Sleeper> {
+    pub(super) fn pop_due(&mut self, now: Time) -> Option<TimerOwner> {
         let is_due = self.next() <= now;
         is_due.then(|| self.0.pop_first())?.map(|(_, owner)| owner)
     }

@@ -62,14 +62,14 @@ async fn greet_and_run(
     };
     socket.write_all(&info.encode()).await?;
     let descriptor = (options.descriptors.clone()).map(Semaphore::try_acquire_owned);
-    let seat = Arc::clone(&shared.seats).try_acquire_owned();
-    let (Ok(_seat), Ok(_descriptor)) = (seat, descriptor.transpose()) else {
+    let permit = Arc::clone(&shared.connection_permits).try_acquire_owned();
+    let (Ok(_permit), Ok(_descriptor)) = (permit, descriptor.transpose()) else {
         return socket.write_all(&Violation::Connections.encode()).await;
     };
     let tls = options.tls.clone().map(TlsAcceptor::from);
     let session = Session::new(id, options, Arc::clone(&shared));
     if let Some(acceptor) = tls {
-        // Boxed, so that plain connections do not carry room for a TLS handshake.
+        // Boxed, so that plain connections do not carry space for a TLS handshake.
         let handshake = Box::pin(acceptor.accept(socket));
         let secured = timeout(limits::HANDSHAKE_DEADLINE, handshake).await??;
         let (reader, writer) = tokio::io::split(Box::new(secured));
@@ -114,18 +114,18 @@ async fn read(
     outbox: &Outbox,
 ) -> Result<(), Violation> {
     let mut buffer = BytesMut::new();
-    let (mut appetite, mut needed, mut unanswered) = (SMALLEST_READ, 0, 0);
+    let (mut read_size, mut needed, mut unanswered) = (SMALLEST_READ, 0, 0);
     let mut alarm = pin!(sleep(match session.is_admitted() {
         true => limits::PING_INTERVAL,
         false => limits::HANDSHAKE_DEADLINE,
     }));
     let mut has_spoken = false;
     loop {
-        // Room grows with what has come, not with what a control line promises.
+        // The buffer grows with what has come, not with what a control line promises.
         let missing = usize::saturating_sub(needed, buffer.len());
-        let room = appetite.max(missing.min(4 * buffer.len()));
-        buffer.reserve(room);
-        let mut limited = (&mut buffer).limit(room);
+        let length = read_size.max(missing.min(4 * buffer.len()));
+        buffer.reserve(length);
+        let mut limited = (&mut buffer).limit(length);
         let count = tokio::select! {
             biased;
             () = &mut alarm => {
@@ -139,7 +139,7 @@ async fn read(
                     unanswered += 1;
                     outbox.shrink();
                     outbox.send(PING);
-                    (buffer, appetite) = (BytesMut::from(&buffer[..]), SMALLEST_READ);
+                    (buffer, read_size) = (BytesMut::from(&buffer[..]), SMALLEST_READ);
                 }
                 alarm.as_mut().reset(Instant::now() + limits::PING_INTERVAL);
                 continue;
@@ -150,8 +150,8 @@ async fn read(
             return Ok(());
         }
         (has_spoken, unanswered) = (true, 0);
-        if count >= appetite {
-            appetite = (2 * appetite).min(LARGEST_READ);
+        if count >= read_size {
+            read_size = (2 * read_size).min(LARGEST_READ);
         }
         if buffer.len() >= needed {
             let (used, more) = session.consume(&buffer).await?;

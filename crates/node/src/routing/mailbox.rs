@@ -13,12 +13,12 @@ use crate::limits;
 /// The messages of one subscription. Like a socket, it is cut off when it falls too far behind.
 #[derive(Default)]
 pub(crate) struct Mailbox {
-    state: Mutex<Letters>,
+    state: Mutex<Queued>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct Letters {
+struct Queued {
     messages: VecDeque<Message>,
     bytes: usize,
     is_closed: bool,

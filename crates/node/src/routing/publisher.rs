@@ -180,8 +180,8 @@ impl Publisher {
         self.flush();
         if let Some(outbox) = congested {
             let is_critical = outbox.backlog() > limits::BACKLOG_BYTES / 2;
-            let patience = Duration::from_millis(if is_critical { 20 } else { 2 });
-            let _ = tokio::time::timeout(patience, outbox.relieved()).await;
+            let timeout = Duration::from_millis(if is_critical { 20 } else { 2 });
+            let _ = tokio::time::timeout(timeout, outbox.relieved()).await;
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{entry, open, settle, small};
 use crate::format::{self, Kind};
 use crate::{
-    Disk, Durability, Error, Fault, KeyFilter, LaneId, Pace, Salvage, SimulatedDisk, Store,
+    Disk, Durability, Error, Fault, KeyFilter, LaneId, Pace, RepairScan, SimulatedDisk, Store,
     SystemDisk,
 };
 
@@ -159,8 +159,8 @@ fn a_torn_last_commit_does_not_hide_damage_to_the_one_before() {
     flip(&disk, 2, 40);
     flip(&disk, 3, 0);
     assert!(matches!(open(&disk, 1), Err(Error::Damaged { .. })));
-    let salvage = Salvage::scan(Arc::new(disk), |_| {}).unwrap();
-    assert_eq!(salvage.damage().len(), 1);
+    let scan = RepairScan::scan(Arc::new(disk), |_| {}).unwrap();
+    assert_eq!(scan.damage().len(), 1);
 }
 
 #[test]

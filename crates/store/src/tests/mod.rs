@@ -3,12 +3,12 @@
 mod damage;
 mod model;
 mod power_loss;
-mod rescue;
+mod repair;
 mod space;
 
 use std::sync::Arc;
 
-use crate::{Entry, Error, Options, Pace, SimulatedDisk, Store, Upkeep};
+use crate::{Entry, Error, MaintenanceStep, Options, Pace, SimulatedDisk, Store};
 
 /// Segments so small that a short test rolls, indexes, copies and removes many.
 fn small(seed: u64) -> Options {
@@ -34,14 +34,14 @@ fn entry<'a>(key: &'a str, body: &'a [u8]) -> Entry<'a> {
     }
 }
 
-/// Commits, and does all the upkeep that the store asks for.
+/// Commits, and does all the maintenance that the store asks for.
 fn settle(store: &mut Store, pace: Pace) -> Result<(), Error> {
     loop {
         store.commit()?;
         match store.maintain(pace, |_| {})? {
-            Upkeep::Done => return Ok(()),
-            Upkeep::More => {}
-            Upkeep::Chore(chore) => store.finish(chore.run()),
+            MaintenanceStep::Done => return Ok(()),
+            MaintenanceStep::More => {}
+            MaintenanceStep::Chore(job) => store.finish(job.run()),
         }
     }
 }

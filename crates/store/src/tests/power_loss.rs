@@ -1,4 +1,4 @@
-//! Seeded schedules of changes, commits and upkeep, each cut short several times: by a crash or a
+//! Seeded schedules of changes, commits and maintenance, each cut short several times: by a crash or a
 //! failed operation, during recovery too, with and without a loss of power. Whatever is recovered
 //! must be exactly the last reported commit, or the one that was under way.
 //!
@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::model::Model;
 use super::small;
-use crate::{Chore, Error, Fault, Finished, Pace, SimulatedDisk, Store, Upkeep};
+use crate::{Error, Fault, Finished, Job, MaintenanceStep, Pace, SimulatedDisk, Store};
 
 const SCHEDULES: u64 = 1500;
 const LIVES: usize = 6;
@@ -80,10 +80,10 @@ impl Schedule<'_> {
         }
     }
 
-    /// Chores run and finish some commits after they were handed out, as on another thread.
+    /// Jobs run and finish some commits after they were handed out, as on another thread.
     fn live(&mut self, mut store: Store) -> Result<(), Error> {
         let mut model = self.reported.clone();
-        let (mut waiting, mut ran): (Option<Chore>, Option<Finished>) = (None, None);
+        let (mut waiting, mut ran): (Option<Job>, Option<Finished>) = (None, None);
         for _ in 0..self.rng.usize(5..60) {
             for _ in 0..self.rng.usize(1..9) {
                 model.change(&mut store, &mut self.rng)?;
@@ -101,15 +101,15 @@ impl Schedule<'_> {
                     out.extend_from_slice(&model.notes);
                 };
                 match store.maintain(pace, snapshot)? {
-                    Upkeep::Done => {}
-                    Upkeep::More => self.seen.copies += 1,
-                    Upkeep::Chore(chore) => waiting = Some(chore),
+                    MaintenanceStep::Done => {}
+                    MaintenanceStep::More => self.seen.copies += 1,
+                    MaintenanceStep::Chore(job) => waiting = Some(job),
                 }
                 if self.rng.bool() {
                     store.commit()?;
                 }
                 match self.rng.bool() {
-                    true => ran = ran.or_else(|| waiting.take().map(Chore::run)),
+                    true => ran = ran.or_else(|| waiting.take().map(Job::run)),
                     false => ran.take().into_iter().for_each(|done| store.finish(done)),
                 }
             }

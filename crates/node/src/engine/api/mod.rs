@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::consumer::Consumer;
-use super::context::{Context, Failure, StoreResult, verdict};
+use super::context::{Context, Failure, StoreResult, split_refusal};
 use super::output::Requester;
 use super::{Engine, settings};
 use crate::limits;
@@ -149,13 +149,13 @@ impl Engine {
         let (kind, stream, handler) = route(&tokens);
         let outcome = match needs_higher_level(message) {
             true => Err(ErrorCode::REQUIRED_API_LEVEL.into()),
-            false => verdict(handler(self, &tokens, message.payload))?,
+            false => split_refusal(handler(self, &tokens, message.payload))?,
         };
         self.requests.total += 1;
         self.requests.errors += u64::from(outcome.is_err());
         let fields = outcome.unwrap_or_else(|error| refusal(kind, &error));
-        let opening = format!("{{\"type\":\"io.nats.jetstream.api.v1.{kind}_response\",");
-        let body = [opening.as_bytes(), fields.get(1..).unwrap_or(b"}")].concat();
+        let prefix = format!("{{\"type\":\"io.nats.jetstream.api.v1.{kind}_response\",");
+        let body = [prefix.as_bytes(), fields.get(1..).unwrap_or(b"}")].concat();
         self.context.output.answer(requester, &[], &body);
         // Only now, so that a new consumer's counts are reported before its first delivery.
         match self.streams.named(stream) {

@@ -56,7 +56,7 @@ impl Consumer {
             (AckVerb::Nak(_) | AckVerb::Progress, _) => {}
         }
         match was_full || self.progress.first_due(now).is_some() {
-            true => context.stirred.push(self.address.slot),
+            true => context.ready_consumers.push(self.address.slot),
             false => self.arm(NEVER, context),
         }
     }
@@ -67,7 +67,7 @@ impl Consumer {
         if let Some(mut held) = held.filter(|held| held.deliveries == ack.deliveries) {
             held.deliveries -= 1;
             self.make_due(ack.stream_sequence, held, context);
-            context.stirred.push(self.address.slot);
+            context.ready_consumers.push(self.address.slot);
         }
     }
 
@@ -188,7 +188,7 @@ impl Consumer {
             self.backlog.grow();
         }
         if self.has_reader() {
-            context.stirred.push(self.address.slot);
+            context.ready_consumers.push(self.address.slot);
         }
     }
 
@@ -217,7 +217,7 @@ impl Consumer {
             });
         }
         if self.is_full() {
-            context.stirred.push(self.address.slot);
+            context.ready_consumers.push(self.address.slot);
         }
         self.close(sequence, context);
         self.last_ack = Some(context.now);

@@ -7,7 +7,7 @@ use buslane_wire::{HeaderBlock, MessageRef, Nanoseconds};
 use super::pull::Pull;
 use super::{Change, Consumer, Readers, Unsettled};
 use crate::engine::context::{Context, MILLISECOND, NEVER, StoreResult, Time, after};
-use crate::engine::output::{Audience, Requester};
+use crate::engine::output::{Readiness, Requester};
 
 /// How soon a reader that is behind is looked at again.
 const CONGESTION_PAUSE: Time = 2 * MILLISECOND;
@@ -15,12 +15,12 @@ const CONGESTION_PAUSE: Time = 2 * MILLISECOND;
 /// Why delivering stopped.
 enum Halt {
     /// There is nothing to deliver, for now or until this time.
-    Dry(Time),
+    Empty(Time),
     /// Something is in the way until an event or this time.
     Blocked(Time),
 }
 
-/// Room for building a delivery in.
+/// Buffers for building a delivery.
 #[derive(Default)]
 pub(in crate::engine) struct Scratch {
     ack_subject: String,
@@ -51,7 +51,7 @@ impl Consumer {
                 };
                 let available = pull.is_no_wait().then_some(available);
                 if pulls.add(pull, self.config.max_waiting, available, output) {
-                    context.stirred.push(self.address.slot);
+                    context.ready_consumers.push(self.address.slot);
                 }
                 self.last_active = now;
             }
@@ -63,7 +63,7 @@ impl Consumer {
     pub(in crate::engine) fn confirm_flow(&mut self, subject: &str, context: &mut Context) {
         if let Readers::Push(push) = &mut self.readers {
             push.confirm(subject);
-            context.stirred.push(self.address.slot);
+            context.ready_consumers.push(self.address.slot);
         }
     }
 
@@ -80,10 +80,10 @@ impl Consumer {
             self.change(Change::Move(self.progress.position), context);
         }
         let halt = halt?;
-        if let (Halt::Dry(_), Readers::Pull(pulls)) = (&halt, &mut self.readers) {
-            pulls.end_impatient(&mut context.output);
+        if let (Halt::Empty(_), Readers::Pull(pulls)) = (&halt, &mut self.readers) {
+            pulls.end_no_wait_pulls(&mut context.output);
         }
-        let (Halt::Dry(retry) | Halt::Blocked(retry)) = halt;
+        let (Halt::Empty(retry) | Halt::Blocked(retry)) = halt;
         self.arm(retry, context);
         Ok(())
     }
@@ -94,30 +94,30 @@ impl Consumer {
             Readers::Pull(pulls) if pulls.len() == 0 => return Ok(Halt::Blocked(NEVER)),
             Readers::Pull(pulls) => {
                 pulls.begin_round();
-                Audience::Absent
+                Readiness::Absent
             }
             Readers::Push(push) => push.look_for_reader(&self.config, now, output),
         };
         if now < self.pause_end() {
-            return Ok(Halt::Dry(self.pause_end()));
+            return Ok(Halt::Empty(self.pause_end()));
         }
         loop {
             let output = &mut context.output;
-            let audience = match &mut self.readers {
-                Readers::Pull(pulls) => pulls.audience(now, output),
+            let readiness = match &mut self.readers {
+                Readers::Pull(pulls) => pulls.readiness(now, output),
                 Readers::Push(push) => {
                     push.ask_if_due(&self.stream, &self.config, output);
                     match push.is_stalled() {
-                        true => Audience::Absent,
+                        true => Readiness::Absent,
                         false => pushed_to,
                     }
                 }
             };
-            match audience {
-                Audience::Absent => return Ok(Halt::Blocked(NEVER)),
-                Audience::Congested => return Ok(Halt::Blocked(now + CONGESTION_PAUSE)),
-                Audience::Ready if output.is_full() => return Ok(Halt::Blocked(now + 1)),
-                Audience::Ready => {}
+            match readiness {
+                Readiness::Absent => return Ok(Halt::Blocked(NEVER)),
+                Readiness::Congested => return Ok(Halt::Blocked(now + CONGESTION_PAUSE)),
+                Readiness::Ready if output.is_full() => return Ok(Halt::Blocked(now + 1)),
+                Readiness::Ready => {}
             }
             let halt = match self.progress.first_due(now) {
                 Some((sequence, held)) if self.is_used_up(held) => {
@@ -143,7 +143,7 @@ impl Consumer {
         let cursor = &mut self.progress.position.cursor;
         let Some(sequence) = self.backlog.next(*cursor, lane, store)? else {
             *cursor = (*cursor).max(store.lane(lane).last_sequence() + 1);
-            return Ok(Some(Halt::Dry(NEVER)));
+            return Ok(Some(Halt::Empty(NEVER)));
         };
         *cursor = sequence;
         self.deliver(sequence, None, context)
@@ -188,7 +188,7 @@ impl Consumer {
             payload: entry.body,
         };
         if self.config.headers_only {
-            output.add_effort(entry.body.len());
+            output.add_work(entry.body.len());
             let mut digits = itoa::Buffer::new();
             let size = [(name::MESSAGE_SIZE, digits.format(entry.body.len()))];
             scratch.headers.clear();

@@ -38,7 +38,7 @@ enum Readers {
 }
 
 /// The stream that a consumer belongs to.
-pub(super) struct Home {
+pub(super) struct Placement {
     pub(super) address: Address,
     pub(super) stream: Arc<str>,
     pub(super) is_logged: bool,
@@ -85,15 +85,15 @@ impl Heartbeat {
 impl Consumer {
     /// A consumer as its note describes it. It does nothing until [`Self::start`].
     pub(super) fn restore(
-        home: Home,
+        placement: Placement,
         created: Time,
         selection_end: u64,
         config: ConsumerConfig,
     ) -> Self {
         Self {
-            address: home.address,
-            stream: home.stream,
-            is_logged: home.is_logged && !config.mem_storage,
+            address: placement.address,
+            stream: placement.stream,
+            is_logged: placement.is_logged && !config.mem_storage,
             created,
             progress: Progress::default(),
             backlog: Backlog::new(&config, selection_end),
@@ -112,13 +112,13 @@ impl Consumer {
     }
 
     pub(super) fn create(
-        home: Home,
+        placement: Placement,
         config: ConsumerConfig,
         keeps_one_per_subject: bool,
         context: &mut Context,
     ) -> StoreResult<Self> {
-        let lane = home.address.stream;
-        let mut consumer = Self::restore(home, context.now, 0, config);
+        let lane = placement.address.stream;
+        let mut consumer = Self::restore(placement, context.now, 0, config);
         let (config, store) = (&consumer.config, &mut context.store);
         let cursor = (consumer.backlog).find_start(config, keeps_one_per_subject, lane, store)?;
         let before = Pair {
@@ -191,7 +191,7 @@ impl Consumer {
         self.last_active = context.now;
         self.write_config(context.store.notes());
         self.change(Change::Move(self.progress.position), context);
-        context.stirred.push(self.address.slot);
+        context.ready_consumers.push(self.address.slot);
     }
 
     pub(super) fn delete(mut self, context: &mut Context) {
@@ -203,8 +203,8 @@ impl Consumer {
             pulls.end_all(Ending::Deleted, &mut context.output);
         }
         self.unwatch_readers(context);
-        let sleeper = (self.address.stream, Some(self.address.slot));
-        context.timers.cancel(&mut self.alarm, sleeper);
+        let owner = (self.address.stream, Some(self.address.slot));
+        context.timers.cancel(&mut self.alarm, owner);
         context.consumer_count -= 1;
         self.advise(Event::CONSUMER_DELETED, context, || action("delete"));
     }
@@ -257,18 +257,18 @@ impl Consumer {
         let subject = self.config.deliver_subject.as_str();
         if !subject.is_empty() {
             context.router.watch(subject);
-            let pushers = context.pushers.entry(subject.into()).or_default();
-            pushers.push(self.address);
+            let push_consumers = context.push_consumers.entry(subject.into()).or_default();
+            push_consumers.push(self.address);
         }
     }
 
     fn unwatch_readers(&self, context: &mut Context) {
         let subject = self.config.deliver_subject.as_str();
-        if let Some(pushers) = context.pushers.get_mut(subject) {
+        if let Some(push_consumers) = context.push_consumers.get_mut(subject) {
             context.router.unwatch(subject);
-            pushers.retain(|address| *address != self.address);
-            if pushers.is_empty() {
-                context.pushers.remove(subject);
+            push_consumers.retain(|address| *address != self.address);
+            if push_consumers.is_empty() {
+                context.push_consumers.remove(subject);
             }
         }
     }
@@ -290,7 +290,7 @@ impl Consumer {
             Readers::Pull(pulls) => pulls.drop_abandoned(&mut context.output),
             Readers::Push(push) => {
                 push.look_for_reader(&self.config, context.now, &mut context.output);
-                context.stirred.push(self.address.slot);
+                context.ready_consumers.push(self.address.slot);
             }
         }
     }
@@ -327,8 +327,8 @@ impl Consumer {
         if self.has_reader() || self.config.max_deliver > 0 {
             time = time.min(self.progress.deadline_after(self.checked_until));
         }
-        let sleeper = (self.address.stream, Some(self.address.slot));
-        context.timers.wake_by(time, &mut self.alarm, sleeper);
+        let owner = (self.address.stream, Some(self.address.slot));
+        context.timers.wake_by(time, &mut self.alarm, owner);
     }
 
     /// Handles the alarm. Returns false if the consumer has been inactive for too long.
@@ -345,7 +345,7 @@ impl Consumer {
             Readers::Pull(pulls) => pulls.tick(now, heartbeat, &mut context.output),
             Readers::Push(push) => push.tick(&self.config, now, heartbeat, &mut context.output),
         }
-        context.stirred.push(self.address.slot);
+        context.ready_consumers.push(self.address.slot);
         self.has_reader() || now < self.inactive_at()
     }
 

@@ -8,7 +8,7 @@ use buslane_wire::jetstream::{ConsumerConfig, PullRequest};
 
 use super::Heartbeat;
 use crate::engine::context::{NEVER, SECOND, Time, after};
-use crate::engine::output::{Audience, Output, Requester};
+use crate::engine::output::{Output, Readiness, Requester};
 use crate::engine::settings;
 
 pub(super) struct Pull {
@@ -18,8 +18,8 @@ pub(super) struct Pull {
     bytes_left: i64,
     expires: Time,
     /// Whether it ends as soon as the consumer has nothing for it.
-    is_impatient: bool,
-    /// Whether it becomes impatient with its first message.
+    ends_when_empty: bool,
+    /// Whether `ends_when_empty` is set by its first message.
     is_no_wait: bool,
     heartbeat: Time,
     next_heartbeat: Time,
@@ -59,7 +59,7 @@ impl Pull {
                 true => NEVER,
                 false => after(now, request.expires),
             },
-            is_impatient: request.no_wait && request.expires.is_zero(),
+            ends_when_empty: request.no_wait && request.expires.is_zero(),
             is_no_wait: request.no_wait,
             heartbeat,
             next_heartbeat: now.saturating_add(heartbeat),
@@ -70,11 +70,11 @@ impl Pull {
         self.is_no_wait
     }
 
-    fn audience(&self, output: &mut Output) -> Audience {
-        output.audience(&self.inbox, |_| true)
+    fn readiness(&self, output: &mut Output) -> Readiness {
+        output.readiness(&self.inbox, |_| true)
     }
 
-    fn tell(&self, status: &str, output: &mut Output) {
+    fn send_status(&self, status: &str, output: &mut Output) {
         output.status(&mut Requester::Inbox(&self.inbox), status, &[]);
     }
 
@@ -114,9 +114,9 @@ pub(super) struct Pulls {
     waiting: VecDeque<Pull>,
     /// No pull expires or is owed a heartbeat before this.
     earliest: Option<Time>,
-    /// False only if no pull is impatient.
-    has_impatient: bool,
-    /// Whether the first pull's audience has been found ready since the turn last passed.
+    /// False only if no pull has `ends_when_empty` set.
+    any_ends_when_empty: bool,
+    /// Whether the first pull has been found ready since the turn last passed.
     is_first_ready: bool,
 }
 
@@ -145,7 +145,7 @@ impl Pulls {
             let claims = self.waiting.iter().map(|pull| pull.messages_left as u64);
             let claimed = claims.fold(0, u64::saturating_add);
             match available(claimed.max(1)) {
-                0 => pull.is_impatient.then_some("404 No Messages"),
+                0 => pull.ends_when_empty.then_some("404 No Messages"),
                 count => (count < claimed).then_some("408 Requests Pending"),
             }
         });
@@ -157,12 +157,12 @@ impl Pulls {
             refusal = Some("409 Exceeded MaxWaiting");
         }
         if let Some(status) = refusal {
-            pull.tell(status, output);
+            pull.send_status(status, output);
             return false;
         }
         let alarm = pull.expires.min(pull.next_heartbeat);
         self.earliest = Some(alarm.min(self.next_alarm()));
-        self.has_impatient |= pull.is_impatient;
+        self.any_ends_when_empty |= pull.ends_when_empty;
         self.waiting.push_back(pull);
         true
     }
@@ -173,7 +173,7 @@ impl Pulls {
 
     /// Brings a pull that can take a message to the front, if there is one.
     #[inline]
-    pub(super) fn audience(&mut self, now: Time, output: &mut Output) -> Audience {
+    pub(super) fn readiness(&mut self, now: Time, output: &mut Output) -> Readiness {
         let mut congested = 0;
         while congested < self.waiting.len() && !self.is_first_ready {
             let pull = &self.waiting[0];
@@ -182,19 +182,19 @@ impl Pulls {
                 self.waiting.pop_front();
                 continue;
             }
-            match pull.audience(output) {
-                Audience::Ready => self.is_first_ready = true,
-                Audience::Absent => drop(self.waiting.pop_front()),
-                Audience::Congested => {
+            match pull.readiness(output) {
+                Readiness::Ready => self.is_first_ready = true,
+                Readiness::Absent => drop(self.waiting.pop_front()),
+                Readiness::Congested => {
                     self.waiting.rotate_left(1);
                     congested += 1;
                 }
             }
         }
         match (self.is_first_ready, congested) {
-            (true, _) => Audience::Ready,
-            (false, 0) => Audience::Absent,
-            (false, _) => Audience::Congested,
+            (true, _) => Readiness::Ready,
+            (false, 0) => Readiness::Absent,
+            (false, _) => Readiness::Congested,
         }
     }
 
@@ -229,8 +229,8 @@ impl Pulls {
             return;
         }
         pull.next_heartbeat = now.saturating_add(pull.heartbeat);
-        pull.is_impatient = pull.is_no_wait;
-        self.has_impatient |= pull.is_no_wait;
+        pull.ends_when_empty = pull.is_no_wait;
+        self.any_ends_when_empty |= pull.is_no_wait;
         if self.waiting.len() > 1 {
             self.waiting.rotate_left(1);
             self.is_first_ready = false;
@@ -239,13 +239,13 @@ impl Pulls {
 
     /// The consumer has nothing more for now.
     #[inline]
-    pub(super) fn end_impatient(&mut self, output: &mut Output) {
-        if std::mem::take(&mut self.has_impatient) {
+    pub(super) fn end_no_wait_pulls(&mut self, output: &mut Output) {
+        if std::mem::take(&mut self.any_ends_when_empty) {
             self.waiting.retain(|pull| {
-                if pull.is_impatient {
-                    pull.tell("404 No Messages", output);
+                if pull.ends_when_empty {
+                    pull.send_status("404 No Messages", output);
                 }
-                !pull.is_impatient
+                !pull.ends_when_empty
             });
         }
     }
@@ -262,7 +262,7 @@ impl Pulls {
                 return false;
             }
             if pull.next_heartbeat <= now {
-                if pull.audience(output) == Audience::Absent {
+                if pull.readiness(output) == Readiness::Absent {
                     return false;
                 }
                 heartbeat.send(&pull.inbox, None, output);
@@ -275,13 +275,13 @@ impl Pulls {
     }
 
     pub(super) fn drop_abandoned(&mut self, output: &mut Output) {
-        (self.waiting).retain(|pull| pull.audience(output) != Audience::Absent);
+        (self.waiting).retain(|pull| pull.readiness(output) != Readiness::Absent);
     }
 
     pub(super) fn end_all(&mut self, why: Ending, output: &mut Output) {
         for pull in self.waiting.drain(..) {
             match why {
-                Ending::Deleted => pull.tell("409 Consumer Deleted", output),
+                Ending::Deleted => pull.send_status("409 Consumer Deleted", output),
                 Ending::Shutdown => pull.end("409 Server Shutdown", output),
             }
         }

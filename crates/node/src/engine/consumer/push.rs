@@ -5,7 +5,7 @@ use buslane_wire::{HeaderBlock, MessageRef};
 
 use super::Heartbeat;
 use crate::engine::context::{NEVER, Time, after};
-use crate::engine::output::{Audience, Output};
+use crate::engine::output::{Output, Readiness};
 
 /// The bytes that may be unconfirmed. The window doubles with each confirmation.
 const FIRST_WINDOW: usize = 2 << 20;
@@ -41,12 +41,12 @@ impl Push {
         config: &ConsumerConfig,
         now: Time,
         output: &mut Output,
-    ) -> Audience {
+    ) -> Readiness {
         let group = Some(config.deliver_group.as_str()).filter(|group| !group.is_empty());
-        let audience = output.audience(&config.deliver_subject, |subscriber| {
+        let readiness = output.readiness(&config.deliver_subject, |subscriber| {
             *subscriber.pattern == *config.deliver_subject && subscriber.queue.as_deref() == group
         });
-        if audience == Audience::Absent {
+        if readiness == Readiness::Absent {
             self.reader = None;
         } else if self.reader.is_none() {
             self.reader = Some(Box::new(Reader {
@@ -56,7 +56,7 @@ impl Push {
                 request: None,
             }));
         }
-        audience
+        readiness
     }
 
     pub(super) fn is_stalled(&self) -> bool {

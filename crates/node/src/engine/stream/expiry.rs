@@ -7,7 +7,7 @@ use buslane_wire::{HeaderBlock, MessageRef, Nanoseconds};
 
 use super::{Cause, Stream};
 use crate::engine::context::{
-    Context, MILLISECOND, NEVER, SECOND, StoreResult, Time, after, verdict,
+    Context, MILLISECOND, NEVER, SECOND, StoreResult, Time, after, split_refusal,
 };
 use crate::engine::timers::Alarm;
 
@@ -140,7 +140,7 @@ impl Stream {
             headers: HeaderBlock::from_raw(headers.as_bytes()),
             ..MessageRef::new(&subject, &[])
         };
-        if let Err(refusal) = verdict(self.publish(&marker, context))? {
+        if let Err(refusal) = split_refusal(self.publish(&marker, context))? {
             tracing::warn!(stream = &*self.name, %refusal, "an expired subject gets no marker");
         }
         Ok(())

@@ -8,15 +8,15 @@ use buslane_wire::jetstream::{
 use buslane_wire::subject;
 
 use super::Stream;
-use crate::engine::consumer::{Consumer, Home, config};
+use crate::engine::consumer::{Consumer, Placement, config};
 use crate::engine::context::{Address, Context, Failure, Slot, StoreResult, Time};
-use crate::engine::output::Audience;
+use crate::engine::output::Readiness;
 use crate::engine::settings::{exceeds, first_fault};
 use crate::limits;
 
 impl Stream {
-    fn home(&self, slot: Slot) -> Home {
-        Home {
+    fn placement(&self, slot: Slot) -> Placement {
+        Placement {
             address: Address {
                 stream: self.id,
                 slot,
@@ -38,7 +38,7 @@ impl Stream {
                 known.reconfigure(config, selection_end);
                 known
             }
-            None => Consumer::restore(self.home(slot), created, selection_end, config).into(),
+            None => Consumer::restore(self.placement(slot), created, selection_end, config).into(),
         };
         self.consumers.insert(slot, consumer);
     }
@@ -72,7 +72,7 @@ impl Stream {
         self.check_work_queue_filter(&config)?;
         config::check_update(old, &config)?;
         if old.deliver_subject != config.deliver_subject
-            && context.output.audience(&old.deliver_subject, |_| true) != Audience::Absent
+            && context.output.readiness(&old.deliver_subject, |_| true) != Readiness::Absent
         {
             return Err(ErrorCode::CONSUMER_NAME_IN_USE.into());
         }
@@ -109,9 +109,9 @@ impl Stream {
         self.check_work_queue_filter(&config)?;
         let slot = self.consumers.vacant_slot();
         let keeps_one = self.config.max_msgs_per_subject == 1;
-        let consumer = Consumer::create(self.home(slot), config, keeps_one, context)?;
+        let consumer = Consumer::create(self.placement(slot), config, keeps_one, context)?;
         self.consumers.insert(slot, consumer.into());
-        context.stirred.push(slot);
+        context.ready_consumers.push(slot);
         Ok(slot)
     }
 

@@ -29,7 +29,7 @@ use super::advisory::Event;
 use super::consumer::{Consumer, action};
 use super::context::{Context, Failure, StoreResult, Time, stamp};
 use super::journal::{self, Note};
-use super::output::{Opening, Output};
+use super::output::{Output, ReceiptPrefix};
 use super::settings;
 use super::timers::Alarm;
 use crate::routing::{Capture, StreamId};
@@ -40,7 +40,7 @@ const MEMORY_OVERHEAD: u64 = 128;
 pub(super) struct Stream {
     pub(super) id: StreamId,
     pub(super) name: Arc<str>,
-    pub(super) opening: Opening,
+    pub(super) receipt_prefix: ReceiptPrefix,
     created: Time,
     pub(super) config: StreamConfig,
     pub(super) consumers: Consumers,
@@ -63,7 +63,7 @@ impl Stream {
         let name = Arc::<str>::from(config.name.as_str());
         Self {
             id,
-            opening: Opening::new(Arc::clone(&name)),
+            receipt_prefix: ReceiptPrefix::new(Arc::clone(&name)),
             name,
             created,
             config,
@@ -160,13 +160,13 @@ impl Stream {
             while let Some(sequence) = context.released.pop() {
                 self.remove(sequence, Cause::Acknowledged, context)?;
             }
-            let Some(slot) = context.stirred.pop() else {
+            let Some(slot) = context.ready_consumers.pop() else {
                 break;
             };
             let served = self.consumers.get_mut(slot).map(|one| one.serve(context));
             if let Some(Err(error)) = served {
-                self.contain(error, context)?;
-                context.stirred.push(slot);
+                self.handle_store_error(error, context)?;
+                context.ready_consumers.push(slot);
             }
         }
         if !self.is_logged() {
@@ -179,7 +179,11 @@ impl Stream {
     }
 
     /// A damaged message costs only itself. Any other error is passed on.
-    pub(super) fn contain(&mut self, error: Error, context: &mut Context) -> StoreResult<()> {
+    pub(super) fn handle_store_error(
+        &mut self,
+        error: Error,
+        context: &mut Context,
+    ) -> StoreResult<()> {
         let Error::DamagedEntry { sequence, file, .. } = &error else {
             return Err(error);
         };
@@ -206,7 +210,7 @@ impl Stream {
     ) -> StoreResult<Option<T>> {
         match context.store.read(self.id, sequence) {
             Ok(entry) => Ok(entry.map(|entry| reader(entry, &mut context.output))),
-            Err(error) => self.contain(error, context).map(|()| None),
+            Err(error) => self.handle_store_error(error, context).map(|()| None),
         }
     }
 

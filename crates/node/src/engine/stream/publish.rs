@@ -220,7 +220,7 @@ impl Stream {
         {
             return Err(ErrorCode::STORE_FAILED.because(limit).into());
         }
-        self.claim_room(entry.weight, context)?;
+        self.claim_space(entry.weight, context)?;
         context.store.append(self.id, &entry)?;
         context.statistics.messages_stored += 1;
         context.statistics.bytes_stored += message.size() as u64;
@@ -236,7 +236,7 @@ impl Stream {
     }
 
     #[inline]
-    fn claim_room(&self, weight: u32, context: &mut Context) -> Result<(), ApiError> {
+    fn claim_space(&self, weight: u32, context: &mut Context) -> Result<(), ApiError> {
         if self.is_logged() {
             return context.claim_disk(weight as usize + 64);
         }

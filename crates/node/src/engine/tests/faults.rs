@@ -7,7 +7,7 @@ use buslane_wire::jetstream::ErrorCode;
 use serde_json::json;
 
 use super::{Rig, deliveries, small, statuses};
-use crate::engine::Rescue;
+use crate::engine::Repair;
 
 fn with_consumer(stream: serde_json::Value) -> Rig {
     let mut rig = Rig::new();
@@ -89,11 +89,11 @@ fn a_repair_after_a_lost_note_delivers_again_and_passes_over_nothing() {
     rig.disk.flip_bit(&file, offset);
     assert!(Rig::open(rig.disk.fork(), 0, rig.now()).is_err());
 
-    let (rescue, target) = (
-        Rescue::scan(Arc::new(rig.disk.clone())).unwrap(),
+    let (repair, target) = (
+        Repair::scan(Arc::new(rig.disk.clone())).unwrap(),
         SimulatedDisk::new(0),
     );
-    let report = rescue.write(Arc::new(target.clone()), small(0)).unwrap();
+    let report = repair.write(Arc::new(target.clone()), small(0)).unwrap();
     assert!(
         report.has_lost_changes && report.lost.is_empty(),
         "{report:?}"
@@ -108,12 +108,12 @@ fn a_repair_keeps_the_messages_of_a_stream_whose_settings_are_lost() {
     (0..3).for_each(|_| drop(rig.publish("s.a", &[])));
     let (file, offset) = rig.disk.search(b"target").remove(0);
     rig.disk.flip_bit(&file, offset);
-    let (rescue, target) = (
-        Rescue::scan(Arc::new(rig.disk.clone())).unwrap(),
+    let (repair, target) = (
+        Repair::scan(Arc::new(rig.disk.clone())).unwrap(),
         SimulatedDisk::new(0),
     );
     assert_eq!(
-        rescue
+        repair
             .write(Arc::new(target.clone()), small(0))
             .unwrap()
             .adopted,

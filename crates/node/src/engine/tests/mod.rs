@@ -8,7 +8,7 @@ mod timing;
 
 use std::sync::Arc;
 
-use buslane_store::{Error, Options, Pace, SimulatedDisk, Upkeep};
+use buslane_store::{Error, MaintenanceStep, Options, Pace, SimulatedDisk};
 use buslane_wire::jetstream::{AckSubject, ApiError, PubAck, ReplyError, parse_reply};
 use buslane_wire::{Headers, Message};
 use serde_json::{Value, json};
@@ -140,9 +140,9 @@ impl Rig {
         loop {
             self.engine.commit();
             match self.engine.maintain(Pace::Idle) {
-                Upkeep::Done => return,
-                Upkeep::More => {}
-                Upkeep::Chore(chore) => self.engine.finish(chore.run()),
+                MaintenanceStep::Done => return,
+                MaintenanceStep::More => {}
+                MaintenanceStep::Chore(job) => self.engine.finish(job.run()),
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Seeded schedules of requests, commits and upkeep on a disk that fails: crashes at any write,
+//! Seeded schedules of requests, commits and maintenance on a disk that fails: crashes at any write,
 //! torn and reordered sectors, failed syncs, a disk that fills up, flipped bits, and crashes during
 //! checkpoints, reclamation and recovery. After each, the engine must hold exactly what the model
 //! held at the last acknowledged commit, or at the one that was under way.
@@ -7,7 +7,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use buslane_store::{Chore, Error, Fault, Finished, Pace, SimulatedDisk, Upkeep};
+use buslane_store::{Error, Fault, Finished, Job, MaintenanceStep, Pace, SimulatedDisk};
 use buslane_wire::headers::name;
 use buslane_wire::jetstream::{AckSubject, GetResponse, PubAck};
 use buslane_wire::{Headers, Message};
@@ -24,8 +24,8 @@ struct Reached {
     kept_unacknowledged_commit: u64,
     dropped_unacknowledged_commit: u64,
     failed_opens: u64,
-    chores: u64,
-    refusals_for_room: u64,
+    jobs: u64,
+    refusals_for_space: u64,
     flipped_bits: u64,
     duplicates: u64,
     emptied_streams: u64,
@@ -105,16 +105,16 @@ impl Schedule<'_> {
         }
     }
 
-    /// Chores run and finish some commits after they were handed out, as on another thread.
+    /// Jobs run and finish some commits after they were handed out, as on another thread.
     fn live(&mut self, mut rig: Rig) {
-        let (mut waiting, mut ran): (Option<Chore>, Option<Finished>) = (None, None);
+        let (mut waiting, mut ran): (Option<Job>, Option<Finished>) = (None, None);
         for _ in 0..self.random.usize(5..50) {
             let mut model = self.acknowledged.clone();
             let mut receipts = Vec::new();
             // The turn's number must be stored, so a turn is skipped if the disk is too full.
             rig.submit(Message::new("Turns", ""));
             if last_sequence(&mut rig, "Turns") == Some(model.turn) {
-                self.reached.refusals_for_room += 1;
+                self.reached.refusals_for_space += 1;
                 self.disk.set_capacity(u64::MAX);
                 rig.heard();
                 continue;
@@ -143,13 +143,13 @@ impl Schedule<'_> {
                     .engine
                     .maintain([Pace::Busy, Pace::Idle][self.random.usize(..2)])
                 {
-                    Upkeep::Chore(chore) => waiting = Some(chore),
-                    Upkeep::More | Upkeep::Done => rig.engine.commit(),
+                    MaintenanceStep::Chore(job) => waiting = Some(job),
+                    MaintenanceStep::More | MaintenanceStep::Done => rig.engine.commit(),
                 }
                 if self.random.bool() {
-                    ran = ran.or_else(|| waiting.take().map(Chore::run));
+                    ran = ran.or_else(|| waiting.take().map(Job::run));
                 } else if let Some(finished) = ran.take() {
-                    self.reached.chores += 1;
+                    self.reached.jobs += 1;
                     rig.engine.finish(finished);
                 }
             }
@@ -389,8 +389,8 @@ fn every_promise_holds_on_a_failing_disk() {
         reached.kept_unacknowledged_commit,
         reached.dropped_unacknowledged_commit,
         reached.failed_opens,
-        reached.chores,
-        reached.refusals_for_room,
+        reached.jobs,
+        reached.refusals_for_space,
         reached.flipped_bits,
         reached.duplicates,
         reached.emptied_streams,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{entry, open, settle, small};
-use crate::{Disk, DiskFile, Durability, LaneId, Pace, Salvage, SimulatedDisk, Store, back_up};
+use crate::{Disk, DiskFile, Durability, LaneId, Pace, RepairScan, SimulatedDisk, Store, back_up};
 
 fn body(sequence: u64) -> Vec<u8> {
     format!("<<{sequence:06}>>{}", "-".repeat(60)).into_bytes()
@@ -113,14 +113,12 @@ fn a_backup_of_a_busy_store_is_its_state_at_one_later_commit() {
 }
 
 /// Returns what was found, and the contents of the repaired store.
-fn repair(disk: &SimulatedDisk, lane: LaneId) -> (Salvage, BTreeMap<u64, Vec<u8>>) {
-    let salvage = Salvage::scan(Arc::new(disk.clone()), |_| {}).unwrap();
+fn repair(disk: &SimulatedDisk, lane: LaneId) -> (RepairScan, BTreeMap<u64, Vec<u8>>) {
+    let scan = RepairScan::scan(Arc::new(disk.clone()), |_| {}).unwrap();
     let target = SimulatedDisk::new(0);
-    salvage
-        .write(Arc::new(target.clone()), small(0), b"")
-        .unwrap();
+    scan.write(Arc::new(target.clone()), small(0), b"").unwrap();
     target.lose_power();
-    (salvage, contents(&mut open(&target, 0).unwrap(), lane))
+    (scan, contents(&mut open(&target, 0).unwrap(), lane))
 }
 
 #[test]
@@ -128,11 +126,8 @@ fn a_sound_store_shows_no_damage_and_is_saved_whole() {
     for steps in [0, 1, 30, 200, 500] {
         let (disk, mut store, lane) = filled(steps, steps);
         store.commit().unwrap();
-        let (salvage, saved) = repair(&disk, lane);
-        assert_eq!(
-            (salvage.damage(), &salvage.lost(lane)[..]),
-            (&[][..], &[][..])
-        );
+        let (scan, saved) = repair(&disk, lane);
+        assert_eq!((scan.damage(), &scan.lost(lane)[..]), (&[][..], &[][..]));
         assert_eq!(saved, expected(steps));
     }
 }
@@ -148,20 +143,20 @@ fn one_flipped_bit_anywhere_costs_at_most_one_entry_and_is_reported() {
     for (name, size) in disk.list().unwrap() {
         for offset in (0..size as usize).step_by(23) {
             disk.flip_bit(&name, offset);
-            let (salvage, saved) = repair(&disk, lane);
-            let lost = salvage.lost(lane);
+            let (scan, saved) = repair(&disk, lane);
+            let lost = scan.lost(lane);
             let missing: Vec<_> = whole
                 .keys()
                 .filter(|one| !saved.contains_key(one))
                 .collect();
             let place = format!(
                 "{name} at {offset}: {missing:?}, {lost:?}, {:?}",
-                salvage.damage()
+                scan.damage()
             );
             assert!(missing.len() <= 1, "{place}");
             let is_reported = |one: &&u64| lost.iter().any(|run| run.contains(one));
             assert!(
-                missing.iter().all(is_reported) || salvage.has_lost_changes(),
+                missing.iter().all(is_reported) || scan.has_lost_changes(),
                 "{place}"
             );
             assert!(
@@ -169,12 +164,12 @@ fn one_flipped_bit_anywhere_costs_at_most_one_entry_and_is_reported() {
                 "{place}"
             );
             let has_revived = saved.keys().any(|one| !whole.contains_key(one));
-            assert!(!has_revived || salvage.has_lost_changes(), "{place}");
+            assert!(!has_revived || scan.has_lost_changes(), "{place}");
             losses += missing.len();
             // Whatever keeps the store from opening must show in a check.
             let copy = disk.fork();
             if open(&copy, 0).is_err() {
-                assert!(!salvage.damage().is_empty(), "{place}");
+                assert!(!scan.damage().is_empty(), "{place}");
                 refusals += 1;
             }
             disk.flip_bit(&name, offset);
@@ -203,9 +198,9 @@ fn a_check_reports_damage_to_a_removed_entry_that_opening_needs() {
             let copy = disk.fork();
             copy.flip_bit(name, offset);
             if let Err(error) = open(&copy, 0) {
-                let salvage = Salvage::scan(Arc::new(copy), |_| {}).unwrap();
-                assert!(!salvage.damage().is_empty(), "{name} at {offset}: {error}");
-                for_removed_entries += usize::from(!salvage.has_lost_changes());
+                let scan = RepairScan::scan(Arc::new(copy), |_| {}).unwrap();
+                assert!(!scan.damage().is_empty(), "{name} at {offset}: {error}");
+                for_removed_entries += usize::from(!scan.has_lost_changes());
             }
         }
     }
@@ -237,6 +232,6 @@ fn another_segment_under_the_newest_name_revives_nothing_unannounced() {
     assert_ne!(newest, oldest);
     let target = disk.open(&newest, true).unwrap();
     target.write_at(&bytes, 0).unwrap();
-    let (salvage, saved) = repair(&disk, lane);
-    assert!(saved.is_empty() || salvage.has_lost_changes());
+    let (scan, saved) = repair(&disk, lane);
+    assert!(saved.is_empty() || scan.has_lost_changes());
 }

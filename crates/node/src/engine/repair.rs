@@ -1,11 +1,11 @@
-//! Makes streams and consumers fit what could be salvaged of a damaged store.
+//! Makes streams and consumers fit what could be read of a damaged store.
 //!
 //! Where a note is missing it errs towards repeating: a message may be delivered again, but none is
 //! passed over, and no sequence that a consumer has seen is given out a second time.
 
 use std::sync::Arc;
 
-use buslane_store::{Disk, Options, Salvage};
+use buslane_store::{Disk, Options, RepairScan};
 use buslane_wire::jetstream::StreamConfig;
 
 use super::context::StoreResult;
@@ -13,32 +13,34 @@ use super::stream::{Stream, config};
 use super::streams::Streams;
 use crate::maintenance::Report;
 
-pub(crate) struct Rescue {
-    salvage: Salvage,
+pub(crate) struct Repair {
+    scan: RepairScan,
     streams: Streams,
     pub(crate) report: Report,
 }
 
-impl Rescue {
+impl Repair {
     pub(crate) fn scan(disk: Arc<dyn Disk>) -> StoreResult<Self> {
         let mut streams = Streams::default();
         let mut has_stray_notes = false;
-        let mut salvage = Salvage::scan(disk, |notes| has_stray_notes |= !streams.salvage(notes))?;
+        let mut scan = RepairScan::scan(disk, |notes| {
+            has_stray_notes |= !streams.replay_for_repair(notes)
+        })?;
         let mut report = Report {
-            damage: salvage.damage().to_vec(),
-            has_lost_changes: salvage.has_lost_changes() || has_stray_notes,
+            damage: scan.damage().to_vec(),
+            has_lost_changes: scan.has_lost_changes() || has_stray_notes,
             ..Report::default()
         };
         for stream in streams.iter_mut() {
-            salvage.spend(stream.id, 0);
+            scan.spend(stream.id, 0);
             for consumer in stream.consumers.iter_mut() {
-                salvage.spend(stream.id, consumer.highest_delivered());
+                scan.spend(stream.id, consumer.highest_delivered());
                 if report.has_lost_changes {
                     consumer.rewind_to_floor();
                 }
             }
         }
-        for (id, messages) in salvage.lanes().collect::<Vec<_>>() {
+        for (id, messages) in scan.lanes().collect::<Vec<_>>() {
             if streams.get(id).is_none() && messages > 0 {
                 let mut adopted = StreamConfig {
                     name: format!("recovered-{id}"),
@@ -50,17 +52,17 @@ impl Rescue {
                 streams.insert(Stream::restore(id, 0, adopted));
             }
             let Some(stream) = streams.get(id) else {
-                salvage.discard(id);
+                scan.discard(id);
                 continue;
             };
             report.streams += 1;
             report.consumers += stream.consumers.len() as u64;
             report.messages += messages;
-            let lost = Some(salvage.lost(id)).filter(|runs| !runs.is_empty());
+            let lost = Some(scan.lost(id)).filter(|runs| !runs.is_empty());
             (report.lost).extend(lost.map(|runs| (stream.name.to_string(), runs)));
         }
         Ok(Self {
-            salvage,
+            scan,
             streams,
             report,
         })
@@ -69,7 +71,7 @@ impl Rescue {
     pub(crate) fn write(self, target: Arc<dyn Disk>, options: Options) -> StoreResult<Report> {
         let mut notes = Vec::new();
         self.streams.write_notes(&mut notes);
-        self.salvage.write(target, options, &notes)?;
+        self.scan.write(target, options, &notes)?;
         Ok(self.report)
     }
 }

@@ -15,10 +15,10 @@ use crate::format::Kind;
 use crate::format::record::{self, Record};
 use crate::format::segment::Header;
 use crate::lane::{Durability, Lane};
-use crate::{LaneId, Options, Pace, Store, Upkeep};
+use crate::{LaneId, MaintenanceStep, Options, Pace, Store};
 
 /// What a reading of a whole store found.
-pub struct Salvage {
+pub struct RepairScan {
     directory: Directory,
     headers: BTreeMap<u64, Header>,
     lanes: BTreeMap<LaneId, FoundLane>,
@@ -44,7 +44,7 @@ struct Place {
     length: u32,
 }
 
-impl Salvage {
+impl RepairScan {
     /// What is wrong with the files, apart from the data of single entries.
     pub fn damage(&self) -> &[String] {
         &self.damage
@@ -140,9 +140,9 @@ fn commit_and_maintain(store: &mut Store) -> std::result::Result<(), Error> {
     loop {
         store.commit()?;
         match store.maintain(Pace::Busy, |_| {})? {
-            Upkeep::Done => return Ok(()),
-            Upkeep::More => {}
-            Upkeep::Chore(chore) => store.finish(chore.run()),
+            MaintenanceStep::Done => return Ok(()),
+            MaintenanceStep::More => {}
+            MaintenanceStep::Chore(job) => store.finish(job.run()),
         }
     }
 }

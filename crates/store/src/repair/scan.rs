@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Place, Salvage};
+use super::{Place, RepairScan};
 use crate::disk::{Directory, Disk};
 use crate::error::Result;
 use crate::format::checkpoint::{self, Position};
@@ -15,14 +15,14 @@ use crate::format::segment::{COMMIT_HEADER, Commit, HEADER, Header};
 use crate::format::{self, Kind};
 
 struct Scan<'a> {
-    found: Salvage,
+    found: RepairScan,
     read_notes: &'a mut dyn FnMut(&[u8]),
     /// The checkpoint's position. The log before it only supplies the entries' data.
     start: Position,
     next_commit: u64,
 }
 
-impl Salvage {
+impl RepairScan {
     /// Reads the store on this disk. `read_notes` gets those of the owner's notes that are sound.
     pub fn scan(disk: Arc<dyn Disk>, mut read_notes: impl FnMut(&[u8])) -> Result<Self> {
         let directory = Directory::new(disk);

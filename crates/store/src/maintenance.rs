@@ -1,6 +1,6 @@
 //! Decides when to roll, index, checkpoint and give space back.
 //!
-//! Space returns in this order: the survivors of a sparse segment are copied to the end of the log
+//! Space returns in this order: the live entries of a sparse segment are copied to the end of the log
 //! and committed; checkpoints are written; and the segment is removed once neither of the two
 //! newest checkpoints needs it. So one slow lane never pins the log, and the older checkpoint can
 //! always stand in for a damaged newer one.
@@ -10,10 +10,10 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use crate::chore::{Chore, Finished, Task};
 use crate::error::{Error, Result};
 use crate::format::checkpoint;
 use crate::format::record::Origin;
+use crate::job::{Finished, Job, Task};
 use crate::segments::Segment;
 use crate::{LaneId, Store};
 
@@ -21,24 +21,24 @@ use crate::{LaneId, Store};
 /// a time, with a checkpoint, and are needed one by one.
 const KEPT_FOR_RECYCLING: usize = 3;
 
-/// How much the owner has to do besides upkeep.
+/// How much the owner has to do besides maintenance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
     /// Only work that pays for itself is done.
     Busy,
-    /// Small amounts of space are given back too, and a failed chore is tried again.
+    /// Small amounts of space are given back too, and a failed job is tried again.
     Idle,
 }
 
 /// What [`Store::maintain`] wants next.
 #[must_use]
-pub enum Upkeep {
-    /// Nothing, until the next commit or finished chore.
+pub enum MaintenanceStep {
+    /// Nothing, until the next commit or finished job.
     Done,
     /// Entries were copied: commit, and call it again.
     More,
     /// Run this, and give its result to [`Store::finish`].
-    Chore(Chore),
+    Chore(Job),
 }
 
 /// The segments that opening from one checkpoint would read.
@@ -58,14 +58,14 @@ impl Needs {
     }
 }
 
-pub(crate) struct Housekeeping {
+pub(crate) struct MaintenanceState {
     salts: fastrand::Rng,
     /// The size at which the current segment is closed.
     segment_size: u64,
     has_spare: bool,
-    is_chore_out: bool,
-    /// Set by a failed chore, so that a broken or full disk is not tried in a loop.
-    is_resting: bool,
+    is_job_running: bool,
+    /// Set by a failed job, so that a broken or full disk is not tried in a loop.
+    is_backing_off: bool,
     /// For the older and the newer checkpoint.
     pub(crate) needs: [Needs; 2],
     pub(crate) last_checkpoint: u64,
@@ -75,14 +75,14 @@ pub(crate) struct Housekeeping {
     emptying: Option<(u64, Vec<LaneId>)>,
 }
 
-impl Housekeeping {
+impl MaintenanceState {
     pub(crate) fn new(salts: fastrand::Rng, segment_size: u64) -> Self {
         Self {
             salts,
             segment_size,
             has_spare: false,
-            is_chore_out: false,
-            is_resting: false,
+            is_job_running: false,
+            is_backing_off: false,
             needs: Default::default(),
             last_checkpoint: 0,
             checkpoint_size: 0,
@@ -97,42 +97,46 @@ impl Housekeeping {
 }
 
 impl Store {
-    /// Does one bounded step of upkeep. Call it after each commit, before any further change.
+    /// Does one bounded step of maintenance. Call it after each commit, before any further change.
     ///
     /// For a checkpoint, `snapshot` is asked to append notes that recreate the owner's whole state.
-    pub fn maintain(&mut self, pace: Pace, snapshot: impl FnOnce(&mut Vec<u8>)) -> Result<Upkeep> {
+    pub fn maintain(
+        &mut self,
+        pace: Pace,
+        snapshot: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<MaintenanceStep> {
         if self.writer.is_poisoned {
             return Err(Error::Poisoned);
         }
         if self.pending_bytes() > 0 {
-            return Ok(Upkeep::More);
+            return Ok(MaintenanceStep::More);
         }
-        if self.writer.position().offset as u64 >= self.housekeeping.segment_size {
+        if self.writer.position().offset as u64 >= self.maintenance.segment_size {
             self.roll()?;
         }
         let is_due = self.segments.churn >= self.options.smallest_segment / 4;
-        if !self.housekeeping.is_chore_out && (is_due || pace == Pace::Idle) {
+        if !self.maintenance.is_job_running && (is_due || pace == Pace::Idle) {
             self.segments.churn = 0;
-            self.housekeeping.is_resting &= pace == Pace::Busy;
+            self.maintenance.is_backing_off &= pace == Pace::Busy;
             // A disk that is running out is worth every effort.
-            let is_short = self.room == 0 && !self.has_room(1);
+            let is_short = self.allowance == 0 && !self.has_room(1);
             let pace = if is_short { Pace::Idle } else { pace };
             if let Some(task) = self.next_task(pace, snapshot)? {
-                return Ok(Upkeep::Chore(self.hand_out(task)));
+                return Ok(MaintenanceStep::Chore(self.start_job(task)));
             }
             self.choose_sparse_segment(pace);
         }
-        self.copy_survivors()
+        self.copy_live_entries()
     }
 
-    /// Takes back the result of a chore. A failed one loses nothing, and is tried again later.
+    /// Takes back the result of a job. A failed one loses nothing, and is tried again later.
     pub fn finish(&mut self, finished: Finished) {
-        let state = &mut self.housekeeping;
-        state.is_chore_out = false;
+        let state = &mut self.maintenance;
+        state.is_job_running = false;
         self.segments.churn = u64::MAX / 2;
         if let Err(error) = finished.outcome {
-            tracing::error!(%error, "the store's upkeep failed and will be tried again");
-            state.is_resting = true;
+            tracing::error!(%error, "the store's maintenance failed and will be tried again");
+            state.is_backing_off = true;
             if let Task::Remove { segments, .. } = finished.task {
                 // Remembered as dead again; a file that did go is no obstacle the next time.
                 segments.iter().for_each(|id| self.segments.gain(*id, 0));
@@ -150,39 +154,39 @@ impl Store {
         }
     }
 
-    /// Commits and writes a checkpoint, so that the next open has nothing to replay. No chore may
+    /// Commits and writes a checkpoint, so that the next open has nothing to replay. No job may
     /// be running.
     pub fn close(mut self, snapshot: impl FnOnce(&mut Vec<u8>)) -> Result<()> {
         self.commit()?;
         let active = self.writer.header.id;
         if let Some(task) = self.index_task(|id| id == active)? {
-            self.hand_out(task).run().outcome?;
+            self.start_job(task).run().outcome?;
         }
-        if self.housekeeping.since_checkpoint == 0 {
+        if self.maintenance.since_checkpoint == 0 {
             return Ok(());
         }
         let task = self.checkpoint_task(snapshot);
-        self.hand_out(task).run().outcome
+        self.start_job(task).run().outcome
     }
 
-    fn hand_out(&mut self, task: Task) -> Chore {
-        self.housekeeping.is_chore_out = true;
+    fn start_job(&mut self, task: Task) -> Job {
+        self.maintenance.is_job_running = true;
         let directory = self.directory.clone();
-        Chore { directory, task }
+        Job { directory, task }
     }
 
     fn next_segment_size(&self) -> u64 {
-        (4 * self.housekeeping.segment_size).min(self.options.largest_segment)
+        (4 * self.maintenance.segment_size).min(self.options.largest_segment)
     }
 
     fn roll(&mut self) -> Result<()> {
         let (closed, next_size) = (self.writer.header.id, self.next_segment_size());
-        let state = &mut self.housekeeping;
+        let state = &mut self.maintenance;
         let (salt, has_spare) = (state.salts.u64(..), std::mem::take(&mut state.has_spare));
         self.segments.entry(closed).size = self.writer.roll(&self.directory, salt, has_spare)?;
         self.segments.entry(closed + 1);
         self.segments.churn = u64::MAX / 2;
-        (state.segment_size, state.is_resting) = (next_size, false);
+        (state.segment_size, state.is_backing_off) = (next_size, false);
         Ok(())
     }
 
@@ -216,7 +220,7 @@ impl Store {
                 segment.index = None;
             }
         }
-        if self.housekeeping.is_resting {
+        if self.maintenance.is_backing_off {
             return Ok(None);
         }
         if let Some(task) = self.removal_task(pace) {
@@ -225,7 +229,7 @@ impl Store {
         if let Some(task) = self.index_task(|id| id != active.segment)? {
             return Ok(Some(task));
         }
-        let state = &self.housekeeping;
+        let state = &self.maintenance;
         let dead =
             (self.closed()).filter(|(id, segment)| segment.live_bytes == 0 && state.needs(*id));
         let dead: u64 = dead.map(|(_, segment)| self.cost(segment)).sum();
@@ -245,7 +249,7 @@ impl Store {
     }
 
     fn removal_task(&mut self, pace: Pace) -> Option<Task> {
-        let state = &self.housekeeping;
+        let state = &self.maintenance;
         let closed = self.closed().map(|(id, _)| id);
         let mut segments: Vec<u64> = closed.filter(|id| !state.needs(*id)).collect();
         segments.sort_unstable();
@@ -281,7 +285,7 @@ impl Store {
         let bytes = checkpoint::begin(position, &self.lanes, snapshot);
         let live = self.closed().filter(|(_, segment)| segment.live_bytes > 0);
         let live = live.map(|(id, _)| id).collect();
-        let state = &mut self.housekeeping;
+        let state = &mut self.maintenance;
         state.last_checkpoint += 1;
         (state.checkpoint_size, state.since_checkpoint) = (bytes.len() as u64, 0);
         Task::Checkpoint {
@@ -298,7 +302,7 @@ impl Store {
     /// A queue that is being worked off has one sparse segment at a time, which soon dies by
     /// itself. So copying begins only when the sparse ones together waste more than that.
     fn choose_sparse_segment(&mut self, pace: Pace) {
-        if self.housekeeping.emptying.is_some() || self.housekeeping.is_resting {
+        if self.maintenance.emptying.is_some() || self.maintenance.is_backing_off {
             return;
         }
         let sparse = || {
@@ -313,20 +317,20 @@ impl Store {
         let Some((victim, segment)) = sparsest else {
             return;
         };
-        let spare_room = self.directory.available().unwrap_or(u64::MAX);
-        if spare_room > 2 * segment.live_bytes + self.options.headroom / 4 {
+        let available = self.directory.available().unwrap_or(u64::MAX);
+        if available > 2 * segment.live_bytes + self.options.headroom / 4 {
             let lanes = self.lanes.logged();
             let lanes = lanes.filter(|lane| lane.extents().any(|one| one.segment == victim));
             let mut lanes: Vec<LaneId> = lanes.map(|lane| lane.id).collect();
             lanes.sort_unstable();
-            self.housekeeping.emptying = Some((victim, lanes));
+            self.maintenance.emptying = Some((victim, lanes));
         }
     }
 
     /// Copies a bounded amount, oldest first, as [`Lane::relocate`](crate::Lane::relocate) requires.
-    fn copy_survivors(&mut self) -> Result<Upkeep> {
-        let Some((victim, mut lanes)) = self.housekeeping.emptying.take() else {
-            return Ok(Upkeep::Done);
+    fn copy_live_entries(&mut self) -> Result<MaintenanceStep> {
+        let Some((victim, mut lanes)) = self.maintenance.emptying.take() else {
+            return Ok(MaintenanceStep::Done);
         };
         let (active, budget) = (self.writer.header.id, self.options.largest_segment / 16);
         let mut outcome = Ok(());
@@ -342,9 +346,9 @@ impl Store {
         self.segments.growing_index(active).sort();
         match lanes.is_empty() {
             true => self.segments.churn = u64::MAX / 2,
-            false => self.housekeeping.emptying = Some((victim, lanes)),
+            false => self.maintenance.emptying = Some((victim, lanes)),
         }
-        outcome.map(|()| Upkeep::More)
+        outcome.map(|()| MaintenanceStep::More)
     }
 
     /// Returns how many entries were copied.

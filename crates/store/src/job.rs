@@ -1,6 +1,6 @@
 //! Slow file work that needs none of the store's state, and so can run on another thread.
 //!
-//! A chore writes only files that nothing depends on until it has finished. A crash at any point
+//! A job writes only files that nothing depends on until it has finished. A crash at any point
 //! leaves at worst a file that is ignored, rebuilt or removed.
 
 use std::sync::Arc;
@@ -9,14 +9,14 @@ use crate::disk::Directory;
 use crate::error::Result;
 use crate::format::index::MemoryIndex;
 use crate::format::{FRESH_CHECKPOINT, Kind, SPARE, checkpoint};
-use crate::upkeep::Needs;
+use crate::maintenance::Needs;
 
 /// Large files are synced in pieces of this size, so that no commit queues behind a whole one.
 const PIECE: usize = 256 << 10;
 
 /// A piece of work from [`Store::maintain`](crate::Store::maintain).
-#[must_use = "the store hands out no other chore until this one has been run and finished"]
-pub struct Chore {
+#[must_use = "the store hands out no other job until this one has been run and finished"]
+pub struct Job {
     pub(crate) directory: Directory,
     pub(crate) task: Task,
 }
@@ -41,14 +41,14 @@ pub(crate) enum Task {
     Spare(u64),
 }
 
-/// The result of a chore, for [`Store::finish`](crate::Store::finish).
-#[must_use = "the store hands out no other chore until this is given back"]
+/// The result of a job, for [`Store::finish`](crate::Store::finish).
+#[must_use = "the store hands out no other job until this is given back"]
 pub struct Finished {
     pub(crate) task: Task,
     pub(crate) outcome: Result<()>,
 }
 
-impl Chore {
+impl Job {
     /// Does the work. This blocks.
     pub fn run(mut self) -> Finished {
         let outcome = self.task.run(&self.directory);
