@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, anyhow, ensure};
 
 use super::failure::Misuse;
-use crate::units;
+use crate::settings::units;
 
 /// The server takes no larger request.
 pub(super) const MAX_INPUT_BYTES: usize = 16 << 20;

@@ -19,7 +19,7 @@ use super::arguments::{Headers, Input, MAX_INPUT_BYTES, milliseconds};
 use super::failure::{self, Misuse, Refusal};
 use super::json_lines::{self, Document, Line, Splitter};
 use super::output::{self, count};
-use crate::serve::StopSignals;
+use crate::signals::StopSignals;
 
 const PIECE_BYTES: usize = 256 << 10;
 /// A longer message travels alone, so that nothing follows one that is refused for its size.

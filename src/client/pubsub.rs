@@ -7,7 +7,7 @@ use super::api::MAX_WAIT;
 use super::arguments::{Content, Headers};
 use super::failure::Misuse;
 use super::table::plain;
-use crate::units;
+use crate::settings::units;
 
 #[derive(clap::Args)]
 pub(super) struct Outgoing {

@@ -8,7 +8,9 @@ mod backends;
 mod file;
 mod quotas;
 mod secret;
+pub(crate) mod serve;
 mod targets;
+pub(crate) mod units;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -89,7 +91,7 @@ fn with_defaults(
         return Ok(command);
     };
 
-    let serve = crate::serve::Options::augment_args(Command::new("serve"));
+    let serve = serve::Options::augment_args(Command::new("serve"));
     let settings = serve.get_arguments().filter(|arg| arg.get_id() != "config");
     let settings: Vec<&Arg> = settings.collect();
     let config_variable = || variable("BUSLANE_CONFIG").map(PathBuf::from);

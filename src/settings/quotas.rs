@@ -52,7 +52,7 @@ fn limit(quota: Quota, value: &Value) -> Result<Option<u64>, &'static str> {
     match value {
         Value::Integer(count @ 0..) => Ok(Some(count.unsigned_abs())),
         Value::String(text) if text == "unlimited" => Ok(None),
-        Value::String(text) if is_size => crate::units::size(text).map(Some),
+        Value::String(text) if is_size => super::units::size(text).map(Some),
         _ => Err(r#"write a whole number or "unlimited""#),
     }
 }

@@ -22,8 +22,8 @@ use super::api::Patience;
 use super::arguments::milliseconds;
 use super::message::Source;
 use super::output;
-use crate::serve::StopSignals;
-use crate::units;
+use crate::settings::units;
+use crate::signals::StopSignals;
 
 /// An idle worker takes this long to stop.
 const POLL: Duration = Duration::from_secs(1);

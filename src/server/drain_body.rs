@@ -12,15 +12,15 @@ use tokio::runtime::Handle;
 use tokio::time::timeout;
 
 const MAX_DISCARDED: usize = 16 * 1024 * 1024;
-const PATIENCE: Duration = Duration::from_secs(3);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(super) struct Discarding {
+pub(super) struct DrainOnDrop {
     /// `None` only while it is being dropped.
     body: Option<Incoming>,
     is_untouched: bool,
 }
 
-impl Discarding {
+impl DrainOnDrop {
     pub(super) fn new(body: Incoming) -> Self {
         Self {
             is_untouched: !body.is_end_stream(),
@@ -29,7 +29,7 @@ impl Discarding {
     }
 }
 
-impl Body for Discarding {
+impl Body for DrainOnDrop {
     type Data = Bytes;
     type Error = hyper::Error;
 
@@ -51,13 +51,13 @@ impl Body for Discarding {
     }
 }
 
-impl Drop for Discarding {
+impl Drop for DrainOnDrop {
     fn drop(&mut self) {
         if self.is_untouched
             && self.size_hint().lower() <= MAX_DISCARDED as u64
             && let (Some(body), Ok(runtime)) = (self.body.take(), Handle::try_current())
         {
-            runtime.spawn(async { timeout(PATIENCE, discard(body)).await });
+            runtime.spawn(async { timeout(DRAIN_TIMEOUT, discard(body)).await });
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A client can hold only so much: connections are counted, and a handshake, a request's headers,
 //! an idle connection and an unread answer each have a deadline.
-//! Bodies are the router's business.
+//! The router limits bodies.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,8 +23,8 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use super::stall::Impatient;
-use super::unread::Discarding;
+use super::drain_body::DrainOnDrop;
+use super::write_timeout::WriteTimeout;
 
 const MAX_HEADER_BYTES: usize = 64 * 1024;
 /// Connections over the limit are told so; beyond this many of them, they are just closed.
@@ -46,7 +46,7 @@ impl HttpServer {
     /// future closes every connection.
     pub(super) async fn run(self, listener: TcpListener, router: Router, stop: CancellationToken) {
         let server = Arc::new(self);
-        let seats = Arc::new(Semaphore::new(server.max_connections));
+        let permits = Arc::new(Semaphore::new(server.max_connections));
         let refusals = Arc::new(Semaphore::new(MAX_REFUSALS));
         let refusing = refusing_router();
         let mut connections = JoinSet::new();
@@ -66,19 +66,19 @@ impl HttpServer {
             };
             // A token of its own, because checking a shared one takes a shared lock on each poll.
             let (server, stop) = (server.clone(), stop.child_token());
-            if let Ok(seat) = seats.clone().try_acquire_owned()
+            if let Ok(permit) = permits.clone().try_acquire_owned()
                 && let Ok(descriptor) = server.descriptors.clone().try_acquire_owned()
             {
                 let router = router.clone();
                 connections.spawn(async move {
                     server.connect(socket, router, stop).await;
-                    drop((seat, descriptor));
+                    drop((permit, descriptor));
                 });
-            } else if let Ok(turn) = refusals.clone().try_acquire_owned() {
+            } else if let Ok(permit) = refusals.clone().try_acquire_owned() {
                 let router = refusing.clone();
                 connections.spawn(async move {
                     let _ = timeout(REFUSAL_TIMEOUT, server.connect(socket, router, stop)).await;
-                    drop(turn);
+                    drop(permit);
                 });
             }
         }
@@ -88,7 +88,7 @@ impl HttpServer {
 
     async fn connect(&self, socket: TcpStream, router: Router, stop: CancellationToken) {
         socket.set_nodelay(true).ok();
-        let socket = Impatient::new(socket, self.header_timeout);
+        let socket = WriteTimeout::new(socket, self.header_timeout);
         let Some(tls) = &self.tls else {
             return self.answer(socket, router, stop).await;
         };
@@ -109,8 +109,9 @@ impl HttpServer {
         Stream: AsyncRead + AsyncWrite + Unpin,
     {
         let router = TowerToHyperService::new(router);
-        let service =
-            service_fn(move |request: Request<Incoming>| router.call(request.map(Discarding::new)));
+        let service = service_fn(move |request: Request<Incoming>| {
+            router.call(request.map(DrainOnDrop::new))
+        });
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(self.header_timeout)

@@ -32,7 +32,7 @@ impl Readiness {
         self.started.get_or_init(|| sources);
     }
 
-    fn obstacle(&self) -> Option<String> {
+    fn unready_reason(&self) -> Option<String> {
         let Some(Sources { bus, own_node, .. }) = self.started.get() else {
             return Some("starting".into());
         };
@@ -47,14 +47,14 @@ impl Readiness {
 pub(super) fn router(readiness: &Readiness) -> Router {
     let (readiness, scraped) = (readiness.clone(), readiness.clone());
     let metrics = move || async move {
-        let page = metrics::render(scraped.started.get(), scraped.obstacle().is_none()).await;
+        let page = metrics::render(scraped.started.get(), scraped.unready_reason().is_none()).await;
         (
             [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
             page,
         )
     };
     let ready = move || async move {
-        match readiness.obstacle() {
+        match readiness.unready_reason() {
             None => (StatusCode::OK, Json(json!({"status": "ok"}))),
             Some(detail) => (
                 StatusCode::SERVICE_UNAVAILABLE,

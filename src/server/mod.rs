@@ -1,22 +1,21 @@
-//! `buslane serve`: start-up and shutdown, in order.
+//! The server that `buslane serve` runs: start-up and shutdown, in order.
 //!
 //! Start-up fails closed. The ready line is printed only when every port listens and the bus
 //! answers, and is the only thing ever written to stdout. Shutdown runs the other way: the API
 //! and the triggers finish their work, then the node commits and closes the store, and the ops port goes last.
 
-mod attach;
+mod broker_address;
+mod drain_body;
 mod embedded;
 mod hints;
 mod http;
 mod json_log;
 mod metrics;
 mod ops;
-mod options;
 mod outside;
 mod process;
 mod socket;
-mod stall;
-mod unread;
+mod write_timeout;
 
 use std::io::{self, Write as _};
 use std::sync::Arc;
@@ -31,16 +30,15 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::attach::Attachment;
+pub(crate) use self::broker_address::BrokerAddress;
 use self::embedded::EmbeddedBus;
 use self::http::HttpServer;
 use self::metrics::Sources;
 use self::ops::Readiness;
-use self::options::LogFormat;
-pub(crate) use self::options::Options;
-use self::outside::OutsideBus;
-pub(crate) use self::process::StopSignals;
+pub(crate) use self::outside::OutsideBus;
 use crate::settings::Sections;
+use crate::settings::serve::{LogFormat, Options};
+use crate::signals::StopSignals;
 
 /// How long requests in flight get to finish: well inside the ten seconds that Docker allows.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -144,7 +142,7 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
     };
 
     if node.is_some() {
-        attach::leave_note(deployment, &bus_url, &bus);
+        BrokerAddress::record(deployment, &bus_url, &bus);
     }
     let revocations = authenticator.follow_revocations(bus.clone(), shutdown.clone());
     revocations

@@ -3,22 +3,22 @@
 use anyhow::{Context as _, ensure};
 use buslane_bus::{Bus, Cluster, Credentials};
 
-use super::options::{BusOptions, both_or_neither};
 use crate::settings::read_text;
+use crate::settings::serve::{BusOptions, both_or_neither};
 
-pub(super) struct OutsideBus {
+pub(crate) struct OutsideBus {
     cluster: Cluster,
     public_seeds: String,
 }
 
 impl OutsideBus {
-    pub(super) fn prepare(options: &BusOptions) -> anyhow::Result<Self> {
+    pub(crate) fn prepare(options: &BusOptions) -> anyhow::Result<Self> {
         let lists = options.bus_url.iter().map(|list| list.reveal("--bus-url"));
         let seeds = lists.collect::<anyhow::Result<Vec<_>>>()?.join(",");
         Self::at(&seeds, options)
     }
 
-    pub(super) fn at(seeds: &str, options: &BusOptions) -> anyhow::Result<Self> {
+    pub(crate) fn at(seeds: &str, options: &BusOptions) -> anyhow::Result<Self> {
         let public_seeds = without_credentials(seeds)?;
 
         let mut cluster = Cluster::new(seeds);
@@ -36,11 +36,11 @@ impl OutsideBus {
         })
     }
 
-    pub(super) fn url(&self) -> String {
+    pub(crate) fn url(&self) -> String {
         self.public_seeds.clone()
     }
 
-    pub(super) async fn dial(self) -> anyhow::Result<Bus> {
+    pub(crate) async fn dial(self) -> anyhow::Result<Bus> {
         let dialled = buslane_bus::dial(self.cluster).await;
         dialled.with_context(|| format!("--bus-url {}", self.public_seeds))
     }

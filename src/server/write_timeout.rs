@@ -8,18 +8,18 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Sleep, sleep};
 
-pub(super) struct Impatient<Stream> {
+pub(super) struct WriteTimeout<Stream> {
     stream: Stream,
-    patience: Duration,
+    timeout: Duration,
     /// Runs only while a write is blocked.
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-impl<Stream> Impatient<Stream> {
-    pub(super) fn new(stream: Stream, patience: Duration) -> Self {
+impl<Stream> WriteTimeout<Stream> {
+    pub(super) fn new(stream: Stream, timeout: Duration) -> Self {
         Self {
             stream,
-            patience,
+            timeout,
             timer: None,
         }
     }
@@ -35,7 +35,7 @@ impl<Stream> Impatient<Stream> {
         }
         let timer = self
             .timer
-            .get_or_insert_with(|| Box::pin(sleep(self.patience)));
+            .get_or_insert_with(|| Box::pin(sleep(self.timeout)));
         ready!(timer.as_mut().poll(context));
         Poll::Ready(Err(io::Error::new(
             ErrorKind::TimedOut,
@@ -44,7 +44,7 @@ impl<Stream> Impatient<Stream> {
     }
 }
 
-impl<Stream: AsyncRead + Unpin> AsyncRead for Impatient<Stream> {
+impl<Stream: AsyncRead + Unpin> AsyncRead for WriteTimeout<Stream> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -54,7 +54,7 @@ impl<Stream: AsyncRead + Unpin> AsyncRead for Impatient<Stream> {
     }
 }
 
-impl<Stream: AsyncWrite + Unpin> AsyncWrite for Impatient<Stream> {
+impl<Stream: AsyncWrite + Unpin> AsyncWrite for WriteTimeout<Stream> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

@@ -9,19 +9,19 @@ use buslane_bus::{Bus, HoldingKind, Org};
 use buslane_queue::{Error, MAX_BATCH, Queue, TriggerOptions, Triggers};
 use tokio_util::sync::CancellationToken;
 
-use crate::serve::Attachment;
+use super::attach::Attachment;
 
 /// What a running server has under way can bring something back, so the removal is repeated.
 const ROUNDS: usize = 5;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {
+pub(super) enum Command {
     /// Delete all that an org holds: streams, buckets, topics and triggers. This cannot be undone
     Delete(Box<Delete>),
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Delete {
+pub(super) struct Delete {
     /// The org
     #[arg(value_name = "ORG", value_parser = buslane_bus::org, required_unless_present = "org")]
     name: Option<Org>,
@@ -40,7 +40,7 @@ struct Removed {
     triggers: usize,
 }
 
-pub(crate) fn run(Command::Delete(options): &Command) -> anyhow::Result<()> {
+pub(super) fn run(Command::Delete(options): &Command) -> anyhow::Result<()> {
     let org = options
         .name
         .as_ref()

@@ -8,21 +8,21 @@ use anyhow::Context as _;
 use buslane_api::identity::{Access, Keyring, Prefix, Scope, TokenId, revoke};
 use buslane_bus::Org;
 
-use crate::serve::Attachment;
-use crate::settings::Deployment;
+use super::attach::Attachment;
+use crate::settings::{Deployment, units};
 
 const MAX_INPUT_BYTES: u64 = 64 * 1024;
 
 #[derive(clap::Args)]
 #[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true)]
-pub(crate) struct Options {
+pub(super) struct Options {
     #[command(subcommand)]
     command: Option<Command>,
     /// The org that the token speaks for: 1 to 64 of A-Z a-z 0-9 _ -
     #[arg(long, required = true, value_parser = buslane_bus::org)]
     org: Option<Org>,
     /// How long the token is valid, such as 15m, 12h or 365d
-    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = crate::units::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = units::duration)]
     ttl: Duration,
     /// Allow only publish, consume or admin; repeat it, or separate several with commas
     #[arg(long, value_delimiter = ',')]
@@ -49,7 +49,7 @@ struct Revoke {
     attachment: Attachment,
 }
 
-pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
+pub(super) fn run(options: &Options) -> anyhow::Result<()> {
     if let Some(Command::Revoke(options)) = &options.command {
         return run_revoke(options);
     }

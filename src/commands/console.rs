@@ -11,15 +11,15 @@ use anyhow::{Context as _, ensure};
 use buslane_api::identity::Keyring;
 use buslane_bus::Org;
 
-use crate::settings::Deployment;
+use crate::settings::{Deployment, units};
 
 #[derive(clap::Args)]
-pub(crate) struct Options {
+pub(super) struct Options {
     /// The org to sign in as
     #[arg(long, value_parser = buslane_bus::org)]
     org: Org,
     /// How long the link is valid, such as 15m or 7d
-    #[arg(long, value_name = "DURATION", default_value = "12h", value_parser = crate::units::duration)]
+    #[arg(long, value_name = "DURATION", default_value = "12h", value_parser = units::duration)]
     ttl: Duration,
     /// The API's address as the browser sees it [default: from --host, --port and --tls-cert, or
     /// else where the server of --data-dir last listened]
@@ -52,7 +52,7 @@ impl Options {
     }
 }
 
-pub(crate) fn run(options: &Options) -> anyhow::Result<()> {
+pub(super) fn run(options: &Options) -> anyhow::Result<()> {
     let path = options.deployment.signing_key_path();
     // A new key would sign a link that no running server accepts.
     ensure!(

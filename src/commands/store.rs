@@ -14,7 +14,7 @@ use buslane_node::maintenance::{self, Report};
 use crate::settings::{Deployment, KEY_FILE, STORE_DIRECTORY};
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {
+pub(super) enum Command {
     /// Read the whole store and report any damage; the server must be stopped
     Check {
         #[command(flatten)]
@@ -25,7 +25,7 @@ pub(crate) enum Command {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Destination {
+pub(super) struct Destination {
     /// The directory to create
     #[arg(value_name = "NEW_DIR")]
     destination: PathBuf,
@@ -34,7 +34,7 @@ pub(crate) struct Destination {
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Restore {
+pub(super) struct Restore {
     /// A directory that `buslane backup` made
     #[arg(value_name = "BACKUP_DIR")]
     backup: PathBuf,
@@ -42,7 +42,7 @@ pub(crate) struct Restore {
     deployment: Deployment,
 }
 
-pub(crate) fn run(command: &Command) -> anyhow::Result<()> {
+pub(super) fn run(command: &Command) -> anyhow::Result<()> {
     match command {
         Command::Check { deployment } => {
             let report = maintenance::check(&deployment.store_directory())?;
@@ -68,7 +68,7 @@ pub(crate) fn run(command: &Command) -> anyhow::Result<()> {
     }
 }
 
-pub(crate) fn back_up(options: &Destination) -> anyhow::Result<()> {
+pub(super) fn back_up(options: &Destination) -> anyhow::Result<()> {
     let deployment = &options.deployment;
     let key = deployment.signing_key_path();
     let (report, size) = create(&options.destination, &key, |store| {
@@ -84,7 +84,7 @@ pub(crate) fn back_up(options: &Destination) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub(crate) fn restore(options: &Restore) -> anyhow::Result<()> {
+pub(super) fn restore(options: &Restore) -> anyhow::Result<()> {
     let (source, destination) = (
         options.backup.join(STORE_DIRECTORY),
         &options.deployment.data_dir,

@@ -10,7 +10,8 @@ use buslane_node::{Config, Credential, ListenOptions, Node};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use super::{Options, socket};
+use super::socket;
+use crate::settings::serve::Options;
 
 pub(super) struct EmbeddedBus {
     config: Config,

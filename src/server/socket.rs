@@ -14,8 +14,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::time::timeout;
 
-use super::options::both_or_neither;
 use crate::settings::read_text;
+use crate::settings::serve::both_or_neither;
 
 /// Room for all clients to reconnect at once after a restart.
 const BACKLOG: u32 = 4096;

@@ -1,20 +1,17 @@
 //! How an operator's command reaches a deployment's bus, whether or not a server is running.
 //!
 //! With `--bus-url` it dials that. Otherwise it opens the store itself, or, if a server has that
-//! locked, dials the broker port that the server noted in the data directory.
+//! locked, dials the broker port that the server recorded in the data directory.
 
-use std::fs;
 use std::io::Write as _;
-use std::path::PathBuf;
 
 use anyhow::{Context as _, ensure};
 use buslane_bus::Bus;
 use buslane_node::{Config, Node};
-use serde::{Deserialize, Serialize};
 
-use super::options::BusOptions;
-use super::outside::OutsideBus;
+use crate::server::{BrokerAddress, OutsideBus};
 use crate::settings::Deployment;
+use crate::settings::serve::BusOptions;
 
 /// Flags that are read from a server's settings, but that nobody needs to give here.
 const SERVING_ONLY: [&str; 6] = [
@@ -32,38 +29,15 @@ const SERVING_ONLY: [&str; 6] = [
     let is_hidden = SERVING_ONLY.contains(&arg.get_id().as_str());
     arg.hide(is_hidden)
 })]
-pub(crate) struct Attachment {
+pub(super) struct Attachment {
     #[command(flatten)]
-    pub(crate) deployment: Deployment,
+    pub(super) deployment: Deployment,
     #[command(flatten)]
     bus: BusOptions,
 }
 
-/// It outlives its server, so the id tells whether the port is still that server's.
-#[derive(Serialize, Deserialize)]
-struct Note {
-    url: String,
-    server_id: String,
-}
-
-fn note_path(deployment: &Deployment) -> PathBuf {
-    deployment.data_dir.join("broker-port.json")
-}
-
-/// A server whose disk is full must still start, so a failure only costs the commands a flag.
-pub(super) fn leave_note(deployment: &Deployment, url: &str, bus: &Bus) {
-    let note = Note {
-        url: url.to_owned(),
-        server_id: bus.info().id,
-    };
-    let write = || fs::write(note_path(deployment), serde_json::to_vec(&note)?);
-    if let Err(error) = write() {
-        tracing::warn!(%error, "cannot note the broker port; `token revoke` and `org delete` need --bus-url");
-    }
-}
-
 impl Attachment {
-    pub(crate) fn run<T>(
+    pub(super) fn run<T>(
         &self,
         work: impl AsyncFnOnce(Bus) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
@@ -94,8 +68,8 @@ impl Attachment {
                     node.shutdown().await;
                     outcome
                 }
-                Err(obstacle) => {
-                    let context = || format!("{obstacle}, and no server on it can be reached");
+                Err(error) => {
+                    let context = || format!("{error}, and no server on it can be reached");
                     work(self.dial_server().await.with_context(context)?).await
                 }
             }
@@ -103,12 +77,12 @@ impl Attachment {
     }
 
     async fn dial_server(&self) -> anyhow::Result<Bus> {
-        let note: Note = serde_json::from_slice(&fs::read(note_path(&self.deployment))?)?;
-        let bus = OutsideBus::at(&note.url, &self.bus)?.dial().await?;
+        let address = BrokerAddress::read(&self.deployment)?;
+        let bus = OutsideBus::at(&address.url, &self.bus)?.dial().await?;
         ensure!(
-            bus.info().id == note.server_id,
+            bus.info().id == address.server_id,
             "{} is another server now",
-            note.url
+            address.url
         );
         Ok(bus)
     }

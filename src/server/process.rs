@@ -1,28 +1,14 @@
-//! What `serve` needs of the process it runs in: logs, file descriptors and signals.
+//! What `serve` needs of the process it runs in: logs and file descriptors.
 
 use std::io::{self, IsTerminal as _};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::layer::SubscriberExt as _;
 use tracing_subscriber::util::SubscriberInitExt as _;
 
 use super::json_log::JsonLines;
-use super::options::LogFormat;
-
-/// Checks a `--log-level`. A misspelt level would pass for a module's name and silence everything.
-pub(super) fn log_filter(text: &str) -> Result<String, String> {
-    for directive in text.split(',') {
-        let level = directive.rsplit('=').next().unwrap_or_default();
-        if level.is_empty() || level.parse::<LevelFilter>().is_err() {
-            return Err("a level is off, error, warn, info, debug or trace".into());
-        }
-    }
-    EnvFilter::try_new(text).map_err(|error| error.to_string())?;
-    Ok(text.to_owned())
-}
+use crate::settings::serve::LogFormat;
 
 pub(super) fn start_logging(filter: &str, format: LogFormat) {
     // The NATS client logs seed URLs and whole messages, so it speaks only when named.
@@ -60,26 +46,4 @@ pub(super) fn raise_open_file_limit() -> usize {
     let mut candidates = maximum.into_iter().chain([MODEST]);
     let limit = candidates.find(is_granted).unwrap_or(current);
     usize::try_from(limit).unwrap_or(usize::MAX)
-}
-
-/// SIGTERM and SIGINT. From its creation on, they no longer end the process by themselves.
-pub(crate) struct StopSignals {
-    terminate: Signal,
-    interrupt: Signal,
-}
-
-impl StopSignals {
-    pub(crate) fn catch() -> io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-        })
-    }
-
-    pub(crate) async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
-    }
 }

@@ -8,14 +8,14 @@ use buslane_api::identity::Keyring;
 use crate::settings::Deployment;
 
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {
+pub(super) enum Command {
     /// Add a signing key and sign with it from now on; existing tokens stay valid
     Rotate(Deployment),
     /// Remove every signing key but the newest, which voids the tokens that they signed
     Retire(Deployment),
 }
 
-pub(crate) fn run(command: &Command) -> anyhow::Result<()> {
+pub(super) fn run(command: &Command) -> anyhow::Result<()> {
     let keyring = match command {
         Command::Rotate(deployment) => Keyring::rotate(&deployment.signing_key_path()),
         Command::Retire(deployment) => Keyring::retire_old_keys(&deployment.signing_key_path()),
