@@ -12,7 +12,7 @@ use async_nats::{Client, HeaderMap, RequestErrorKind};
 use futures_util::{Stream, StreamExt as _, TryStreamExt as _};
 use tokio::io::AsyncReadExt as _;
 
-use crate::harness::{NatsServer, PATIENCE, Server, Value, until, within};
+use crate::harness::{NatsServer, Server, TIMEOUT, Value, until, within};
 
 macro_rules! on_both_servers {
     ($($scenario:ident),* $(,)?) => {$(
@@ -48,14 +48,14 @@ on_both_servers!(
 );
 
 async fn connect(url: &str) -> Client {
-    let options = async_nats::ConnectOptions::new().connection_timeout(PATIENCE);
-    let options = options.request_timeout(Some(PATIENCE));
+    let options = async_nats::ConnectOptions::new().connection_timeout(TIMEOUT);
+    let options = options.request_timeout(Some(TIMEOUT));
     options.connect(url).await.unwrap()
 }
 
 fn context(client: Client) -> jetstream::Context {
     let mut context = jetstream::new(client);
-    context.set_timeout(PATIENCE);
+    context.set_timeout(TIMEOUT);
     context
 }
 

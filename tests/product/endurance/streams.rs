@@ -20,7 +20,7 @@ async fn connect(server: &Server) -> Context {
 
 fn patient(nats: &async_nats::Client) -> Context {
     let mut context = jetstream::new(nats.clone());
-    context.set_timeout(PATIENCE);
+    context.set_timeout(TIMEOUT);
     context
 }
 

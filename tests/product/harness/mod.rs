@@ -26,7 +26,7 @@ pub(crate) use self::ledger::Ledger;
 pub(crate) use self::nats::{NatsCluster, NatsServer, round_trip};
 pub(crate) use self::process::{Process, Signal, buslane};
 pub(crate) use self::server::{Builder, Server, on_cluster};
-pub(crate) use self::wait::{PATIENCE, eventually, until, within};
+pub(crate) use self::wait::{TIMEOUT, eventually, until, within};
 
 /// A name that no other test uses, in this run or another. It adds only letters and digits.
 pub(crate) fn unique(prefix: &str) -> String {

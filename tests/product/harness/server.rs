@@ -183,7 +183,7 @@ impl Server {
     /// A NATS client on the bus, which sees physical names.
     pub(crate) async fn nats(&self) -> async_nats::Client {
         let seeds: Vec<_> = self.bus.split(',').collect();
-        let options = async_nats::ConnectOptions::new().connection_timeout(super::PATIENCE);
+        let options = async_nats::ConnectOptions::new().connection_timeout(super::TIMEOUT);
         options
             .connect(seeds)
             .await

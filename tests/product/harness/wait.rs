@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The outcome of `future`, which must not hang.
 pub(crate) async fn within<T>(what: &str, future: impl IntoFuture<Output = T>) -> T {
-    let outcome = tokio::time::timeout(PATIENCE, future).await;
+    let outcome = tokio::time::timeout(TIMEOUT, future).await;
     outcome.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 

@@ -233,6 +233,6 @@ pub(crate) fn assert_refused(reply: Reply, status: u16, cause: &str) {
 pub(crate) fn assert_recent(time: &Value) {
     let text = time.as_str().unwrap();
     let time: buslane_bus::wire::Timestamp = text.parse().unwrap();
-    let an_hour_ago = std::time::SystemTime::now() - 60 * PATIENCE;
+    let an_hour_ago = std::time::SystemTime::now() - 60 * TIMEOUT;
     assert!(text.ends_with('Z') && time > an_hour_ago.into(), "{text}");
 }

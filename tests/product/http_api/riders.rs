@@ -96,7 +96,7 @@ async fn a_delivery_is_settled_through_a_rebuilt_address() {
     let pull = Pull {
         batch: 10,
         max_bytes: 1,
-        wait: PATIENCE,
+        wait: TIMEOUT,
     };
     for (deliveries, verb) in [(1, AckVerb::Nak(Nanoseconds::ZERO)), (2, AckVerb::Ack)] {
         let taken = jetstream.pull(&stream, &consumer, pull).await.unwrap();

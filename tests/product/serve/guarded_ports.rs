@@ -7,7 +7,7 @@ use crate::harness::*;
 
 async fn connect(server: &Server, options: ConnectOptions) -> Result<(), ConnectErrorKind> {
     let connected = options
-        .connection_timeout(PATIENCE)
+        .connection_timeout(TIMEOUT)
         .connect(&server.bus)
         .await;
     round_trip(&connected.map_err(|error| error.kind())?).await;

@@ -23,7 +23,7 @@ async fn order(tenant: &Client, number: u64) -> Value {
 }
 
 async fn fetch(consumer: &PullConsumer, count: usize) -> Vec<Message> {
-    let batch = consumer.batch().max_messages(count).expires(PATIENCE);
+    let batch = consumer.batch().max_messages(count).expires(TIMEOUT);
     batch.messages().await.unwrap().try_collect().await.unwrap()
 }
 
