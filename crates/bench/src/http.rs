@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 use crate::socket::Socket;
 
-/// When this is set, the program is the ceiling server and nothing else.
-pub(crate) const CEILING_VARIABLE: &str = "BUSLANE_BENCH_CEILING";
+/// When this is set, the program is the bare HTTP server and nothing else.
+pub(crate) const BARE_SERVER_VARIABLE: &str = "BUSLANE_BENCH_BARE_HTTP";
 
 pub(crate) struct Connection {
     socket: Socket,
@@ -69,7 +69,7 @@ fn whole_answer(input: &[u8]) -> Result<Option<(u16, usize)>> {
 
 /// Parses each JSON body and answers with a receipt, with no authentication and no storage.
 #[tokio::main]
-pub(crate) async fn serve_ceiling() -> Result<()> {
+pub(crate) async fn serve_bare() -> Result<()> {
     let sequence = Arc::new(AtomicU64::new(1));
     let publish = async move |Json(_): Json<Value>| {
         let seq = sequence.fetch_add(1, Ordering::Relaxed);

@@ -18,9 +18,9 @@ use anyhow::{Context as _, Result};
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
-use crate::rows::growth::{self, Figures, STUDIES, Study};
+use crate::rows::growth::{self, Figures, GROWTH_ROWS, GrowthRow};
 use crate::rows::{ROWS, Row, Sample, Scale, soak};
-use crate::server::{Contender, Server};
+use crate::server::{Server, ServerKind};
 
 #[derive(Parser)]
 #[command(name = "scripts/benchmark", about)]
@@ -53,15 +53,15 @@ struct Options {
 
 fn row_names() -> impl Iterator<Item = &'static str> {
     let rows = ROWS.iter().map(|row| row.name);
-    let studies = STUDIES.iter().map(|study| study.name);
+    let growth_rows = GROWTH_ROWS.iter().map(|row| row.name);
     rows.chain([growth::GROUP])
-        .chain(studies)
+        .chain(growth_rows)
         .chain([soak::NAME])
 }
 
 fn main() -> Result<()> {
-    if std::env::var_os(http::CEILING_VARIABLE).is_some() {
-        return http::serve_ceiling();
+    if std::env::var_os(http::BARE_SERVER_VARIABLE).is_some() {
+        return http::serve_bare();
     }
     let options = Options::parse();
     let mut runtime = tokio::runtime::Builder::new_current_thread();
@@ -81,13 +81,13 @@ async fn measure(options: &Options) -> Result<()> {
             measure_row(row, options).await?;
         }
     }
-    for study in STUDIES {
-        if is_named(growth::GROUP) || is_named(study.name) {
-            measure_study(study, options).await?;
+    for row in GROWTH_ROWS {
+        if is_named(growth::GROUP) || is_named(row.name) {
+            measure_growth_row(row, options).await?;
         }
     }
     if is_named(soak::NAME) {
-        let server = Server::start(Contender::Buslane, options).await?;
+        let server = Server::start(ServerKind::Buslane, options).await?;
         let length = Duration::from_secs(options.soak_seconds.into());
         let soaked = soak::run(&server, length, Scale(options.shrink)).await;
         soaked.context(soak::NAME)?;
@@ -102,36 +102,34 @@ async fn measure_row(row: &Row, options: &Options) -> Result<()> {
     compare(row.name, row.baseline, options, run).await
 }
 
-async fn measure_study(study: &Study, options: &Options) -> Result<()> {
-    let run = async |server: &mut Server, scale| (study.run)(server, scale).await;
-    compare(study.name, study.baseline, options, run).await
+async fn measure_growth_row(row: &GrowthRow, options: &Options) -> Result<()> {
+    let run = async |server: &mut Server, scale| (row.run)(server, scale).await;
+    compare(row.name, row.baseline, options, run).await
 }
 
 /// Runs a workload on each server in turn, and prints a line for each of its figures.
 async fn compare(
     name: &str,
-    baseline: Option<Contender>,
+    baseline: Option<ServerKind>,
     options: &Options,
     workload: impl AsyncFn(&mut Server, Scale) -> Result<Figures>,
 ) -> Result<()> {
-    let run = async |contender| {
+    let run = async |kind| {
         let figures = async {
-            let mut server = Server::start(contender, options).await?;
+            let mut server = Server::start(kind, options).await?;
             workload(&mut server, Scale(options.shrink)).await
         };
-        let figures = figures
-            .await
-            .with_context(|| format!("{name} on {contender}"))?;
+        let figures = figures.await.with_context(|| format!("{name} on {kind}"))?;
         let samples: Vec<_> = figures
             .iter()
             .map(|(_, sample)| sample.to_string())
             .collect();
-        eprintln!("{name} on {contender}: {}", samples.join("; "));
+        eprintln!("{name} on {kind}: {}", samples.join("; "));
         anyhow::Ok(figures)
     };
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for _ in 0..options.runs.get() {
-        ours.push(run(Contender::Buslane).await?);
+        ours.push(run(ServerKind::Buslane).await?);
         if let Some(baseline) = baseline {
             theirs.push(run(baseline).await?);
         }

@@ -12,28 +12,28 @@ use anyhow::{Context as _, Result, ensure};
 use rustix::fs::{Advice, fadvise};
 use tempfile::TempDir;
 
-use crate::socket::PATIENCE;
+use crate::socket::TIMEOUT;
 use crate::{Options, http};
 
 /// The unit of CPU times in `/proc`, which Linux keeps fixed.
 const TICK: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Contender {
+pub(crate) enum ServerKind {
     Buslane,
     /// With its defaults, under which it acknowledges before it syncs.
     NatsServer,
     SyncingNatsServer,
-    HttpCeiling,
+    BareHttp,
 }
 
-impl fmt::Display for Contender {
+impl fmt::Display for ServerKind {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Buslane => "buslane",
             Self::NatsServer => "nats-server",
             Self::SyncingNatsServer => "nats-server, `sync_interval: always`",
-            Self::HttpCeiling => "a bare axum JSON handler",
+            Self::BareHttp => "a bare axum JSON handler",
         })
     }
 }
@@ -44,25 +44,25 @@ pub(crate) struct Server {
     pub(crate) api: String,
     /// A bearer token for the org `bench`.
     pub(crate) token: String,
-    contender: Contender,
+    kind: ServerKind,
     command: Command,
     child: Child,
     directory: TempDir,
 }
 
 impl Server {
-    pub(crate) async fn start(contender: Contender, options: &Options) -> Result<Self> {
-        Self::start_with(contender, options, None).await
+    pub(crate) async fn start(kind: ServerKind, options: &Options) -> Result<Self> {
+        Self::start_with(kind, options, None).await
     }
 
     /// `config` is the text of buslane's configuration file.
     pub(crate) async fn start_with(
-        contender: Contender,
+        kind: ServerKind,
         options: &Options,
         config: Option<&str>,
     ) -> Result<Self> {
         let directory = TempDir::with_prefix_in("bench-", &options.data_dir)?;
-        let mut command = command(contender, options, directory.path())?;
+        let mut command = command(kind, options, directory.path())?;
         if let Some(config) = config {
             fs::write(directory.path().join("buslane.toml"), config)?;
             command.arg("--config=buslane.toml");
@@ -72,7 +72,7 @@ impl Server {
             api: String::new(),
             token: mint_token(&options.buslane, "bench", directory.path())?,
             child: spawn(&mut command, directory.path())?,
-            contender,
+            kind,
             command,
             directory,
         };
@@ -102,8 +102,8 @@ impl Server {
     }
 
     async fn await_ready(&mut self) -> Result<()> {
-        let (bus, ready) = match self.contender {
-            Contender::Buslane | Contender::HttpCeiling => ("bus=nats://", "ready api="),
+        let (bus, ready) = match self.kind {
+            ServerKind::Buslane | ServerKind::BareHttp => ("bus=nats://", "ready api="),
             _ => ("client connections on ", "Server is ready"),
         };
         let begun = Instant::now();
@@ -116,7 +116,7 @@ impl Server {
                 self.api = word_after(&log, "api=http://").unwrap_or_default().into();
                 return Ok(());
             }
-            let starting = self.child.try_wait()?.is_none() && begun.elapsed() < PATIENCE;
+            let starting = self.child.try_wait()?.is_none() && begun.elapsed() < TIMEOUT;
             ensure!(starting, "the server did not start:\n{log}");
         }
     }
@@ -137,7 +137,7 @@ impl Server {
         for path in files(self.directory.path())? {
             match fs::metadata(path) {
                 Ok(metadata) => total += metadata.blocks() * 512,
-                // The server has just given it back.
+                // The server has just removed it.
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => return Err(error.into()),
             }
@@ -165,7 +165,7 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         if let Err(error) = self.kill() {
-            eprintln!("could not stop {}: {error}", self.contender);
+            eprintln!("could not stop {}: {error}", self.kind);
         }
     }
 }
@@ -178,15 +178,15 @@ pub(crate) fn cpu_time(process: u32) -> Result<Duration> {
     Ok(TICK * times.map(str::parse::<u32>).sum::<Result<u32, _>>()?)
 }
 
-fn command(contender: Contender, options: &Options, directory: &Path) -> Result<Command> {
+fn command(kind: ServerKind, options: &Options, directory: &Path) -> Result<Command> {
     let mut command;
-    match contender {
-        Contender::Buslane => {
+    match kind {
+        ServerKind::Buslane => {
             command = Command::new(options.buslane.canonicalize()?);
             command.args(["serve", "--port=0", "--ops-port=0", "--bus-port=0"]);
         }
-        Contender::NatsServer | Contender::SyncingNatsServer => {
-            let syncs = contender == Contender::SyncingNatsServer;
+        ServerKind::NatsServer | ServerKind::SyncingNatsServer => {
+            let syncs = kind == ServerKind::SyncingNatsServer;
             let sync = if syncs { "sync_interval: always" } else { "" };
             let config =
                 format!("listen: \"127.0.0.1:-1\"\njetstream {{\nstore_dir: store\n{sync}\n}}");
@@ -194,22 +194,22 @@ fn command(contender: Contender, options: &Options, directory: &Path) -> Result<
             command = Command::new(options.nats_server.canonicalize()?);
             command.args(["--config", "config"]);
         }
-        Contender::HttpCeiling => {
+        ServerKind::BareHttp => {
             command = Command::new(std::env::current_exe()?);
-            command.env(http::CEILING_VARIABLE, "1");
+            command.env(http::BARE_SERVER_VARIABLE, "1");
         }
     }
     command.current_dir(directory);
     Ok(command)
 }
 
-/// Every server is given one, so that the ceiling reads requests of the same size.
+/// Every server is given one, so that the bare HTTP server reads requests of the same size.
 fn mint_token(buslane: &Path, org: &str, directory: &Path) -> Result<String> {
     let mut command = Command::new(buslane.canonicalize()?);
     let command = command.args(["token", "--org", org]);
     let output = command.current_dir(directory).output()?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "buslane token: {complaint}");
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "buslane token: {stderr}");
     Ok(String::from_utf8(output.stdout)?.trim().into())
 }
 

@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 /// Long enough for the slowest thing that is measured, a restart with many streams.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(300);
 const READ_SIZE: usize = 256 << 10;
 
 pub(crate) struct Socket {
@@ -31,7 +31,7 @@ impl Socket {
     }
 
     pub(crate) async fn flush(&mut self) -> Result<()> {
-        let written = timeout(PATIENCE, self.stream.write_all(&self.output)).await;
+        let written = timeout(TIMEOUT, self.stream.write_all(&self.output)).await;
         written.context("the server stopped reading")??;
         self.output.clear();
         Ok(())
@@ -41,9 +41,9 @@ impl Socket {
     pub(crate) async fn exchange(&mut self) -> Result<()> {
         self.flush().await?;
         self.input.reserve(READ_SIZE);
-        let read = timeout(PATIENCE, self.stream.read_buf(&mut self.input)).await;
-        let read = read.context("the server went silent")??;
-        ensure!(read > 0, "the server hung up");
+        let read = timeout(TIMEOUT, self.stream.read_buf(&mut self.input)).await;
+        let read = read.context("the server did not answer in time")??;
+        ensure!(read > 0, "the server closed the connection");
         Ok(())
     }
 }

@@ -13,17 +13,17 @@ use futures_util::future::try_join_all;
 
 use super::queue::{self, BATCH, CONNECTIONS};
 use super::{Sample, Scale, rate, rate_of};
-use crate::server::{Contender, Server};
-use crate::socket::PATIENCE;
+use crate::server::{Server, ServerKind};
+use crate::socket::TIMEOUT;
 use crate::{Options, report};
 
-/// One run's own place on the broker.
-struct Lane {
+/// The topic or queue on the broker that one run uses.
+struct Destination {
     config: String,
     route: Route,
 }
 
-impl Lane {
+impl Destination {
     fn new(table: &str) -> Self {
         let prefix = format!("b{:08x}", fastrand::u32(..));
         let name = format!("{prefix}-bench-bench");
@@ -35,7 +35,7 @@ impl Lane {
         }
     }
 
-    /// Leaves messages waiting for the lane's reader.
+    /// Leaves messages waiting for the destination's reader.
     async fn preload(self, connector: &dyn Connector, count: u64) -> Result<Self> {
         drop(connector.receiver(&self.route).await?);
         send_all(&*connector.sender(&self.route).await?, count).await?;
@@ -43,7 +43,7 @@ impl Lane {
     }
 
     async fn start(&self, options: &Options) -> Result<Server> {
-        Server::start_with(Contender::Buslane, options, Some(&self.config)).await
+        Server::start_with(ServerKind::Buslane, options, Some(&self.config)).await
     }
 }
 
@@ -58,20 +58,20 @@ pub(crate) async fn measure(table: &str, options: &Options) -> Result<()> {
     });
     let (mut inbound, mut outbound) = ((Vec::new(), Vec::new()), (Vec::new(), Vec::new()));
     for _ in 0..options.runs.get() {
-        let lane = Lane::new(table).preload(connector, count).await?;
+        let destination = Destination::new(table).preload(connector, count).await?;
         inbound
             .0
-            .push(pump(&lane.start(options).await?, count).await?);
-        let lane = Lane::new(table).preload(connector, count).await?;
-        let receiving = receive_all(connector, &lane.route, count);
+            .push(inbound_rate(&destination.start(options).await?, count).await?);
+        let destination = Destination::new(table).preload(connector, count).await?;
+        let receiving = receive_all(connector, &destination.route, count);
         inbound
             .1
             .push(rate_of(std::process::id(), count, receiving).await?);
 
         outbound
             .0
-            .push(publish(&Lane::new(table).start(options).await?, count).await?);
-        let sender = connector.sender(&Lane::new(table).route).await?;
+            .push(publish(&Destination::new(table).start(options).await?, count).await?);
+        let sender = connector.sender(&Destination::new(table).route).await?;
         outbound
             .1
             .push(rate_of(std::process::id(), count, send_all(&*sender, count)).await?);
@@ -95,7 +95,7 @@ async fn bind(connection: &mut crate::http::Connection, direction: &str) -> Resu
 }
 
 /// The clock runs from binding the topic until it holds everything, which is then checked.
-async fn pump(server: &Server, count: u64) -> Result<Sample> {
+async fn inbound_rate(server: &Server, count: u64) -> Result<Sample> {
     let mut connections = queue::connect(server).await?;
     let work = async {
         let (connection, begun) = (&mut connections[0], Instant::now());
@@ -105,7 +105,7 @@ async fn pump(server: &Server, count: u64) -> Result<Sample> {
             if topic["messages"].as_u64() >= Some(count) {
                 return Ok(());
             }
-            ensure!(begun.elapsed() < PATIENCE, "not everything came: {topic}");
+            ensure!(begun.elapsed() < TIMEOUT, "not everything came: {topic}");
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
@@ -137,7 +137,7 @@ async fn send_all(sender: &dyn Sender, count: u64) -> Result<()> {
             && first < count
         {
             let batch: Vec<_> = (first..count.min(first + BATCH)).map(message).collect();
-            let outcomes = tokio::time::timeout(PATIENCE, sender.send(&batch)).await?;
+            let outcomes = tokio::time::timeout(TIMEOUT, sender.send(&batch)).await?;
             outcomes.into_iter().collect::<Result<(), _>>()?;
         }
         anyhow::Ok(())
@@ -159,5 +159,5 @@ async fn receive_all(connector: &dyn Connector, route: &Route, count: u64) -> Re
         }
         Ok(())
     };
-    tokio::time::timeout(PATIENCE, work).await?
+    tokio::time::timeout(TIMEOUT, work).await?
 }

@@ -11,7 +11,7 @@ use crate::nats::Connection;
 use crate::server::Server;
 
 /// Lets a server finish the background work that the set-up caused.
-pub(super) const REST: Duration = Duration::from_secs(2);
+pub(super) const SETTLE_TIME: Duration = Duration::from_secs(2);
 
 /// Gives each stream one message and one consumer.
 async fn populate(server: &Server, streams: u64) -> Result<()> {
@@ -21,7 +21,7 @@ async fn populate(server: &Server, streams: u64) -> Result<()> {
         create_consumer(&mut connection, target).await?;
     }
     store(&mut connection, &targets, streams, 64).await?;
-    tokio::time::sleep(REST).await;
+    tokio::time::sleep(SETTLE_TIME).await;
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! The latency of acknowledged publishes at a fixed rate, while the log turns over.
+//! The latency of acknowledged publishes at a fixed rate, while segments are written and reclaimed.
 //!
 //! The sender keeps to a schedule and never waits for an answer, and each latency counts from the
 //! moment its message was due. So a stall shows in every message that it delays.
@@ -16,12 +16,12 @@ use super::streams::{PRELOAD_WINDOW, is_receipt};
 use super::{Sample, Scale, payload, rate};
 use crate::nats::{Connection, Message, Outbox};
 use crate::server::Server;
-use crate::socket::PATIENCE;
+use crate::socket::TIMEOUT;
 
 const LENGTH: Duration = Duration::from_secs(6);
 /// The sender's pause between writes. Waiting for it is part of every latency.
 const PAUSE: Duration = Duration::from_micros(100);
-/// One message in this many stays for good, so that no segment dies without a copy being made.
+/// One message in this many is kept, so that reclaiming any segment needs a copy.
 const KEPT_ONE_IN: u64 = 1000;
 
 /// The stream of a message, which is also its subject, and the sequence that it must get.
@@ -123,7 +123,7 @@ pub(super) async fn at_half_rate(server: &Server, scale: Scale) -> Result<Figure
 
     let mut socket = TcpStream::connect(&server.bus)?;
     socket.set_nodelay(true)?;
-    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.set_write_timeout(Some(TIMEOUT))?;
     socket.write_all(b"CONNECT {\"verbose\":false}\r\n")?;
     let count = (per_second * scale.of_time(LENGTH).as_secs_f64()).ceil() as u64;
     let schedule = Schedule {

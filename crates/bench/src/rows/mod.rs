@@ -4,9 +4,9 @@
 pub(crate) mod backend;
 mod footprint;
 pub(crate) mod growth;
+mod interference;
 mod latency;
 mod messaging;
-mod neighbours;
 mod queue;
 pub(crate) mod soak;
 mod streams;
@@ -19,14 +19,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 
-use crate::server::Contender::{self, HttpCeiling, NatsServer, SyncingNatsServer};
+use crate::server::ServerKind::{self, BareHttp, NatsServer, SyncingNatsServer};
 use crate::server::{Server, cpu_time};
 
 pub(crate) struct Row {
     pub(crate) name: &'static str,
     pub(crate) title: &'static str,
     /// `None` for a workload that only buslane serves.
-    pub(crate) baseline: Option<Contender>,
+    pub(crate) baseline: Option<ServerKind>,
     pub(crate) run: fn(&mut Server, Scale) -> LocalBoxFuture<'_, Result<Sample>>,
 }
 
@@ -112,7 +112,7 @@ pub(crate) const ROWS: &[Row] = &[
     Row {
         name: "http-publish",
         title: "Durable `/v1/pubsub/publish` with a JWT, 64 connections",
-        baseline: Some(HttpCeiling),
+        baseline: Some(BareHttp),
         run: |server, scale| Box::pin(tenant::publish(server, scale.of(200_000), 64)),
     },
     Row {
@@ -134,10 +134,10 @@ pub(crate) const ROWS: &[Row] = &[
         run: |server, scale| Box::pin(queue::delayed(server, scale.of(100_000))),
     },
     Row {
-        name: "neighbours",
+        name: "interference",
         title: "p99 of a quiet org's publishes, beside an org that floods and parks",
         baseline: None,
-        run: |server, scale| Box::pin(neighbours::quiet_beside_flood(server, scale)),
+        run: |server, scale| Box::pin(interference::quiet_beside_flood(server, scale)),
     },
 ];
 
@@ -177,7 +177,7 @@ pub(crate) enum Sample {
 
 impl Sample {
     /// A figure of which more is better.
-    pub(crate) fn merit(self) -> f64 {
+    pub(crate) fn score(self) -> f64 {
         match self {
             Self::Rate { per_second, .. } => per_second,
             Self::Memory(bytes) => 1.0 / bytes as f64,

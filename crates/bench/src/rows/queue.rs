@@ -10,11 +10,11 @@ use futures_util::future::{try_join, try_join_all};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::footprint::REST;
+use super::footprint::SETTLE_TIME;
 use super::{PAYLOAD_SIZE, Sample, rate};
 use crate::http::Connection;
 use crate::server::Server;
-use crate::socket::PATIENCE;
+use crate::socket::TIMEOUT;
 
 pub(super) const BATCH: u64 = 100;
 /// Of publishers, and of workers.
@@ -132,7 +132,9 @@ pub(super) async fn work_batch(
         let digits = digits.filter(|digits| digits.len() == DIGITS);
         let index: usize = digits.context("a payload was changed")?.parse()?;
         let mut seen = seen.borrow_mut();
-        let was_seen = seen.get_mut(index).context("a message was made up")?;
+        let was_seen = seen
+            .get_mut(index)
+            .context("a message was never published")?;
         let is_first = !std::mem::replace(was_seen, true) && delivery.delivery_count == 1;
         ensure!(is_first, "message {index} came twice");
         tokens.push(&*delivery.delivery_token);
@@ -166,7 +168,7 @@ pub(super) async fn work_all(connections: Vec<Connection>, count: u64) -> Result
                 return Ok(());
             }
         }
-        let is_moving = last_progress.get().elapsed() < PATIENCE;
+        let is_moving = last_progress.get().elapsed() < TIMEOUT;
         ensure!(is_moving, "{} messages never came", left.get());
     };
     let workers = connections
@@ -199,7 +201,7 @@ pub(super) async fn cycle(server: &Server, count: u64) -> Result<Sample> {
 /// The backlog is worked off afterwards, which shows that all of it was there.
 pub(super) async fn backlog(server: &Server, count: u64) -> Result<Sample> {
     publish_all(&mut connect(server).await?, count, |_| None).await?;
-    tokio::time::sleep(REST).await;
+    tokio::time::sleep(SETTLE_TIME).await;
     let sample = Sample::Memory(server.resident_bytes()?);
     work_all(connect(server).await?, count).await?;
     ensure_settled(&mut connect(server).await?[0]).await?;
@@ -211,7 +213,7 @@ pub(super) async fn delayed(server: &Server, count: u64) -> Result<Sample> {
     let delay_ms = |index: u64| Some(HOUR_MS + index * 7_777_777 % (29 * 24 * HOUR_MS - HOUR_MS));
     let mut connections = connect(server).await?;
     publish_all(&mut connections, count, delay_ms).await?;
-    tokio::time::sleep(REST).await;
+    tokio::time::sleep(SETTLE_TIME).await;
     let sample = Sample::Memory(server.resident_bytes()?);
     let topic = describe(&mut connections[0]).await?;
     ensure!(topic["delayed"] == count, "not all are waiting: {topic}");

@@ -14,7 +14,7 @@ use super::{Sample, Scale, payload};
 use crate::http;
 use crate::nats::Connection;
 use crate::server::Server;
-use crate::socket::PATIENCE;
+use crate::socket::TIMEOUT;
 
 pub(crate) const NAME: &str = "soak";
 
@@ -57,7 +57,7 @@ impl Load {
         let (mut done, begun) = (0, Instant::now());
         while done < PER_TICK {
             done += work_batch(&mut self.api, &self.seen).await? as u64;
-            ensure!(begun.elapsed() < PATIENCE, "some jobs never came");
+            ensure!(begun.elapsed() < TIMEOUT, "some jobs never came");
         }
         store_range(&mut self.bus, &self.hot_key, indexes, PER_TICK).await?;
         store_range(&mut self.bus, &self.unread, tick..tick + 1, 1).await

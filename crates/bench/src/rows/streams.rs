@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Sample, payload, rate};
 use crate::nats::{Connection, Message, Outbox};
 use crate::server::Server;
-use crate::socket::PATIENCE;
+use crate::socket::TIMEOUT;
 
 const KEYS: u64 = 10_000;
 pub(super) const PRELOAD_WINDOW: u64 = 1024;
@@ -178,7 +178,7 @@ pub(super) async fn pull(server: &Server, count: u64, batch: u64) -> Result<Samp
             if info["ack_floor"]["stream_seq"] == count {
                 return Ok(());
             }
-            ensure!(begun.elapsed() < PATIENCE, "acks went missing: {info}");
+            ensure!(begun.elapsed() < TIMEOUT, "acks went missing: {info}");
         }
     };
     rate(server, count, work).await

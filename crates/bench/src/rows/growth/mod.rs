@@ -7,10 +7,10 @@ mod stored;
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 
-use super::footprint::REST;
+use super::footprint::SETTLE_TIME;
 use super::{Sample, Scale, latency};
-use crate::server::Contender::{self, NatsServer};
 use crate::server::Server;
+use crate::server::ServerKind::{self, NatsServer};
 
 /// The name that stands for all of them.
 pub(crate) const GROUP: &str = "growth";
@@ -18,55 +18,55 @@ pub(crate) const GROUP: &str = "growth";
 /// Titles and samples, the same titles in the same order on every run.
 pub(crate) type Figures = Vec<(String, Sample)>;
 
-pub(crate) struct Study {
+pub(crate) struct GrowthRow {
     pub(crate) name: &'static str,
     /// `None` where buslane is compared with itself at another size.
-    pub(crate) baseline: Option<Contender>,
+    pub(crate) baseline: Option<ServerKind>,
     pub(crate) run: fn(&mut Server, Scale) -> LocalBoxFuture<'_, Result<Figures>>,
 }
 
-pub(crate) const STUDIES: &[Study] = &[
-    Study {
+pub(crate) const GROWTH_ROWS: &[GrowthRow] = &[
+    GrowthRow {
         name: "growth-messages",
         baseline: None,
         run: |server, scale| Box::pin(stored::messages(server, scale)),
     },
-    Study {
+    GrowthRow {
         name: "growth-replay",
         baseline: Some(NatsServer),
         run: |server, scale| Box::pin(stored::cold_replay(server, scale)),
     },
-    Study {
+    GrowthRow {
         name: "growth-streams",
         baseline: None,
         run: |server, scale| Box::pin(orgs::streams(server, scale)),
     },
-    Study {
+    GrowthRow {
         name: "growth-keys",
         baseline: Some(NatsServer),
         run: |server, scale| Box::pin(stored::keys(server, scale)),
     },
-    Study {
+    GrowthRow {
         name: "growth-subscriptions",
         baseline: Some(NatsServer),
         run: |server, scale| Box::pin(clients::subscriptions(server, scale)),
     },
-    Study {
+    GrowthRow {
         name: "growth-connections",
         baseline: Some(NatsServer),
         run: |server, scale| Box::pin(clients::connections(server, scale)),
     },
-    Study {
+    GrowthRow {
         name: "growth-publishers",
         baseline: Some(NatsServer),
         run: |server, scale| Box::pin(clients::publishers(server, scale)),
     },
-    Study {
+    GrowthRow {
         name: "growth-payloads",
         baseline: Some(NatsServer),
         run: |server, scale| Box::pin(stored::payloads(server, scale)),
     },
-    Study {
+    GrowthRow {
         name: "growth-latency",
         baseline: Some(NatsServer),
         run: |server, scale| Box::pin(latency::at_half_rate(server, scale)),
@@ -74,6 +74,6 @@ pub(crate) const STUDIES: &[Study] = &[
 ];
 
 async fn memory_at_rest(server: &Server, scale: Scale) -> Result<Sample> {
-    tokio::time::sleep(scale.of_time(REST)).await;
+    tokio::time::sleep(scale.of_time(SETTLE_TIME)).await;
     Ok(Sample::Memory(server.resident_bytes()?))
 }

@@ -96,7 +96,7 @@ async fn median(count: u64, mut call: impl AsyncFnMut() -> Result<Duration>) -> 
 }
 
 async fn idle_load(server: &Server, time: Duration) -> Result<Sample> {
-    // The store tidies up once after the last write.
+    // The store does its maintenance once after the last write.
     tokio::time::sleep(time).await;
     let (cpu_before, begun) = (cpu_time(server.process_id())?, Instant::now());
     tokio::time::sleep(time).await;

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Figures, memory_at_rest};
 use crate::nats::{Connection, Message, Outbox};
-use crate::rows::footprint::REST;
+use crate::rows::footprint::SETTLE_TIME;
 use crate::rows::streams::{
     PRELOAD_WINDOW, create_bucket, create_streams, is_receipt, look_up, replay, store, store_range,
 };
@@ -73,7 +73,7 @@ pub(super) async fn cold_replay(server: &mut Server, scale: Scale) -> Result<Fig
     let mut connection = Connection::requester(&server.bus).await?;
     let targets = create_streams(&mut connection, streams).await?;
     store(&mut connection, &targets, streams * EACH, PRELOAD_WINDOW).await?;
-    tokio::time::sleep(scale.of_time(REST)).await;
+    tokio::time::sleep(scale.of_time(SETTLE_TIME)).await;
     let (mut connection, _) = restart(server, &targets[0].stream, EACH).await?;
     server.evict_files()?;
 

@@ -1,4 +1,4 @@
-//! A quiet org's publishes, on an idle server and beside an org that takes all it may.
+//! A quiet org's publishes, on an idle server and beside an org that parks consumes and floods.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::{PAYLOAD_SIZE, Sample, Scale};
 use crate::http::Connection;
 use crate::server::Server;
-use crate::socket::PATIENCE;
+use crate::socket::TIMEOUT;
 
 const PUBLISH: &str = "/v1/pubsub/publish";
 const PAUSE: Duration = Duration::from_millis(1);
@@ -24,7 +24,7 @@ const FLOOD_KEPT: usize = 256 << 20;
 #[derive(Default)]
 struct Flood {
     stored: AtomicU64,
-    is_in_full_swing: AtomicBool,
+    is_running: AtomicBool,
     is_over: AtomicBool,
 }
 
@@ -49,10 +49,10 @@ pub(super) async fn quiet_beside_flood(server: &Server, scale: Scale) -> Result<
             runtime
                 .enable_all()
                 .build()?
-                .block_on(take_everything(&api, &token, scale, &flood))
+                .block_on(park_and_flood(&api, &token, scale, &flood))
         }
     });
-    while !flood.is_in_full_swing.load(Relaxed) && !noisy.is_finished() {
+    while !flood.is_running.load(Relaxed) && !noisy.is_finished() {
         sleep(PAUSE).await;
     }
     let (begun, stored_before) = (Instant::now(), flood.stored.load(Relaxed));
@@ -84,7 +84,7 @@ async fn p99(connection: &mut Connection, count: u64) -> Result<Duration> {
     Ok(latencies[(latencies.len() * 99).div_ceil(100) - 1])
 }
 
-async fn take_everything(api: &str, token: &str, scale: Scale, flood: &Flood) -> Result<()> {
+async fn park_and_flood(api: &str, token: &str, scale: Scale, flood: &Flood) -> Result<()> {
     let mut control = Connection::open(api, token).await?;
     let stream = json!({"name": "flood", "max_bytes": FLOOD_KEPT}).to_string();
     control.call("POST", "/v1/mq/stream", &stream).await?;
@@ -115,7 +115,7 @@ async fn take_everything(api: &str, token: &str, scale: Scale, flood: &Flood) ->
         while !flood.is_over.load(Relaxed) {
             connection.call("POST", PUBLISH, &body).await?;
             if flood.stored.fetch_add(1, Relaxed) >= FLOODERS as u64 {
-                flood.is_in_full_swing.store(true, Relaxed);
+                flood.is_running.store(true, Relaxed);
             }
         }
         Ok(())
@@ -123,7 +123,7 @@ async fn take_everything(api: &str, token: &str, scale: Scale, flood: &Flood) ->
     let send_once_parked = async {
         let begun = Instant::now();
         while parked_requests("usage").await? < parked {
-            ensure!(begun.elapsed() < PATIENCE, "the requests did not all park");
+            ensure!(begun.elapsed() < TIMEOUT, "the requests did not all park");
             sleep(100 * PAUSE).await;
         }
         try_join_all((0..FLOODERS).map(|_| send())).await
