@@ -51,20 +51,44 @@ impl Connection {
     }
 }
 
+/// An answer's status line and headers.
+pub(crate) struct Head {
+    pub(crate) status: u16,
+    pub(crate) length: usize,
+    /// `None` for a streamed body.
+    pub(crate) body_length: Option<usize>,
+}
+
+impl Head {
+    /// `None` until all of the head has arrived.
+    pub(crate) fn parse(input: &[u8]) -> Result<Option<Self>> {
+        let mut headers = [httparse::EMPTY_HEADER; 32];
+        let mut answer = httparse::Response::new(&mut headers);
+        let httparse::Status::Complete(length) = answer.parse(input)? else {
+            return Ok(None);
+        };
+        let status = answer.code.unwrap_or_default();
+        let mut headers = answer.headers.iter();
+        let header = headers.find(|header| header.name.eq_ignore_ascii_case("content-length"));
+        let body_length = match header {
+            Some(header) => Some(str::from_utf8(header.value)?.parse()?),
+            None => (status == 204).then_some(0),
+        };
+        Ok(Some(Self {
+            status,
+            length,
+            body_length,
+        }))
+    }
+}
+
 /// The status and where the body starts, once all of the answer has arrived.
 fn whole_answer(input: &[u8]) -> Result<Option<(u16, usize)>> {
-    let mut headers = [httparse::EMPTY_HEADER; 32];
-    let mut answer = httparse::Response::new(&mut headers);
-    let httparse::Status::Complete(start) = answer.parse(input)? else {
+    let Some(head) = Head::parse(input)? else {
         return Ok(None);
     };
-    let status = answer.code.unwrap_or_default();
-    let mut headers = answer.headers.iter();
-    let length = match headers.find(|header| header.name.eq_ignore_ascii_case("content-length")) {
-        None if status == 204 => 0,
-        header => str::from_utf8(header.context("an answer has no length")?.value)?.parse()?,
-    };
-    Ok((input.len() >= start + length).then_some((status, start)))
+    let body_length = head.body_length.context("an answer has no length")?;
+    Ok((input.len() >= head.length + body_length).then_some((head.status, head.length)))
 }
 
 /// Parses each JSON body and answers with a receipt, with no authentication and no storage.

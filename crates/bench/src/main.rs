@@ -11,7 +11,7 @@ mod server;
 mod socket;
 
 use std::num::NonZeroU64;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result};
@@ -19,13 +19,13 @@ use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
 use crate::rows::growth::{self, Figures, GROWTH_ROWS, GrowthRow};
-use crate::rows::{ROWS, Row, Sample, Scale, soak};
+use crate::rows::{ROWS, Row, Sample, Scale, neighbours, soak};
 use crate::server::{Server, ServerKind};
 
 #[derive(Parser)]
 #[command(name = "scripts/benchmark", about)]
 struct Options {
-    /// The rows to measure; without any, all but the growth rows and the soak
+    /// The rows to measure; without any, all but the growth rows, the neighbours and the soak
     #[arg(value_parser = PossibleValuesParser::new(row_names()))]
     rows: Vec<String>,
     /// Runs for each row and server; the median is shown
@@ -43,6 +43,9 @@ struct Options {
     /// Measure only a bound topic, on the broker that these TOML keys of a backend reach
     #[arg(long, value_name = "KEYS", conflicts_with = "rows")]
     backend: Option<String>,
+    /// Compare every row with this other buslane program, in place of its usual baseline
+    #[arg(long, value_name = "PROGRAM", conflicts_with = "backend")]
+    against: Option<PathBuf>,
     /// The buslane program
     #[arg(long, env = "BUSLANE")]
     buslane: PathBuf,
@@ -51,11 +54,25 @@ struct Options {
     nats_server: PathBuf,
 }
 
+impl Options {
+    fn names(&self, name: &str) -> bool {
+        self.rows.iter().any(|named| named == name)
+    }
+
+    fn buslane_program(&self, kind: ServerKind) -> &Path {
+        match &self.against {
+            Some(other) if kind == ServerKind::OtherBuslane => other,
+            _ => &self.buslane,
+        }
+    }
+}
+
 fn row_names() -> impl Iterator<Item = &'static str> {
     let rows = ROWS.iter().map(|row| row.name);
     let growth_rows = GROWTH_ROWS.iter().map(|row| row.name);
     rows.chain([growth::GROUP])
         .chain(growth_rows)
+        .chain(neighbours::names())
         .chain([soak::NAME])
 }
 
@@ -69,24 +86,28 @@ fn main() -> Result<()> {
 }
 
 async fn measure(options: &Options) -> Result<()> {
-    let is_named = |name: &str| options.rows.iter().any(|named| named == name);
-    if options.rows != [soak::NAME] {
+    let is_neighbours = |name: &String| name.starts_with(neighbours::GROUP);
+    let has_own_table = |name: &String| name == soak::NAME || is_neighbours(name);
+    if options.rows.is_empty() || !options.rows.iter().all(has_own_table) {
         println!("{}", report::HEADING);
     }
     if let Some(table) = &options.backend {
         return rows::backend::measure(table, options).await;
     }
     for row in ROWS {
-        if options.rows.is_empty() || is_named(row.name) {
+        if options.rows.is_empty() || options.names(row.name) {
             measure_row(row, options).await?;
         }
     }
     for row in GROWTH_ROWS {
-        if is_named(growth::GROUP) || is_named(row.name) {
+        if options.names(growth::GROUP) || options.names(row.name) {
             measure_growth_row(row, options).await?;
         }
     }
-    if is_named(soak::NAME) {
+    if options.rows.iter().any(is_neighbours) {
+        neighbours::measure(options).await?;
+    }
+    if options.names(soak::NAME) {
         let server = Server::start(ServerKind::Buslane, options).await?;
         let length = Duration::from_secs(options.soak_seconds.into());
         let soaked = soak::run(&server, length, Scale(options.shrink)).await;
@@ -114,6 +135,8 @@ async fn compare(
     options: &Options,
     workload: impl AsyncFn(&mut Server, Scale) -> Result<Figures>,
 ) -> Result<()> {
+    let other = options.against.as_ref().map(|_| ServerKind::OtherBuslane);
+    let baseline = other.or(baseline);
     let run = async |kind| {
         let figures = async {
             let mut server = Server::start(kind, options).await?;

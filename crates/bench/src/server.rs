@@ -9,6 +9,7 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
+use buslane_api::identity::Keyring;
 use rustix::fs::{Advice, fadvise};
 use tempfile::TempDir;
 
@@ -17,10 +18,14 @@ use crate::{Options, http};
 
 /// The unit of CPU times in `/proc`, which Linux keeps fixed.
 const TICK: Duration = Duration::from_millis(10);
+const KEY_FILE: &str = "buslane-data/signing-key.json";
+const TOKEN_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum ServerKind {
     Buslane,
+    /// The program that `--against` names.
+    OtherBuslane,
     /// With its defaults, under which it acknowledges before it syncs.
     NatsServer,
     SyncingNatsServer,
@@ -31,6 +36,7 @@ impl fmt::Display for ServerKind {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Buslane => "buslane",
+            Self::OtherBuslane => "the other buslane",
             Self::NatsServer => "nats-server",
             Self::SyncingNatsServer => "nats-server, `sync_interval: always`",
             Self::BareHttp => "a bare axum JSON handler",
@@ -70,7 +76,7 @@ impl Server {
         let mut server = Self {
             bus: String::new(),
             api: String::new(),
-            token: mint_token(&options.buslane, "bench", directory.path())?,
+            token: mint_token(options.buslane_program(kind), directory.path())?,
             child: spawn(&mut command, directory.path())?,
             kind,
             command,
@@ -80,13 +86,11 @@ impl Server {
         Ok(server)
     }
 
-    /// A bearer token for another org, on a buslane server.
+    /// A bearer token for another org, on a buslane server. It is signed in this process, because
+    /// some rows need thousands.
     pub(crate) fn token_for(&self, org: &str) -> Result<String> {
-        mint_token(
-            self.command.get_program().as_ref(),
-            org,
-            self.directory.path(),
-        )
+        let keyring = Keyring::open(&self.directory.path().join(KEY_FILE))?;
+        Ok(keyring.mint(&buslane_bus::org(org)?, TOKEN_LIFETIME)?)
     }
 
     pub(crate) fn kill(&mut self) -> Result<()> {
@@ -103,7 +107,9 @@ impl Server {
 
     async fn await_ready(&mut self) -> Result<()> {
         let (bus, ready) = match self.kind {
-            ServerKind::Buslane | ServerKind::BareHttp => ("bus=nats://", "ready api="),
+            ServerKind::Buslane | ServerKind::OtherBuslane | ServerKind::BareHttp => {
+                ("bus=nats://", "ready api=")
+            }
             _ => ("client connections on ", "Server is ready"),
         };
         let begun = Instant::now();
@@ -126,8 +132,17 @@ impl Server {
     }
 
     pub(crate) fn resident_bytes(&self) -> Result<u64> {
+        self.memory_figure("VmRSS:")
+    }
+
+    /// The most that has been resident since the server started.
+    pub(crate) fn peak_resident_bytes(&self) -> Result<u64> {
+        self.memory_figure("VmHWM:")
+    }
+
+    fn memory_figure(&self, label: &str) -> Result<u64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let kibibytes = word_after(&status, "VmRSS:").context("no VmRSS in /proc")?;
+        let kibibytes = word_after(&status, label).context("the server is not running")?;
         Ok(kibibytes.parse::<u64>()? << 10)
     }
 
@@ -181,8 +196,8 @@ pub(crate) fn cpu_time(process: u32) -> Result<Duration> {
 fn command(kind: ServerKind, options: &Options, directory: &Path) -> Result<Command> {
     let mut command;
     match kind {
-        ServerKind::Buslane => {
-            command = Command::new(options.buslane.canonicalize()?);
+        ServerKind::Buslane | ServerKind::OtherBuslane => {
+            command = Command::new(options.buslane_program(kind).canonicalize()?);
             command.args(["serve", "--port=0", "--ops-port=0", "--bus-port=0"]);
         }
         ServerKind::NatsServer | ServerKind::SyncingNatsServer => {
@@ -204,9 +219,9 @@ fn command(kind: ServerKind, options: &Options, directory: &Path) -> Result<Comm
 }
 
 /// Every server is given one, so that the bare HTTP server reads requests of the same size.
-fn mint_token(buslane: &Path, org: &str, directory: &Path) -> Result<String> {
+fn mint_token(buslane: &Path, directory: &Path) -> Result<String> {
     let mut command = Command::new(buslane.canonicalize()?);
-    let command = command.args(["token", "--org", org]);
+    let command = command.args(["token", "--org", "bench"]);
     let output = command.current_dir(directory).output()?;
     let stderr = String::from_utf8_lossy(&output.stderr);
     ensure!(output.status.success(), "buslane token: {stderr}");

@@ -7,6 +7,7 @@ pub(crate) mod growth;
 mod interference;
 mod latency;
 mod messaging;
+pub(crate) mod neighbours;
 mod queue;
 pub(crate) mod soak;
 mod streams;
