@@ -37,6 +37,9 @@ pub enum Error {
     /// one that had not is never sent.
     #[error("the bus is unavailable: {0}")]
     Unavailable(String),
+    /// A stored value is not the JSON that its reader expects.
+    #[error("a value on the bus is unreadable")]
+    Unreadable,
 }
 
 impl Error {
@@ -46,6 +49,20 @@ impl Error {
             Self::Refused(error) => Some(error.err_code),
             _ => None,
         }
+    }
+
+    /// Whether the stream, consumer or message that was asked for does not exist.
+    pub fn is_missing(&self) -> bool {
+        *self == Self::NoResponders
+            || matches!(
+                self.code(),
+                Some(
+                    ErrorCode::STREAM_NOT_FOUND
+                        | ErrorCode::CONSUMER_NOT_FOUND
+                        | ErrorCode::CONSUMER_DOES_NOT_EXIST
+                        | ErrorCode::MESSAGE_NOT_FOUND
+                )
+            )
     }
 
     pub(crate) fn unavailable(cause: impl ToString) -> Self {

@@ -13,6 +13,7 @@
 //! `Bus` accepts only names that [`qualify`] made, and no two owners are ever given the same one.
 
 mod backoff;
+pub mod coordination;
 mod error;
 mod jetstream;
 mod names;

@@ -43,6 +43,14 @@ impl Org {
         Ok(Self(format!("{owner}{SCRATCH_SEPARATOR}{label}").into()))
     }
 
+    /// The org that a scratch namespace lies beneath, or this org itself.
+    pub(crate) fn without_scratch(&self) -> Self {
+        match self.0.split_once(SCRATCH_SEPARATOR) {
+            Some((owner, _)) => Self(owner.into()),
+            None => self.clone(),
+        }
+    }
+
     pub(crate) fn is_scratch_of(&self, owner: &Self) -> bool {
         let parts = self.0.split_once(SCRATCH_SEPARATOR);
         parts.is_some_and(|(name, _)| name == owner.as_str())

@@ -58,6 +58,7 @@ pub fn refusal(error: &Error) -> Refusal {
         Error::TimedOut => Refusal::new(408, error.to_string()),
         Error::TooManyPulls => Refusal::new(429, error.to_string()),
         Error::Refused(refused) => translate(refused),
+        Error::Unreadable => Refusal::new(503, error.to_string()),
         Error::Unavailable(_) => Refusal::new(503, "the bus is unavailable"),
     }
 }

@@ -49,6 +49,10 @@ impl JetStream {
         Self { bus, reserve: None }
     }
 
+    pub(crate) fn now(&self) -> std::time::SystemTime {
+        self.bus.now()
+    }
+
     /// Makes a call that changes nothing.
     async fn read<T: DeserializeOwned>(&self, request: Message) -> Result<T, Error> {
         self.call(request, READ_AGAIN_AFTER).await

@@ -1,0 +1,250 @@
+//! Small JSON values, each changed by compare-and-set.
+//!
+//! They share one stream that keeps the last message of each subject. An org's stream is its own,
+//! so a search never looks at another's keys. A removed key leaves no marker behind.
+
+use buslane_wire::headers::name::EXPECTED_SUBJECT_SEQUENCE;
+use buslane_wire::jetstream::{DiscardPolicy, ErrorCode, StoredMessage, StreamConfig};
+use buslane_wire::{Headers, Timestamp};
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{
+    Bus, Error, Filter, Get, JetStream, Org, Outgoing, Owner, Physical, Purge, QueueSpace, Reserve,
+    StreamName, Subject, qualify,
+};
+
+/// The revision of a key that has no value.
+pub const ABSENT: u64 = 0;
+const PAGE_ENTRIES: usize = 1000;
+const PAGE_BYTES: usize = 1 << 20;
+
+/// A set of keys. A key is tokens joined by dots, and in a pattern `*` stands for any one token.
+#[derive(Clone)]
+pub struct State {
+    jetstream: JetStream,
+    space: Space,
+    stream: StreamName,
+}
+
+#[derive(Clone)]
+enum Space {
+    Org(QueueSpace),
+    /// The subject beneath which the keys lie.
+    Platform(&'static str),
+}
+
+/// One revision of a key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Entry<T> {
+    /// Its value.
+    pub value: T,
+    /// Its number, from one counter for all keys of the state.
+    pub revision: u64,
+    /// When it was written, by the bus's clock.
+    pub written_at: Timestamp,
+    subject: String,
+}
+
+impl<T> Entry<T> {
+    /// The last token of its key.
+    pub fn name(&self) -> &str {
+        last_token(&self.subject)
+    }
+}
+
+impl Entry<Bytes> {
+    /// Reads the value as JSON.
+    pub fn parse<T: DeserializeOwned>(self) -> Result<Entry<T>, Error> {
+        Ok(Entry {
+            value: serde_json::from_slice(&self.value).map_err(|_| Error::Unreadable)?,
+            revision: self.revision,
+            written_at: self.written_at,
+            subject: self.subject,
+        })
+    }
+}
+
+impl From<StoredMessage> for Entry<Bytes> {
+    fn from(message: StoredMessage) -> Self {
+        Self {
+            value: message.data,
+            revision: message.seq,
+            written_at: message.time,
+            subject: message.subject,
+        }
+    }
+}
+
+fn last_token(subject: &str) -> &str {
+    subject.rsplit('.').next().unwrap_or(subject)
+}
+
+/// Takes a stream or message that does not exist for an answer.
+fn if_present<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+    match outcome {
+        Err(error) if error.is_missing() => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+impl State {
+    /// An org's state. Its stream is made by the first write.
+    pub fn new(bus: &Bus, org: &Org) -> Result<Self, Error> {
+        let space: QueueSpace = qualify(org, "state")?;
+        Ok(Self {
+            jetstream: bus.jetstream(),
+            stream: space.stream(),
+            space: Space::Org(space),
+        })
+    }
+
+    pub(super) fn of_platform(bus: &Bus, stream: &str, root: &'static str) -> Result<Self, Error> {
+        Ok(Self {
+            jetstream: bus.jetstream(),
+            stream: qualify(Owner::Platform, stream)?,
+            space: Space::Platform(root),
+        })
+    }
+
+    /// The same state, whose writes may use the disk's reserve.
+    #[must_use]
+    pub fn with_reserve(mut self, reserve: impl Into<Option<Reserve>>) -> Self {
+        if let Some(reserve) = reserve.into() {
+            self.jetstream = self.jetstream.with_reserve(reserve);
+        }
+        self
+    }
+
+    /// The newest entry among the keys that match.
+    pub async fn newest<T: DeserializeOwned>(&self, keys: &str) -> Result<Option<Entry<T>>, Error> {
+        let found = self.get(Get::Last(&self.filter(keys)?)).await?;
+        found.map(Entry::parse).transpose()
+    }
+
+    /// The oldest entry among the keys that match.
+    pub async fn oldest<T: DeserializeOwned>(&self, keys: &str) -> Result<Option<Entry<T>>, Error> {
+        let found = self.get(Get::Next(&self.filter(keys)?, 1)).await?;
+        found.map(Entry::parse).transpose()
+    }
+
+    async fn get(&self, which: Get<'_>) -> Result<Option<Entry<Bytes>>, Error> {
+        let found = if_present(self.jetstream.get(&self.stream, which).await)?;
+        Ok(found.flatten().map(Entry::from))
+    }
+
+    /// Some of the matching entries that were written after the revision `after`, oldest first and
+    /// with none left out. Only an empty page means that there are no more.
+    pub async fn page(&self, keys: &str, after: u64) -> Result<Vec<Entry<Bytes>>, Error> {
+        let (stream, filter) = (&self.stream, self.filter(keys)?);
+        let scan = (self.jetstream).scan(stream, &filter, after + 1, PAGE_ENTRIES, PAGE_BYTES);
+        let found = if_present(scan.await)?.unwrap_or_default();
+        Ok(found.into_iter().map(Entry::from).collect())
+    }
+
+    /// The last token of each key that matches, for up to 100,000 keys.
+    pub async fn names(&self, keys: &str) -> Result<Vec<String>, Error> {
+        let filter = self.filter(keys)?;
+        let info = (self.jetstream).stream_info_with_subjects(&self.stream, &filter);
+        let subjects = if_present(info.await)?.unwrap_or_default().state.subjects;
+        let names = subjects.keys().map(|subject| last_token(subject).to_owned());
+        Ok(names.collect())
+    }
+
+    /// Sets a key, and returns the new revision.
+    pub async fn put(&self, key: &str, value: &impl Serialize) -> Result<u64, Error> {
+        self.write(self.message(key, value)?).await
+    }
+
+    /// Sets a key if it is still at `revision`. `None` means that another write came first.
+    pub async fn put_if(
+        &self,
+        key: &str,
+        value: &impl Serialize,
+        revision: u64,
+    ) -> Result<Option<u64>, Error> {
+        let condition = Headers::from_pairs([(EXPECTED_SUBJECT_SEQUENCE, revision.to_string())]);
+        let condition = condition.map_err(Error::unavailable)?;
+        let message = self.message(key, value)?.with_headers(condition);
+        match self.write(message).await {
+            Ok(revision) => Ok(Some(revision)),
+            Err(error) => match error.code() {
+                Some(
+                    ErrorCode::WRONG_LAST_SEQUENCE | ErrorCode::WRONG_LAST_SEQUENCE_IN_CLUSTER,
+                ) => Ok(None),
+                _ => Err(error),
+            },
+        }
+    }
+
+    /// Removes one revision, and with it its key unless that has been written since.
+    pub async fn remove(&self, revision: u64) -> Result<(), Error> {
+        if_present(self.jetstream.delete_message(&self.stream, revision).await).map(drop)
+    }
+
+    /// Removes the keys that match, except those written after `revision` if one is given.
+    pub async fn remove_all(&self, keys: &str, revision: Option<u64>) -> Result<(), Error> {
+        let filter = self.filter(keys)?;
+        let which = revision.map_or(Purge::Keep(0), |revision| Purge::Before(revision + 1));
+        let purge = self.jetstream.purge(&self.stream, Some(&filter), which);
+        if_present(purge.await).map(drop)
+    }
+
+    pub(super) fn now(&self) -> Timestamp {
+        self.jetstream.now().into()
+    }
+
+    pub(super) fn filter(&self, keys: &str) -> Result<Filter, Error> {
+        match &self.space {
+            Space::Org(space) => Ok(space.filter(keys)?),
+            Space::Platform(root) => beneath(root, keys),
+        }
+    }
+
+    fn message(&self, key: &str, value: &impl Serialize) -> Result<Outgoing, Error> {
+        let subject: Subject = match &self.space {
+            Space::Org(space) => space.subject(key)?,
+            Space::Platform(root) => beneath(root, key)?,
+        };
+        let json = serde_json::to_vec(value).map_err(Error::unavailable)?;
+        Ok(Outgoing::new(subject, json))
+    }
+
+    async fn write(&self, message: Outgoing) -> Result<u64, Error> {
+        let receipt = match self.jetstream.publish(&self.stream, message.clone()).await {
+            // Boxed, so that every write does not carry the state of this rare path.
+            Err(error) if error.code() == Some(ErrorCode::STREAM_NOT_FOUND) => {
+                Box::pin(self.create_stream()).await?;
+                self.jetstream.publish(&self.stream, message).await
+            }
+            outcome => outcome,
+        };
+        Ok(receipt?.seq)
+    }
+
+    async fn create_stream(&self) -> Result<(), Error> {
+        let config = StreamConfig {
+            max_msgs_per_subject: 1,
+            discard: DiscardPolicy::New,
+            allow_direct: true,
+            ..StreamConfig::default()
+        };
+        let subjects = [self.filter(">")?];
+        let created = (self.jetstream).create_stream(&self.stream, &subjects, config);
+        or_exists(created.await)
+    }
+}
+
+pub(super) fn beneath<Name: Physical>(root: &str, key: &str) -> Result<Name, Error> {
+    Ok(qualify(Owner::Platform, &format!("{root}.{key}"))?)
+}
+
+/// One that exists with another config was made by another release, or with other replicas.
+pub(super) fn or_exists<T>(created: Result<T, Error>) -> Result<(), Error> {
+    created.map(drop).or_else(|error| match error.code() {
+        Some(ErrorCode::STREAM_NAME_IN_USE | ErrorCode::CONSUMER_EXISTS) => Ok(()),
+        _ => Err(error),
+    })
+}
