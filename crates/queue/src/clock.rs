@@ -1,26 +1,25 @@
-//! Wall-clock time in milliseconds since 1970, the unit in which instances compare notes.
+//! Times of day in milliseconds since 1970, the unit in which instances compare them.
+//!
+//! Nothing here reads a clock. The time comes from `Queue::now`, and so from the bus.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use buslane_bus::wire::Timestamp;
 
 const NANOSECONDS_PER_MILLISECOND: u64 = 1_000_000;
 
-pub(crate) fn since_epoch() -> Duration {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
-}
-
-pub(crate) fn now() -> u64 {
-    milliseconds(since_epoch())
-}
-
 /// The first millisecond by which `delay` has wholly passed.
-pub(crate) fn after(delay: Duration) -> u64 {
-    now() + milliseconds(delay) + 1
+pub(crate) fn after(now: u64, delay: Duration) -> u64 {
+    now + milliseconds(delay) + 1
 }
 
-pub(crate) fn until(time: u64) -> Duration {
-    Duration::from_millis(time.saturating_sub(now()))
+pub(crate) fn until(now: u64, time: u64) -> Duration {
+    Duration::from_millis(time.saturating_sub(now))
+}
+
+/// Whether a stamp lies so far ahead that it was made while a clock was wrong.
+pub(crate) fn is_future(stamp: u64, now: u64) -> bool {
+    buslane_bus::coordination::age(timestamp(stamp), timestamp(now)).is_none()
 }
 
 pub(crate) fn milliseconds(duration: Duration) -> u64 {

@@ -5,18 +5,20 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use buslane_bus::{Bus, JetStream};
-use futures_util::{StreamExt, stream};
+use buslane_bus::coordination::{State, Timers};
+use buslane_bus::wire::Timestamp;
+use buslane_bus::{Bus, JetStream, Org};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::acked::Acked;
 use crate::admission::Admission;
 use crate::bindings::{Backend, Bindings};
-use crate::catalog::Cache;
-use crate::chores::Chores;
+use crate::clock;
+use crate::delivery::{Acked, ReturnedCache, Signer};
 use crate::error::{Error, Result};
-use crate::token::Signer;
+use crate::maintenance::Maintenance;
+use crate::topics::Cache;
 
 /// The most messages or tokens in one call.
 pub const MAX_BATCH: usize = 1000;
@@ -32,7 +34,7 @@ const FAN_OUT: usize = 128;
 
 /// The queue engine. Clones are cheap and share one engine.
 ///
-/// Every call names the [`Org`](buslane_bus::Org) that it acts for, and reaches no other's topics.
+/// Every call names the [`Org`] that it acts for, and reaches no other's topics.
 /// A call that changes something may be dropped at any point: it then runs to its end unobserved,
 /// or has no effect.
 #[derive(Clone)]
@@ -45,7 +47,8 @@ pub(crate) struct Engine {
     pub(crate) signer: Signer,
     pub(crate) cache: Cache,
     pub(crate) acked: Acked,
-    pub(crate) chores: Chores,
+    pub(crate) returned: ReturnedCache,
+    pub(crate) timers: Timers<Maintenance>,
     pub(crate) dead_lettered: AtomicU64,
     pub(crate) bindings: Bindings,
     pub(crate) shutdown: CancellationToken,
@@ -56,7 +59,7 @@ impl Queue {
     /// Starts the engine on the current Tokio runtime. It stores nothing until a topic is made.
     ///
     /// `secret` authenticates delivery tokens, so the instances of one deployment must share it.
-    /// Cancelling `shutdown` ends every wait and the upkeep; other calls go on working.
+    /// Cancelling `shutdown` ends every wait and maintenance; other calls go on working.
     pub fn start(bus: Bus, secret: &[u8; 32], shutdown: CancellationToken) -> Self {
         Self::start_with_backends(bus, secret, shutdown, BTreeMap::new())
     }
@@ -70,19 +73,20 @@ impl Queue {
     ) -> Self {
         let queue = Self(Arc::new(Engine {
             jetstream: bus.jetstream(),
+            timers: Timers::new(&bus),
             bus,
             admission: OnceLock::new(),
             signer: Signer::new(secret),
             cache: Cache::new(),
             acked: Acked::new(),
-            chores: Chores::default(),
+            returned: ReturnedCache::new(),
             dead_lettered: AtomicU64::new(0),
             bindings: Bindings::new(backends),
             shutdown,
             tasks: TaskTracker::new(),
         }));
         queue.0.tasks.spawn(queue.clone().follow_changes());
-        queue.0.tasks.spawn(queue.clone().do_chores());
+        queue.0.tasks.spawn(queue.clone().run_maintenance());
         queue.0.tasks.spawn(queue.clone().follow_bindings());
         queue
     }
@@ -96,6 +100,20 @@ impl Queue {
 
     pub(crate) fn jetstream(&self) -> &JetStream {
         &self.0.jetstream
+    }
+
+    pub(crate) fn state(&self, org: &Org) -> Result<State> {
+        Ok(State::new(&self.0.bus, org)?)
+    }
+
+    /// The millisecond since 1970.
+    pub(crate) fn now(&self) -> u64 {
+        clock::of(self.0.bus.now().into())
+    }
+
+    pub(crate) fn now_microseconds(&self) -> u64 {
+        let now = Timestamp::from(self.0.bus.now());
+        now.unix_nanoseconds().unsigned_abs() / 1000
     }
 
     /// Runs work of several steps to its end, even if the caller goes away.
@@ -115,7 +133,15 @@ pub(crate) fn stopped() -> Error {
     buslane_bus::Error::Unavailable("the queue engine has stopped".to_owned()).into()
 }
 
-/// Runs the futures side by side, so that their requests share a sync, and keeps their order.
-pub(crate) async fn side_by_side<Work: Future>(work: Vec<Work>) -> Vec<Work::Output> {
+/// Runs the futures concurrently, so that their requests share a sync, and keeps their order.
+pub(crate) async fn concurrently<Work: Future>(work: Vec<Work>) -> Vec<Work::Output> {
     stream::iter(work).buffered(FAN_OUT).collect().await
+}
+
+/// The same, ending at the first failure.
+pub(crate) async fn try_concurrently<T, Work>(work: Vec<Work>) -> Result<Vec<T>>
+where
+    Work: Future<Output = Result<T>>,
+{
+    stream::iter(work).buffered(FAN_OUT).try_collect().await
 }

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::record::Topic;
+use crate::topics::Topic;
 use crate::{DeadLetter, Message, Payload};
 
 const HEADER: &str = "Buslane-Queue";
@@ -60,6 +60,17 @@ impl From<buslane_bus::wire::jetstream::StoredMessage> for Stored {
     }
 }
 
+impl From<buslane_bus::Delivery> for Stored {
+    fn from(delivery: buslane_bus::Delivery) -> Self {
+        Self {
+            sequence: delivery.stream_sequence,
+            time: delivery.time,
+            headers: delivery.headers,
+            payload: delivery.payload,
+        }
+    }
+}
+
 impl Stored {
     /// Only a client on the broker port can spoil an envelope. The body is then served alone.
     pub(crate) fn envelope(&self) -> Envelope {
@@ -100,23 +111,23 @@ impl Envelope {
         (envelope, message.payload.0)
     }
 
-    /// `once` is the id by which the stream drops a repeat.
-    pub(crate) fn seal(
+    /// `dedup_id` is the id by which the stream drops a repeat.
+    pub(crate) fn outgoing(
         &self,
         subject: Subject,
         payload: Bytes,
-        once: Option<String>,
+        dedup_id: Option<String>,
     ) -> Result<Outgoing> {
-        Ok(Outgoing::new(subject, payload).with_headers(self.headers(once)?))
+        Ok(Outgoing::new(subject, payload).with_headers(self.headers(dedup_id)?))
     }
 
-    /// The header block that [`Self::seal`] gives a message.
-    pub(crate) fn headers(&self, once: Option<String>) -> Result<Headers> {
+    /// The header block that [`Self::outgoing`] gives a message.
+    pub(crate) fn headers(&self, dedup_id: Option<String>) -> Result<Headers> {
         let encoded = match *self == Self::default() {
             true => None,
             false => Some(BASE64_STANDARD.encode(serde_json::to_vec(self)?)),
         };
-        let pairs = [(MESSAGE_ID, once), (HEADER, encoded)];
+        let pairs = [(MESSAGE_ID, dedup_id), (HEADER, encoded)];
         let pairs = pairs
             .into_iter()
             .filter_map(|(name, value)| Some((name, value?)));
@@ -177,7 +188,7 @@ mod tests {
             ..Envelope::default()
         };
         let subject = qualify(Owner::Platform, "x").expect("valid");
-        let sealed = envelope.seal(subject, Bytes::new(), Some("o".repeat(64)));
-        assert!(sealed.expect("sealed").size() + 1024 < RESERVED_BYTES);
+        let stored = envelope.outgoing(subject, Bytes::new(), Some("o".repeat(64)));
+        assert!(stored.expect("stored").size() + 1024 < RESERVED_BYTES);
     }
 }

@@ -43,7 +43,7 @@ pub enum Error {
     #[error("{0}")]
     LeaseOver(&'static str),
     /// The topic holds its `max_bytes`.
-    #[error("the topic is full (maxBytes is {max_bytes}); {}", blame(.behind))]
+    #[error("the topic is full (maxBytes is {max_bytes}); {}", describe_behind(.behind))]
     Full {
         /// The topic's limit.
         max_bytes: u64,
@@ -74,9 +74,15 @@ pub enum Error {
     /// The bus said no, or is away.
     #[error("{}", refusal(.0))]
     Bus(buslane_bus::Error),
+    /// A copy would take the org past its quota, and past the overdraft that copies may use.
+    #[error(
+        "the org is too far over its quota to store a copy; \
+         delete a topic or shorten its retentionMs"
+    )]
+    OverQuota,
 }
 
-fn blame(behind: &Option<GroupName>) -> String {
+fn describe_behind(behind: &Option<GroupName>) -> String {
     match behind {
         Some(group) => format!("the group furthest behind is {group}"),
         None => "no group is behind, so room comes with retentionMs".to_owned(),
@@ -102,6 +108,7 @@ impl Error {
             Self::TopicNotFound => (404, "queue_topic_not_found"),
             Self::GroupNotFound | Self::TriggerNotFound | Self::UnknownToken => (404, "not_found"),
             Self::LeaseOver(_) => (410, "queue_delivery_token_expired"),
+            Self::OverQuota => (429, "quota_exceeded"),
             Self::Full { .. } => (429, "queue_topic_full"),
             Self::TooManyGroups(_) | Self::TooManyTriggers(_) | Self::TooManyBindings(_) => {
                 (429, "too_many_requests")
@@ -123,12 +130,38 @@ impl Error {
 
     /// Whether a stream or consumer was not there, as when a cached record is out of date.
     pub(crate) fn is_missing(&self) -> bool {
-        matches!(self, Self::Bus(error) if is_missing(error))
+        matches!(self, Self::Bus(error) if error.is_missing())
+    }
+
+    /// Whether the disk, the server's memory or the org's quota has no space for a write.
+    pub(crate) fn is_out_of_space(&self) -> bool {
+        let Self::Bus(error) = self else {
+            return *self == Self::OverQuota;
+        };
+        matches!(
+            error.code(),
+            Some(
+                ErrorCode::OUT_OF_STORAGE
+                    | ErrorCode::OUT_OF_MEMORY
+                    | ErrorCode::INSUFFICIENT_RESOURCES
+                    | ErrorCode::ACCOUNT_LIMIT
+            )
+        )
+    }
+
+    /// Whether a write that failed so has certainly not happened, and never will.
+    pub(crate) fn changed_nothing(&self) -> bool {
+        let is_too_large = matches!(self, Self::Bus(buslane_bus::Error::TooLarge { .. }));
+        *self == Self::Contended || is_too_large || self.is_out_of_space()
     }
 }
 
 impl From<buslane_bus::Error> for Error {
     fn from(error: buslane_bus::Error) -> Self {
+        if error == buslane_bus::Error::Unreadable {
+            tracing::error!("queue state on the bus is unreadable");
+            return Self::Damaged;
+        }
         Self::Bus(error)
     }
 }
@@ -146,26 +179,13 @@ impl From<serde_json::Error> for Error {
     }
 }
 
-fn is_missing(error: &buslane_bus::Error) -> bool {
-    *error == buslane_bus::Error::NoResponders
-        || matches!(
-            error.code(),
-            Some(
-                ErrorCode::STREAM_NOT_FOUND
-                    | ErrorCode::CONSUMER_NOT_FOUND
-                    | ErrorCode::CONSUMER_DOES_NOT_EXIST
-                    | ErrorCode::MESSAGE_NOT_FOUND
-            )
-        )
-}
-
 /// Takes the absence of what was asked for as an answer.
 pub(crate) fn if_present<T>(
     outcome: std::result::Result<T, buslane_bus::Error>,
 ) -> Result<Option<T>> {
     match outcome {
         Ok(value) => Ok(Some(value)),
-        Err(error) if is_missing(&error) => Ok(None),
+        Err(error) if error.is_missing() => Ok(None),
         Err(error) => Err(error.into()),
     }
 }

@@ -23,45 +23,37 @@
 //!
 //! | On the bus | Holds | Module |
 //! |---|---|---|
-//! | One stream per org | A record per topic, with its settings and groups | `record`, `catalog` |
-//! | | A claim per message that was delivered or settled more than once | `claims` |
-//! | One stream per topic | Its messages, redriven copies and delayed messages | `publish`, `read` |
-//! | One consumer per group | Its position and its leases | `consume`, `settle` |
-//! | One platform stream | A timer for each topic that will have upkeep due | `chores` |
-//! | Another | The list of triggers, whose records are in their orgs' streams | `triggers` |
-//! | A third | The list of topics that are bound to outside brokers | `bindings` |
+//! | One stream per org | A record per topic, with its settings and groups | `topics`, `groups` |
+//! | | A claim per message that was delivered or settled more than once | `delivery` |
+//! | One stream per topic | Its messages, redriven copies and delayed messages | `publish`, `read`, `dead_letters` |
+//! | One consumer per group | Its position and its leases | `delivery` |
+//! | Durable timers | One for each topic that will need maintenance | `maintenance` |
+//! | A registry | The triggers, whose records are in their orgs' streams | `triggers` |
+//! | Another | The topics that are bound to outside brokers | `bindings` |
 //!
 //! `tests/product/queue` drives all of it over HTTP, on the embedded node and on a NATS cluster.
 
-mod acked;
 mod admission;
 mod bindings;
-mod catalog;
-mod census;
-mod chores;
-mod claims;
 mod clock;
-mod consume;
 mod dead_letters;
+mod delivery;
 mod engine;
 mod envelope;
 mod error;
 mod groups;
-mod memory;
+mod maintenance;
 mod message;
 mod names;
 mod publish;
 mod read;
-mod record;
-mod settle;
-mod state;
-mod token;
+mod retries;
+mod statistics;
 mod topics;
 mod triggers;
 
 pub use admission::{Admission, Headroom, Source, Write};
-pub use bindings::{Audience, Backend, Binding, BindingInfo, BindingState, Direction, connector};
-pub use census::Backlog;
+pub use bindings::{Audience, Backend, connector};
 pub use dead_letters::Redriven;
 pub use engine::{MAX_BATCH, MAX_DELAY, MAX_WAIT, Queue};
 pub use error::Error;
@@ -69,7 +61,10 @@ pub use groups::{GroupInfo, GroupSettings, Position, StartAt};
 pub use message::{DeadLetter, Delivery, Lease, Message, NewMessage, Payload, Published};
 pub use names::{GroupName, Offset, TopicName};
 pub use read::Page;
-pub use topics::{Storage, TopicInfo, TopicList, TopicSettings};
+pub use statistics::Backlog;
+pub use topics::{
+    Binding, BindingInfo, BindingState, Direction, Storage, TopicInfo, TopicList, TopicSettings,
+};
 pub use triggers::{
     Allowance, Network, Settle, Settler, Target, TargetInfo, TargetKind, TriggerInfo, TriggerList,
     TriggerName, TriggerOptions, TriggerSettings, TriggerState, Triggers,

@@ -51,6 +51,11 @@ impl TopicName {
         ))
     }
 
+    /// The name as one token of a subject.
+    pub(crate) fn as_token(&self) -> String {
+        self.0.replace('.', "~")
+    }
+
     pub(crate) fn has_dead_letter_suffix(&self) -> bool {
         self.0.ends_with(DEAD_LETTER_SUFFIX)
     }
@@ -134,6 +139,16 @@ impl Id {
     pub(crate) fn random() -> Result<Self> {
         let unavailable = |error| buslane_bus::Error::Unavailable(format!("no entropy: {error}"));
         Ok(Self(getrandom::u64().map_err(unavailable)?))
+    }
+}
+
+impl FromStr for Id {
+    type Err = ();
+
+    /// Reads exactly what `Display` writes.
+    fn from_str(text: &str) -> std::result::Result<Self, ()> {
+        let id = Self(u64::from_str_radix(text, 16).map_err(drop)?);
+        (id.to_string() == text).then_some(id).ok_or(())
     }
 }
 

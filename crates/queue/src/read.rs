@@ -3,20 +3,17 @@
 //! History and live messages come the same way, by offset from the stream, so there is no seam
 //! between them at which one could be missed or repeated. A publish only rings a bell.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use buslane_bus::wire::Timestamp;
-use buslane_bus::{Get, Org};
+use buslane_bus::Org;
 use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 use utoipa::ToSchema;
 
-use crate::catalog::IfAbsent;
 use crate::envelope::Stored;
 use crate::error::{Result, check_count, check_duration};
-use crate::record::Topic;
+use crate::topics::{IfAbsent, Topic};
 use crate::{MAX_BATCH, MAX_WAIT, Message, Offset, Queue, TopicName};
 
 /// A page stops short at about this size, which is what a reader that has stalled costs.
@@ -66,7 +63,7 @@ impl Queue {
                     bell = Some(
                         self.0
                             .bus
-                            .subscribe(&current.bell.clone().into(), None)
+                            .subscribe(&current.publish_signal.clone().into(), None)
                             .await?,
                     )
                 }
@@ -116,29 +113,5 @@ impl Queue {
             ))
         })
         .await
-    }
-
-    /// The sequence in `range` before which every message of the log is older than `time`.
-    pub(crate) async fn first_since(
-        &self,
-        topic: &Topic,
-        mut range: Range<u64>,
-        time: Timestamp,
-    ) -> Result<u64> {
-        let log = topic.log()?;
-        while !range.is_empty() {
-            let middle = range.start.midpoint(range.end);
-            match self
-                .jetstream()
-                .get(&topic.stream, Get::Next(&log, middle))
-                .await?
-            {
-                Some(message) if message.seq < range.end && message.time < time => {
-                    range.start = message.seq + 1;
-                }
-                _ => range.end = middle,
-            }
-        }
-        Ok(range.start)
     }
 }

@@ -112,9 +112,7 @@ impl State {
     /// The same state, whose writes may use the disk's reserve.
     #[must_use]
     pub fn with_reserve(mut self, reserve: impl Into<Option<Reserve>>) -> Self {
-        if let Some(reserve) = reserve.into() {
-            self.jetstream = self.jetstream.with_reserve(reserve);
-        }
+        self.jetstream = self.jetstream.with_reserve(reserve);
         self
     }
 
@@ -149,7 +147,9 @@ impl State {
         let filter = self.filter(keys)?;
         let info = (self.jetstream).stream_info_with_subjects(&self.stream, &filter);
         let subjects = if_present(info.await)?.unwrap_or_default().state.subjects;
-        let names = subjects.keys().map(|subject| last_token(subject).to_owned());
+        let names = subjects
+            .keys()
+            .map(|subject| last_token(subject).to_owned());
         Ok(names.collect())
     }
 

@@ -89,10 +89,7 @@ impl<J: Job> Timers<J> {
     pub async fn set(&self, job: J, reserve: Option<Reserve>) -> Result<(), Error> {
         let json = serde_json::to_vec(&job).map_err(Error::unavailable)?;
         let message = Outgoing::new(beneath(J::ROOT, &job.key())?, json);
-        let jetstream = match reserve {
-            Some(reserve) => self.jetstream.with_reserve(reserve),
-            None => self.jetstream.clone(),
-        };
+        let jetstream = self.jetstream.with_reserve(reserve);
         let (stream, _) = Self::names()?;
         let create = || Box::pin(self.create(&jetstream));
         self.is_created.get_or_try_init(create).await?;

@@ -26,10 +26,10 @@ pub enum Reserve {
 impl JetStream {
     /// The same client, whose publishes and new streams and consumers may use the reserve.
     #[must_use]
-    pub fn with_reserve(&self, reserve: Reserve) -> Self {
+    pub fn with_reserve(&self, reserve: impl Into<Option<Reserve>>) -> Self {
         Self {
             bus: self.bus.clone(),
-            reserve: Some(reserve),
+            reserve: reserve.into(),
         }
     }
 

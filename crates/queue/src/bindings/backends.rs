@@ -9,10 +9,9 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use buslane_bus::Org;
 
-use super::Binding;
 use super::connector::{Connector, Route};
-use crate::TopicName;
 use crate::error::{Error, Result};
+use crate::{Binding, TopicName};
 
 const DEFAULT_PREFIX: &str = "buslane";
 const MAX_PREFIX_LENGTH: usize = 16;

@@ -1,29 +1,28 @@
-//! One binding on one instance: its shared sender, and the task that looks after it.
+//! One binding on one instance: its shared sender, and the task that keeps it connected.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use buslane_bus::Org;
+use buslane_bus::{Backoff, Org};
 use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::Backend;
 use super::connector::{Failure, Outbound, Route, Sender};
-use super::settings::Status;
-use super::{Backend, BindingState, Bound, Direction};
 use crate::error::{Error, Result};
-use crate::record::Topic;
-use crate::{Queue, TopicName};
+use crate::topics::{BindingStatus as Status, Bound, Topic};
+use crate::{BindingState, Direction, Queue, TopicName};
 
 /// How long a broker gets to accept a connection.
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a broker gets to confirm a batch.
 const SEND_TIMEOUT: Duration = Duration::from_secs(15);
 /// How often a binding that only sends tries a connection, to know its state while it is idle.
-const PROBE_EVERY: Duration = Duration::from_secs(30);
-const FOLLOW_EVERY: Duration = Duration::from_secs(1);
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const PROBE_INTERVAL: Duration = Duration::from_secs(30);
+const FOLLOW_INTERVAL: Duration = Duration::from_secs(1);
+pub(super) const BACKOFF: Backoff =
+    Backoff::new(Duration::from_millis(50), Duration::from_millis(2500)).with_jitter(1.0);
 
 pub(super) struct Link {
     pub(super) org: Org,
@@ -37,17 +36,6 @@ pub(super) struct Link {
     /// How sending from this instance last went.
     pub(super) sending: watch::Sender<Status>,
     sender: Mutex<Option<Arc<dyn Sender>>>,
-}
-
-/// The pauses between attempts, which double, with jitter.
-#[derive(Default)]
-pub(super) struct Backoff(Duration);
-
-impl Backoff {
-    pub(super) async fn pause(&mut self) {
-        self.0 = (self.0 * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-        sleep(self.0.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-    }
 }
 
 /// Takes a broker's silence for a failure.
@@ -110,12 +98,15 @@ impl Link {
     async fn run(self: Arc<Self>, queue: Queue) {
         let follow = async {
             loop {
-                sleep(FOLLOW_EVERY).await;
+                sleep(FOLLOW_INTERVAL).await;
                 drop(self.current(&queue).await);
             }
         };
-        let upkeep = async { tokio::join!(follow, self.mend_sender()) };
-        tokio::join!(self.stop.run_until_cancelled(upkeep), self.own(&queue));
+        let background = async { tokio::join!(follow, self.reconnect_sender()) };
+        tokio::join!(
+            self.stop.run_until_cancelled(background),
+            self.receive_while_owner(&queue)
+        );
         let key = (self.org.clone(), self.topic.clone());
         let mut links = queue.0.bindings.links.lock();
         if links.get(&key).is_some_and(|link| Arc::ptr_eq(link, &self)) {
@@ -124,18 +115,18 @@ impl Link {
     }
 
     /// Keeps the state true while nobody publishes.
-    async fn mend_sender(&self) {
+    async fn reconnect_sender(&self) {
         let only_sends = self.bound.binding.direction == Direction::Out;
-        let (mut changes, mut backoff) = (self.sending.subscribe(), Backoff::default());
+        let (mut changes, mut backoff) = (self.sending.subscribe(), BACKOFF);
         if only_sends {
             drop(self.connected().await);
         }
         loop {
             if changes.borrow_and_update().state == BindingState::Failing {
-                backoff.pause().await;
+                backoff.wait().await;
                 drop(self.connected().await);
-            } else if timeout(PROBE_EVERY, changes.changed()).await.is_err() {
-                backoff = Backoff::default();
+            } else if timeout(PROBE_INTERVAL, changes.changed()).await.is_err() {
+                backoff.reset();
                 if only_sends && let Err(failure) = self.connect().await {
                     self.sender.lock().await.take();
                     self.report(&self.sending, &failure);

@@ -3,11 +3,11 @@
 //! | Module | Job |
 //! |---|---|
 //! | `connector` | What is asked of a broker's client |
-//! | `settings`, `backends` | What a binding is, who may have one, and its outside names |
-//! | `roll` | The list of bindings, by which instances find them |
-//! | `link`, `lease` | One binding on one instance, and which instance receives for it |
-//! | `outbound`, `echo` | Sending a publish, and knowing it when it comes back |
-//! | `pump` | Receiving |
+//! | `backends` | Who may bind a topic, and its outside names |
+//! | `registry` | The list of bindings, by which instances find them |
+//! | `link`, `owner` | One binding on one instance, and which instance receives for it |
+//! | `outbound`, `loop_detection` | Sending a publish, and knowing it when it comes back |
+//! | `inbound` | Receiving |
 //!
 //! Invariant: a broker hears that a message is safe only after the bus has synced it, and a
 //! publisher only after the broker has confirmed it. A crash can repeat a message, never lose one.
@@ -15,13 +15,12 @@
 
 mod backends;
 pub mod connector;
-mod echo;
-mod lease;
+mod inbound;
 mod link;
+mod loop_detection;
 mod outbound;
-mod pump;
-mod roll;
-mod settings;
+mod owner;
+mod registry;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -32,16 +31,14 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 pub use self::backends::{Audience, Backend};
-pub(crate) use self::settings::Bound;
-pub use self::settings::{Binding, BindingInfo, BindingState, Direction};
-use self::{backends::Backends, link::Link, settings::Status};
+use self::{backends::Backends, link::Link};
 use crate::error::{Error, Result};
-use crate::record::Topic;
-use crate::{Queue, TopicInfo, TopicName};
+use crate::topics::{BindingStatus as Status, Topic};
+use crate::{Binding, BindingInfo, BindingState, Queue, TopicInfo, TopicName};
 
 /// How long making a binding waits for its first connection.
-const FIRST_CONNECTION: Duration = Duration::from_secs(12);
-const LOOK_AGAIN: Duration = Duration::from_millis(25);
+const FIRST_CONNECTION_TIMEOUT: Duration = Duration::from_secs(12);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
 
 pub(crate) struct Bindings {
     backends: Backends,
@@ -58,8 +55,8 @@ impl Bindings {
         }
     }
 
-    /// Stops the link of a binding that this record has done away with.
-    pub(crate) fn notice(&self, topic: &Topic) {
+    /// Stops the link of a binding that this record no longer has.
+    pub(crate) fn stop_if_unbound(&self, topic: &Topic) {
         let key = (topic.org.clone(), topic.name.clone());
         if let Some(link) = self.links.lock().get(&key)
             && link.revision < topic.revision
@@ -76,7 +73,7 @@ impl Queue {
         self.0.bindings.backends.kinds()
     }
 
-    /// Checks and lists a binding that is about to be written to its topic's record.
+    /// Checks and registers a binding that is about to be written to its topic's record.
     pub(crate) async fn admit_binding(
         &self,
         org: &Org,
@@ -84,20 +81,24 @@ impl Queue {
         binding: &Binding,
     ) -> Result<()> {
         self.0.bindings.backends.resolve(org, topic, binding)?;
-        self.enrol_binding(org, topic).await
+        self.register_binding(org, topic).await
     }
 
     /// Describes a topic once its binding has connected or failed to, so that a caller who sees
     /// `active` knows that nothing sent to the broker from now on is missed.
-    pub(crate) async fn once_connected(&self, org: &Org, name: &TopicName) -> Result<TopicInfo> {
-        let deadline = Instant::now() + FIRST_CONNECTION;
+    pub(crate) async fn describe_when_connected(
+        &self,
+        org: &Org,
+        name: &TopicName,
+    ) -> Result<TopicInfo> {
+        let deadline = Instant::now() + FIRST_CONNECTION_TIMEOUT;
         while Instant::now() < deadline
             && !self.0.shutdown.is_cancelled()
             && let Some(topic) = self.find(org, name).await?
             && let Some(binding) = self.describe_binding(&topic).await?
             && binding.state == BindingState::Connecting
         {
-            sleep(LOOK_AGAIN).await;
+            sleep(POLL_INTERVAL).await;
         }
         self.topic(org, name).await
     }
@@ -119,12 +120,5 @@ impl Queue {
             }
         };
         Ok(Some(status.shown_with(&bound.binding)))
-    }
-}
-
-impl Bound {
-    /// The binding with no word on how it is doing.
-    pub(crate) fn unmeasured(&self) -> BindingInfo {
-        Status::default().shown_with(&self.binding)
     }
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::connector::{ID_HEADER, Outbound};
-use super::{Direction, echo};
+use super::loop_detection;
 use crate::error::{Error, Result};
 use crate::names::Id;
 use crate::publish::Draft;
-use crate::record::Topic;
-use crate::{Published, Queue, clock};
+use crate::topics::Topic;
+use crate::{Direction, Published, Queue, clock};
 
 const RESERVED_PREFIX: &str = "buslane-";
 
@@ -32,12 +32,12 @@ impl Queue {
         let is_stored = bound.binding.direction == Direction::Both;
 
         // What a full topic would refuse must not reach the broker either.
-        let mut room = Vec::new();
+        let mut fitting = Vec::new();
         if is_stored && topic.record.max_bytes > 0 {
-            room.extend(drafts.iter().map(|(_, draft)| draft.seal(topic)));
-            self.refuse_overflow(topic, &mut room).await?;
+            fitting.extend(drafts.iter().map(|(_, draft)| draft.outgoing(topic)));
+            self.refuse_overflow(topic, &mut fitting).await?;
         }
-        let mut room = room.into_iter();
+        let mut fitting = fitting.into_iter();
 
         let (incarnation, nonce) = (topic.record.incarnation, Id::random()?.0);
         let limit = link.backend.connector.max_message_bytes();
@@ -45,11 +45,11 @@ impl Queue {
         drafts.retain(|(index, draft)| {
             let nonce = nonce.wrapping_add(*index as u64);
             let id = match is_stored {
-                true => echo::marked_id(incarnation, nonce, &draft.payload),
-                false => echo::plain_id(incarnation, nonce),
+                true => loop_detection::marked_id(incarnation, nonce, &draft.payload),
+                false => loop_detection::plain_id(incarnation, nonce),
             };
-            let has_room = room.next().transpose();
-            match outbound(draft, id, limit).and_then(|message| has_room.map(|_| message)) {
+            let fits = fitting.next().transpose();
+            match outbound(draft, id, limit).and_then(|message| fits.map(|_| message)) {
                 Ok(message) => {
                     messages.push(message);
                     true
@@ -65,7 +65,7 @@ impl Queue {
         }
 
         let confirmations = link.send(&messages).await?;
-        let now = clock::timestamp(clock::now());
+        let now = clock::timestamp(self.now());
         let sent = std::mem::take(drafts).into_iter().zip(messages);
         for (((index, mut draft), message), confirmation) in sent.zip(confirmations) {
             match confirmation {
@@ -92,7 +92,7 @@ fn outbound(draft: &Draft, id: String, limit: usize) -> Result<Outbound> {
     if draft.envelope.due.is_some() {
         return Err(refuse("delayMs"));
     }
-    if draft.once.is_some() {
+    if draft.dedup_id.is_some() {
         return Err(refuse("dedupId"));
     }
     let mut headers = draft.envelope.headers.clone();

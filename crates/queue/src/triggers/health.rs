@@ -1,19 +1,20 @@
-//! What the calls so far say about a trigger: its status, and whether it should ease off.
+//! What the calls so far say about a trigger: its status, and whether it should slow down.
 
 use std::time::Duration;
 
+use buslane_bus::Backoff;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::outcome::Outcome;
 use super::settings::TriggerState;
-use super::verdict::{Verdict, backoff};
 
-/// After this many calls in a row that found the target away, a backlog is no longer rushed
-/// through. A message that the target merely fails on never slows the others.
+/// After this many calls in a row that found the target away, the trigger pauses between
+/// rounds. A message that the target merely fails on never slows the others.
 const OUTAGE_CALLS: u64 = 100;
-const MAX_OUTAGE_REST: Duration = Duration::from_secs(2);
-const MIN_BLOCKED_REST: Duration = Duration::from_millis(100);
-const MAX_BLOCKED_REST: Duration = Duration::from_secs(10);
+const MAX_OUTAGE_PAUSE: Duration = Duration::from_secs(2);
+const MIN_BLOCKED_PAUSE: Duration = Duration::from_millis(100);
+const MAX_BLOCKED_PAUSE: Duration = Duration::from_secs(10);
 /// An error that repeats gets a new time only this often, since each change is a write.
 const REPEAT_MS: u64 = 10_000;
 
@@ -25,58 +26,58 @@ pub(super) struct Status {
 
 impl Status {
     /// Returns whether anything changed.
-    pub(super) fn note(&mut self, verdict: &Verdict, now: u64) -> bool {
-        let (state, error) = match verdict {
-            Verdict::Started => (TriggerState::Active, None),
-            Verdict::Retry { error, .. } | Verdict::Refused { error, .. } => {
+    pub(super) fn note(&mut self, outcome: &Outcome, now: u64) -> bool {
+        let (state, error) = match outcome {
+            Outcome::Started => (TriggerState::Active, None),
+            Outcome::Retry { error, .. } | Outcome::Refused { error, .. } => {
                 (TriggerState::Failing, Some(error))
             }
-            Verdict::Blocked(error) => (TriggerState::Blocked, Some(error)),
+            Outcome::Blocked(error) => (TriggerState::Blocked, Some(error)),
         };
-        let is_news = |error: &&String| {
+        let is_new = |error: &&String| {
             let last = self.last_error.as_ref();
-            last.is_none_or(|(text, at)| text != *error || at + REPEAT_MS <= now)
+            last.is_none_or(|(text, at)| text != *error || at.abs_diff(now) >= REPEAT_MS)
         };
-        let news = error.filter(is_news);
-        if let Some(error) = news {
+        let new_error = error.filter(is_new);
+        if let Some(error) = new_error {
             self.last_error = Some((error.clone(), now));
         }
-        std::mem::replace(&mut self.state, state) != state || news.is_some()
+        std::mem::replace(&mut self.state, state) != state || new_error.is_some()
     }
 }
 
 #[derive(Default)]
-pub(super) struct Pace {
+pub(super) struct Throttle {
     outages: u64,
     blocked_rounds: u64,
-    rest_until: Option<Instant>,
+    paused_until: Option<Instant>,
 }
 
-impl Pace {
-    pub(super) fn note(&mut self, verdict: &Verdict, first_backoff: Duration, now: Instant) {
-        match verdict {
-            Verdict::Retry {
+impl Throttle {
+    pub(super) fn note(&mut self, outcome: &Outcome, first_backoff: Duration, now: Instant) {
+        match outcome {
+            Outcome::Retry {
                 is_outage: true, ..
             } => {
                 self.outages += 1;
-                if self.outages >= OUTAGE_CALLS && self.rest(now).is_none() {
-                    self.rest_until = Some(now + first_backoff.min(MAX_OUTAGE_REST));
+                if self.outages >= OUTAGE_CALLS && self.pause(now).is_none() {
+                    self.paused_until = Some(now + first_backoff.min(MAX_OUTAGE_PAUSE));
                 }
             }
-            Verdict::Blocked(_) if self.rest(now).is_some() => {}
-            Verdict::Blocked(_) => {
+            Outcome::Blocked(_) if self.pause(now).is_some() => {}
+            Outcome::Blocked(_) => {
                 self.blocked_rounds += 1;
-                let first = first_backoff.max(MIN_BLOCKED_REST);
-                let rest = backoff(first, self.blocked_rounds, 0.0);
-                self.rest_until = Some(now + rest.min(MAX_BLOCKED_REST));
+                let first = first_backoff.max(MIN_BLOCKED_PAUSE);
+                let pause = Backoff::new(first, MAX_BLOCKED_PAUSE).delay(self.blocked_rounds);
+                self.paused_until = Some(now + pause);
             }
             _ => *self = Self::default(),
         }
     }
 
     /// How long the trigger should take no message.
-    pub(super) fn rest(&self, now: Instant) -> Option<Duration> {
-        let until = self.rest_until.filter(|until| *until > now)?;
+    pub(super) fn pause(&self, now: Instant) -> Option<Duration> {
+        let until = self.paused_until.filter(|until| *until > now)?;
         Some(until - now)
     }
 }
@@ -89,38 +90,38 @@ mod tests {
 
     #[test]
     fn only_an_outage_slows_a_trigger_and_one_success_ends_that() {
-        let (mut pace, now) = (Pace::default(), Instant::now());
+        let (mut throttle, now) = (Throttle::default(), Instant::now());
         for _ in 0..1000 {
-            pace.note(&Verdict::retry(500, &hyper::HeaderMap::new()), SECOND, now);
+            throttle.note(&Outcome::retry(500, &hyper::HeaderMap::new()), SECOND, now);
         }
         for _ in 0..OUTAGE_CALLS {
-            assert_eq!(pace.rest(now), None);
-            pace.note(&Verdict::outage(String::new()), SECOND, now);
+            assert_eq!(throttle.pause(now), None);
+            throttle.note(&Outcome::outage(String::new()), SECOND, now);
         }
-        assert_eq!(pace.rest(now), Some(SECOND));
-        pace.note(&Verdict::Started, SECOND, now);
-        assert_eq!(pace.rest(now), None);
+        assert_eq!(throttle.pause(now), Some(SECOND));
+        throttle.note(&Outcome::Started, SECOND, now);
+        assert_eq!(throttle.pause(now), None);
     }
 
     #[test]
-    fn a_blocked_trigger_rests_longer_each_round_up_to_a_ceiling() {
-        let (mut pace, mut now) = (Pace::default(), Instant::now());
+    fn a_blocked_trigger_pauses_longer_each_round_up_to_a_ceiling() {
+        let (mut throttle, mut now) = (Throttle::default(), Instant::now());
         for expected in [1, 2, 4, 8, 10, 10] {
             for _ in 0..8 {
-                pace.note(&Verdict::Blocked(String::new()), SECOND, now);
+                throttle.note(&Outcome::Blocked(String::new()), SECOND, now);
             }
-            assert_eq!(pace.rest(now), Some(expected * SECOND));
+            assert_eq!(throttle.pause(now), Some(expected * SECOND));
             now += expected * SECOND;
         }
     }
 
     #[test]
-    fn a_repeated_error_is_rarely_news_and_outlives_a_success() {
-        let (mut status, down) = (Status::default(), Verdict::outage("down".to_owned()));
-        assert!(!status.note(&Verdict::Started, 0));
+    fn a_repeated_error_is_rarely_written_and_outlives_a_success() {
+        let (mut status, down) = (Status::default(), Outcome::outage("down".to_owned()));
+        assert!(!status.note(&Outcome::Started, 0));
         assert!(status.note(&down, 1) && !status.note(&down, 2));
         assert!(status.note(&down, 1 + REPEAT_MS));
-        assert!(status.note(&Verdict::Started, 2 + REPEAT_MS));
+        assert!(status.note(&Outcome::Started, 2 + REPEAT_MS));
         assert_eq!(status.state, TriggerState::Active);
         assert_eq!(status.last_error, Some(("down".to_owned(), 1 + REPEAT_MS)));
     }

@@ -2,11 +2,11 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `settings`, `record`, `registry` | What a trigger is, how it is stored, and the calls that change it |
-//! | `roster` | Which instance runs which trigger |
-//! | `runner`, `room` | Leasing only as many messages as can be run now |
-//! | `plan`, `run`, `health` | One message from its lease to its settling, and what is reported of it |
-//! | `webhook`, `openwop`, `verdict` | What is sent to a target, and what its answer means |
+//! | `settings`, `record`, `catalog` | What a trigger is, how it is stored, and the calls that change it |
+//! | `assignment` | Which instance runs which trigger |
+//! | `runner`, `call_limiter` | Leasing only as many messages as can be run now |
+//! | `dispatcher`, `run`, `health` | One message from its lease to its settling, and what is reported of it |
+//! | `webhook`, `openwop`, `outcome` | What is sent to a target, and what its answer means |
 //! | `guard`, `client` | Which addresses may be called, and calling them |
 //! | `manual` | Runs that settle their own message |
 //!
@@ -14,20 +14,20 @@
 //! message alone. So a crash or a second instance can repeat a call, but never under another id.
 //! `tests/product/triggers` checks this under faults.
 
+mod assignment;
+mod call_limiter;
+mod catalog;
 mod client;
+mod dispatcher;
 mod guard;
 mod health;
 mod manual;
 mod openwop;
-mod plan;
+mod outcome;
 mod record;
-mod registry;
-mod room;
-mod roster;
 mod run;
 mod runner;
 mod settings;
-mod verdict;
 mod webhook;
 
 use std::fmt;
@@ -40,7 +40,9 @@ pub use self::settings::{
     Settle, Target, TargetInfo, TargetKind, TriggerInfo, TriggerList, TriggerName, TriggerSettings,
     TriggerState,
 };
-use self::{client::Dialer, guard::Guard, record::Vault, room::Room, roster::Roster};
+use self::{
+    assignment::Supervisor, call_limiter::CallLimiter, client::Dialer, guard::Guard, record::Cipher,
+};
 use crate::Queue;
 
 /// What the operator decides about triggers.
@@ -72,10 +74,11 @@ pub struct Triggers(Arc<Shared>);
 
 struct Shared {
     queue: Queue,
-    vault: Vault,
+    cipher: Cipher,
     dialer: Arc<Dialer>,
-    room: Arc<Room>,
-    roster: Roster,
+    limiter: Arc<CallLimiter>,
+    supervisor: Supervisor,
+    waiting_runs: manual::WaitingRuns,
 }
 
 impl Triggers {
@@ -86,10 +89,11 @@ impl Triggers {
     pub fn start(queue: Queue, secret: &[u8; 32], options: TriggerOptions) -> Self {
         let guard = Guard::new(options.allowed, options.own_addresses);
         let triggers = Self(Arc::new(Shared {
-            vault: Vault::new(secret),
+            cipher: Cipher::new(secret),
             dialer: Arc::new(Dialer::new(guard, options.max_calls / 4)),
-            room: Arc::new(Room::new(options.max_calls)),
-            roster: Roster::new(secret),
+            limiter: Arc::new(CallLimiter::new(options.max_calls)),
+            supervisor: Supervisor::new(&queue.0.bus, secret),
+            waiting_runs: Default::default(),
             queue,
         }));
         triggers.queue().0.tasks.spawn(triggers.clone().supervise());

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::client::Client;
-use super::verdict::Verdict;
+use super::outcome::Outcome;
 use crate::Message;
 use crate::error::{Error, Result};
 
@@ -69,7 +69,7 @@ pub(super) fn check_workflow_id(id: Option<&str>) -> Result<()> {
 }
 
 /// Asks a host which version it speaks. `None` means that it has no discovery document.
-pub(super) async fn discover(client: &Client) -> std::result::Result<Option<Version>, Verdict> {
+pub(super) async fn discover(client: &Client) -> std::result::Result<Option<Version>, Outcome> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Document {
@@ -82,10 +82,10 @@ pub(super) async fn discover(client: &Client) -> std::result::Result<Option<Vers
     let answer = answer.await?;
     match answer.status() {
         200 => {}
-        status @ (408 | 429 | 500..) => return Err(Verdict::retry(status, answer.headers())),
+        status @ (408 | 429 | 500..) => return Err(Outcome::retry(status, answer.headers())),
         _ => return Ok(None),
     }
-    let cut = || Verdict::outage("the host's discovery document is cut or above 1 MiB".to_owned());
+    let cut = || Outcome::outage("the host's discovery document is cut or above 1 MiB".to_owned());
     let body = answer.body(MAX_DISCOVERY_BYTES).await.ok_or_else(cut)?;
     let document = serde_json::from_slice::<Document>(&body).ok();
     Ok(document.map(|document| {
@@ -160,7 +160,7 @@ impl Host {
         version: Version,
         run_id: &str,
         body: Bytes,
-    ) -> (Verdict, Option<u16>) {
+    ) -> (Outcome, Option<u16>) {
         let mut headers = common_headers(version);
         headers.insert(CONTENT_TYPE, JSON);
         headers.insert(AUTHORIZATION, self.authorization.clone());
@@ -175,7 +175,7 @@ impl Host {
             Err(failure) => return (failure.into(), None),
         };
         let status = answer.status();
-        let retry = Verdict::retry(status, answer.headers());
+        let retry = Outcome::retry(status, answer.headers());
         let code = match status {
             409 => error_code(answer.body(MAX_ERROR_BYTES).await),
             _ => {
@@ -183,16 +183,16 @@ impl Host {
                 String::new()
             }
         };
-        let refused = |reason: String| Verdict::Refused {
+        let refused = |reason: String| Outcome::Refused {
             error: format!("the target answered {status}, which is final"),
             reason,
         };
-        let verdict = match (status, code.as_str()) {
-            (200..300, _) => Verdict::Started,
-            (401 | 403, _) => Verdict::Blocked(format!(
+        let outcome = match (status, code.as_str()) {
+            (200..300, _) => Outcome::Started,
+            (401 | 403, _) => Outcome::Blocked(format!(
                 "the target answered {status}: it does not accept the apiKey"
             )),
-            (406 | 426, _) => Verdict::Blocked(format!(
+            (406 | 426, _) => Outcome::Blocked(format!(
                 "the target answered {status}: it does not accept the protocol version"
             )),
             (400 | 404 | 413 | 422, _) => refused(format!("http_{status}")),
@@ -200,7 +200,7 @@ impl Host {
             (_, CONFLICT) if self.has_conflicted_enough(run_id) => refused(code),
             _ => retry,
         };
-        (verdict, Some(status))
+        (outcome, Some(status))
     }
 
     /// Forgetting a count only gives a run more tries.

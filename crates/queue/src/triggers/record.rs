@@ -71,14 +71,14 @@ pub(super) struct Secrets {
     pub(super) signing_secret: Option<String>,
 }
 
-pub(super) struct Vault(hmac::Tag);
+pub(super) struct Cipher(hmac::Tag);
 
 /// A key for one purpose, since the deployment's secret has several.
 pub(super) fn derive(secret: &[u8; 32], purpose: &str) -> hmac::Tag {
     hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), purpose.as_ref())
 }
 
-impl Vault {
+impl Cipher {
     pub(super) fn new(secret: &[u8; 32]) -> Self {
         Self(derive(secret, "buslane trigger credentials"))
     }
@@ -139,7 +139,7 @@ impl Record {
         &mut self,
         org: &Org,
         settings: &TriggerSettings,
-        vault: &Vault,
+        cipher: &Cipher,
     ) -> Result<Option<String>> {
         let config = &mut self.config;
         if let Some(concurrency) = settings.concurrency {
@@ -162,15 +162,20 @@ impl Record {
         config.settle = settings.settle.unwrap_or(config.settle);
         config.paused = settings.paused.unwrap_or(config.paused);
         match &settings.target {
-            Some(target) => self.aim(org, target, vault),
+            Some(target) => self.set_target(org, target, cipher),
             None => Ok(None),
         }
     }
 
-    fn aim(&mut self, org: &Org, target: &Target, vault: &Vault) -> Result<Option<String>> {
+    fn set_target(
+        &mut self,
+        org: &Org,
+        target: &Target,
+        cipher: &Cipher,
+    ) -> Result<Option<String>> {
         let config = &mut self.config;
         let origin = parse_url(&target.url)?.origin();
-        let old = vault.open(org, config);
+        let old = cipher.open(org, config);
         let old = old
             .filter(|_| config.kind == target.kind)
             .unwrap_or_default();
@@ -219,7 +224,7 @@ impl Record {
             self.host_version = None;
         }
         if new != old {
-            config.sealed = vault.seal(org, config.id, &new)?;
+            config.sealed = cipher.seal(org, config.id, &new)?;
             self.status = Status::default();
         }
         Ok(made_secret)

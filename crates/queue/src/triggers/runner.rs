@@ -1,75 +1,93 @@
-//! One trigger's loop: wait for room, lease that many messages, start a run for each.
+//! One trigger's loop: wait for permits, lease that many messages, start a run for each.
 //!
 //! Invariant: a message is leased only to be run at once, so a backlog stays on the bus. The record
 //! is read between leasing and running, so no run starts under settings that were already replaced.
+//!
+//! An idle runner is one waiting pull. Whatever it does not need while it waits is boxed, since an
+//! instance may have tens of thousands of them.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use buslane_bus::Pull;
+use buslane_bus::Backoff;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::Triggers;
-use super::plan::Plan;
+use super::call_limiter::{OrgLimiter, Permit};
+use super::catalog::Key;
+use super::dispatcher::Dispatcher;
+use super::outcome::Outcome;
 use super::record::Record;
-use super::registry::Key;
-use super::room::{Seat, Share};
-use super::run::{Ledger, Run};
+use super::run::{CallTracker, Run};
 use super::settings::TriggerState;
-use super::verdict::Verdict;
-use crate::catalog::IfAbsent;
-use crate::engine::MAX_ANSWER_BYTES;
-use crate::error::{Error, Result};
-use crate::record::Topic;
-use crate::settle::Leased;
-use crate::{Delivery, MAX_WAIT, clock};
+use crate::delivery::Leased;
+use crate::error::Result;
+use crate::topics::{IfAbsent, Topic};
 
-/// The pause after the bus has failed, and between two looks for a topic that is gone.
-const RETRY: Duration = Duration::from_secs(1);
+/// How long an idle or paused trigger waits before it reads its record again. Changes reach it
+/// sooner, by a notice or through the registry.
+const IDLE_WAIT: Duration = Duration::from_secs(10 * 60);
+/// How long a registered trigger without a record waits for one.
+const RECORD_WAIT: Duration = Duration::from_secs(30);
+const FAILURE_BACKOFF: Backoff =
+    Backoff::new(Duration::from_secs(1), Duration::from_secs(4)).with_jitter(0.2);
+/// Between two looks for a topic that is gone, in case its return is not announced.
+const TOPIC_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(120));
 const NO_TOPIC: &str = "the topic does not exist";
 
 pub(super) struct Runner {
     triggers: Triggers,
     key: Key,
-    news: watch::Receiver<()>,
-    share: Arc<Share>,
+    changes: watch::Receiver<()>,
+    limiter: Arc<OrgLimiter>,
     /// `None` while the trigger is paused, unreadable or gone.
-    plan: Option<Arc<Plan>>,
+    dispatcher: Option<Arc<Dispatcher>>,
     runs: JoinSet<()>,
-    ledger: Arc<Ledger>,
+    tracker: Arc<CallTracker>,
     /// Whether the last pull found messages, so that the next need not wait for one.
     has_backlog: bool,
+    topic_backoff: Backoff,
 }
 
 impl Runner {
-    pub(super) fn new(triggers: Triggers, key: Key, news: watch::Receiver<()>) -> Self {
+    pub(super) fn new(triggers: Triggers, key: Key, changes: watch::Receiver<()>) -> Self {
         Self {
-            share: triggers.0.room.share(&key.org),
+            limiter: triggers.0.limiter.of(&key.org),
             triggers,
             key,
-            news,
-            plan: None,
+            changes,
+            dispatcher: None,
             runs: JoinSet::new(),
-            ledger: Arc::default(),
+            tracker: Arc::default(),
             has_backlog: true,
+            topic_backoff: TOPIC_BACKOFF,
         }
     }
 
     /// Ends, with all its runs, at shutdown or once the trigger is not this instance's to run.
     pub(super) async fn run(mut self) {
+        let mut backoff = FAILURE_BACKOFF;
         while !self.triggers.queue().0.shutdown.is_cancelled() {
             while self.runs.try_join_next().is_some() {}
             match self.step().await {
-                Ok(true) => {}
+                Ok(true) => backoff.reset(),
                 Ok(false) if !self.runs.is_empty() => self.await_a_run().await,
-                Ok(false) if self.triggers.0.roster.retire(&self.key, &self.news) => return,
+                Ok(false)
+                    if self
+                        .triggers
+                        .0
+                        .supervisor
+                        .remove_runner(&self.key, &self.changes) =>
+                {
+                    return;
+                }
                 Ok(false) => {}
                 Err(error) => {
                     let (org, trigger) = (&self.key.org, &self.key.name);
                     tracing::debug!(%org, %trigger, ?error, "a trigger cannot take messages");
-                    self.rest(RETRY).await;
+                    self.pause(backoff.next_delay()).await;
                 }
             }
         }
@@ -78,35 +96,48 @@ impl Runner {
 
     /// Returns whether there will be more to do.
     async fn step(&mut self) -> Result<bool> {
-        let has_news = self.news.borrow_and_update().has_changed();
-        if !self.triggers.0.roster.owns(&self.key) {
-            self.plan = None;
+        let has_changed = self.changes.borrow_and_update().has_changed();
+        if !self.triggers.0.supervisor.owns(&self.key) {
+            self.dispatcher = None;
             return Ok(false);
         }
-        if has_news || self.plan.is_none() {
-            let exists = self
-                .reload()
-                .await
-                .inspect_err(|_| self.news.mark_changed());
-            if !exists? && self.triggers.strike_off_stray(&self.key).await? {
-                return Ok(false);
+        let mut idle_wait = IDLE_WAIT;
+        if has_changed || self.dispatcher.is_none() {
+            let exists = Box::pin(self.reload()).await;
+            if !exists.inspect_err(|_| self.changes.mark_changed())? {
+                if Box::pin(self.triggers.unregister_orphan(&self.key)).await? {
+                    return Ok(false);
+                }
+                idle_wait = RECORD_WAIT;
             }
         }
-        let Some(plan) = self.plan.clone() else {
-            self.rest(MAX_WAIT).await;
+        let Some(dispatcher) = self.dispatcher.clone() else {
+            self.pause(idle_wait).await;
             return Ok(true);
         };
-        if let Some(rest) = plan.rest() {
-            self.rest(rest).await;
-        } else if self.runs.len() >= plan.config.concurrency {
+        if let Some(pause) = dispatcher.pause() {
+            self.pause(pause).await;
+        } else if self.runs.len() >= dispatcher.config.concurrency {
             self.await_a_run().await;
-        } else if let Some(topic) = self.topic(&plan).await? {
-            Box::pin(self.take(&plan, topic)).await?;
+        } else if let Some(topic) = Box::pin(self.topic(&dispatcher)).await? {
+            self.topic_backoff.reset();
+            self.take(&dispatcher, topic).await?;
         } else {
-            self.rest(RETRY).await;
-            self.reload().await?;
+            Box::pin(self.await_topic(&dispatcher)).await?;
         }
         Ok(true)
+    }
+
+    /// Waits for a change to the trigger, or to its topic that is gone.
+    async fn await_topic(&mut self, dispatcher: &Dispatcher) -> Result<()> {
+        let (queue, config) = (self.triggers.queue(), &dispatcher.config);
+        let changed = queue.next_change(&self.key.org, &config.topic);
+        let delay = self.topic_backoff.next_delay();
+        tokio::select! {
+            () = self.pause(delay) => {}
+            () = changed => self.topic_backoff.reset(),
+        }
+        Box::pin(self.reload()).await.map(drop)
     }
 
     /// Returns whether the trigger exists.
@@ -115,36 +146,36 @@ impl Runner {
         let exists = record.is_some();
         let running = record.map(|entry| entry.value);
         let running = running.filter(|record| !record.config.paused);
-        self.plan = running.and_then(|record| match self.plan.take() {
-            Some(plan) if plan.config == record.config => Some(plan),
-            _ => Plan::new(&self.triggers, &self.key, record, &self.share),
+        self.dispatcher = running.and_then(|record| match self.dispatcher.take() {
+            Some(dispatcher) if dispatcher.config == record.config => Some(dispatcher),
+            _ => Dispatcher::new(&self.triggers, &self.key, record, &self.limiter),
         });
         Ok(exists)
     }
 
     /// The trigger's topic, if it exists. A trigger makes its group again, but never its topic.
-    async fn topic(&self, plan: &Plan) -> Result<Option<Arc<Topic>>> {
-        let (queue, org, config) = (self.triggers.queue(), &self.key.org, &plan.config);
+    async fn topic(&self, dispatcher: &Dispatcher) -> Result<Option<Arc<Topic>>> {
+        let (queue, org, config) = (self.triggers.queue(), &self.key.org, &dispatcher.config);
         let lacks_group = |topic: &Arc<Topic>| topic.group(&config.group).is_err();
         let mut topic = queue.find(org, &config.topic).await?;
         if topic.as_ref().is_some_and(lacks_group) {
-            Box::pin(self.make_group_again(plan)).await?;
+            Box::pin(self.make_group_again(dispatcher)).await?;
             topic = queue.load(org, &config.topic).await?;
         }
-        plan.status.send_if_modified(|status| {
+        dispatcher.status.send_if_modified(|status| {
             if topic.is_none() {
-                return status.note(&Verdict::Blocked(NO_TOPIC.to_owned()), clock::now());
+                return status.note(&Outcome::Blocked(NO_TOPIC.to_owned()), queue.now());
             }
             let lacked_topic =
                 (status.last_error.as_ref()).is_some_and(|(text, _)| text == NO_TOPIC);
             let has_returned = lacked_topic && status.state == TriggerState::Blocked;
-            has_returned && status.note(&Verdict::Started, clock::now())
+            has_returned && status.note(&Outcome::Started, queue.now())
         });
         Ok(topic.filter(|topic| !lacks_group(topic)))
     }
 
-    async fn make_group_again(&self, plan: &Plan) -> Result<()> {
-        let (triggers, key, config) = (&self.triggers, &self.key, &plan.config);
+    async fn make_group_again(&self, dispatcher: &Dispatcher) -> Result<()> {
+        let (triggers, key, config) = (&self.triggers, &self.key, &dispatcher.config);
         // The group may have gone because the trigger was deleted or moved.
         let entry = triggers.load(key).await?;
         let Some(entry) = entry.filter(|entry| entry.value.config == *config) else {
@@ -163,114 +194,106 @@ impl Runner {
         Ok(())
     }
 
-    /// An idle trigger holds no seat: it waits for one message, and looks for a seat then.
-    async fn take(&mut self, plan: &Plan, topic: Arc<Topic>) -> Result<()> {
-        let (seats, wait) = if self.has_backlog {
-            let wanted = plan.config.concurrency - self.runs.len();
+    /// An idle trigger holds no permit: it waits for one message, and looks for a permit then.
+    async fn take(&mut self, dispatcher: &Dispatcher, topic: Arc<Topic>) -> Result<()> {
+        let (permits, wait) = if self.has_backlog {
+            let wanted = dispatcher.config.concurrency - self.runs.len();
             tokio::select! {
-                seats = self.share.seats(wanted) => (seats, Duration::ZERO),
+                permits = self.limiter.acquire(wanted) => (permits, Duration::ZERO),
                 () = self.interruption() => return Ok(()),
             }
         } else {
-            (Vec::new(), MAX_WAIT)
+            (Vec::new(), IDLE_WAIT)
         };
-        let deliveries = self.lease(plan, topic, seats.len().max(1), wait).await?;
-        if deliveries.is_empty() && !wait.is_zero() {
-            return self.reload().await.map(drop);
+        let leases = self
+            .lease(dispatcher, topic, permits.len().max(1), wait)
+            .await?;
+        if leases.is_empty() && !wait.is_zero() {
+            return Box::pin(self.reload()).await.map(drop);
         }
-        self.has_backlog = !deliveries.is_empty();
+        self.has_backlog = !leases.is_empty();
         if self.has_backlog {
-            self.start_runs(plan, deliveries, seats).await?;
+            Box::pin(self.start_runs(dispatcher, leases, permits)).await?;
         }
         Ok(())
     }
 
     async fn lease(
         &self,
-        plan: &Plan,
+        dispatcher: &Dispatcher,
         topic: Arc<Topic>,
         batch: usize,
         wait: Duration,
-    ) -> Result<Vec<Delivery>> {
-        let queue = self.triggers.queue();
-        let consumer = topic.group(&plan.config.group)?.consumer;
-        let pull = Pull {
-            batch,
-            max_bytes: MAX_ANSWER_BYTES,
-            wait,
-        };
-        let (name, stop) = (consumer.consumer_name()?, self.superseded(plan));
-        let pulling = queue
-            .jetstream()
-            .pull_until(&topic.stream, &name, pull, stop);
-        let taken = match pulling.await.map_err(Error::from) {
+    ) -> Result<Vec<Leased>> {
+        let (queue, group) = (self.triggers.queue(), &dispatcher.config.group);
+        let stop = self.superseded(dispatcher);
+        match queue.pull_leases(&topic, group, batch, wait, stop).await {
+            Ok(pulled) => Ok(pulled.leases),
             Err(error) if error.is_missing() => {
-                queue.refresh(&topic).await?;
+                Box::pin(queue.refresh(&topic)).await?;
                 let current = queue.find(&topic.org, &topic.name).await?;
                 let is_same = current.is_some_and(|now| now.revision == topic.revision);
-                return if is_same { Err(error) } else { Ok(Vec::new()) };
+                if is_same { Err(error) } else { Ok(Vec::new()) }
             }
-            taken => taken?,
-        };
-        // The group's settings may have changed during the wait.
-        let current = queue.find(&topic.org, &topic.name).await;
-        let current = current.unwrap_or(Some(topic));
-        match current.and_then(|topic| Leased::new(topic, consumer)) {
-            Some(leased) => queue.lease(&leased, taken).await,
-            None => Ok(Vec::new()),
+            Err(error) => Err(error),
         }
     }
 
     /// What cannot run now is given back, and that delivery does not count.
     async fn start_runs(
         &mut self,
-        leased_under: &Plan,
-        deliveries: Vec<Delivery>,
-        mut seats: Vec<Seat>,
+        leased_under: &Dispatcher,
+        leases: Vec<Leased>,
+        mut permits: Vec<Permit>,
     ) -> Result<()> {
         let reloaded = self.reload().await;
         let queue = self.triggers.queue();
-        let current = self.plan.as_ref().filter(|current| {
+        let current = self.dispatcher.as_ref().filter(|current| {
             reloaded.is_ok()
                 && current.config.has_group_of(&leased_under.config)
-                && current.rest().is_none()
+                && current.pause().is_none()
                 && !queue.0.shutdown.is_cancelled()
         });
         let mut unwanted = Vec::new();
-        for delivery in deliveries {
-            let plan = current.filter(|plan| self.runs.len() < plan.config.concurrency);
-            let seat = plan.and_then(|_| seats.pop().or_else(|| self.share.try_seat()));
-            let size = delivery.message.payload.as_bytes().len();
-            match plan.zip(seat.and_then(|seat| seat.carrying(size))) {
-                Some((plan, seat)) => {
-                    let run = Run::new(plan.clone(), self.ledger.clone(), &delivery)?;
-                    self.runs.spawn(run.perform(delivery.message, seat));
+        for Leased { message, ticket } in leases {
+            let dispatcher =
+                current.filter(|dispatcher| self.runs.len() < dispatcher.config.concurrency);
+            let permit =
+                dispatcher.and_then(|_| permits.pop().or_else(|| self.limiter.try_acquire()));
+            let size = message.payload.as_bytes().len();
+            match dispatcher.zip(permit.and_then(|permit| permit.with_bytes(size))) {
+                Some((dispatcher, permit)) => {
+                    let run = Run::new(dispatcher.clone(), self.tracker.clone(), ticket);
+                    self.runs.spawn(run.perform(message, permit));
                 }
-                None => unwanted.push(delivery.delivery_token),
+                None => unwanted.push(ticket),
             }
         }
-        drop(seats);
+        drop(permits);
         queue.release_all(&self.key.org, unwanted).await;
         reloaded.map(drop)
     }
 
-    /// Ends when there is news of the trigger, or at shutdown.
+    /// Ends when the trigger may have changed, or at shutdown.
     fn interruption(&self) -> impl Future<Output = ()> + use<> {
-        let (mut news, shutdown) = (self.news.clone(), self.triggers.queue().0.shutdown.clone());
+        let (mut changes, shutdown) = (
+            self.changes.clone(),
+            self.triggers.queue().0.shutdown.clone(),
+        );
         async move {
-            shutdown.run_until_cancelled(news.changed()).await;
+            shutdown.run_until_cancelled(changes.changed()).await;
         }
     }
 
-    /// Ends once a plan may no longer take messages. Most news changes nothing, and on a cluster
+    /// Ends once a dispatcher may no longer take messages. Most notices change nothing, and on a cluster
     /// breaking off a pull can strand a message for one lease.
-    async fn superseded(&self, plan: &Plan) {
-        let (triggers, mut news) = (&self.triggers, self.news.clone());
+    async fn superseded(&self, dispatcher: &Dispatcher) {
+        let (triggers, mut changes) = (&self.triggers, self.changes.clone());
         let watching = async {
-            while news.changed().await.is_ok() && triggers.0.roster.owns(&self.key) {
+            while changes.changed().await.is_ok() && triggers.0.supervisor.owns(&self.key) {
                 let entry = Box::pin(triggers.load(&self.key)).await.ok().flatten();
                 let config = entry.map(|entry| entry.value.config);
-                if config.is_none_or(|now| now.paused || !now.has_group_of(&plan.config)) {
+                if config.is_none_or(|now| now.paused || !now.has_group_of(&dispatcher.config)) {
                     return;
                 }
             }
@@ -279,7 +302,7 @@ impl Runner {
         shutdown.run_until_cancelled(watching).await;
     }
 
-    async fn rest(&self, duration: Duration) {
+    async fn pause(&self, duration: Duration) {
         tokio::select! {
             () = sleep(duration) => {}
             () = self.interruption() => {}

@@ -10,10 +10,10 @@ use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use serde::Serialize;
 
 use super::client::Client;
+use super::outcome::Outcome;
 use super::record::Secrets;
-use super::verdict::Verdict;
+use crate::Message;
 use crate::error::{Error, Result};
-use crate::{Message, clock};
 
 const SECRET_PREFIX: &str = "whsec_";
 const MAX_HEADERS: usize = 32;
@@ -100,10 +100,16 @@ impl Webhook {
         })
     }
 
-    /// `run_id` is hexadecimal, with at least 32 digits.
-    pub(super) async fn call(&self, client: &Client, run_id: &str, body: Bytes) -> Verdict {
+    /// `run_id` is hexadecimal, with at least 32 digits. `now` is in milliseconds.
+    pub(super) async fn call(
+        &self,
+        client: &Client,
+        run_id: &str,
+        body: Bytes,
+        now: u64,
+    ) -> Outcome {
         let id = format!("msg_{run_id:.32}");
-        let timestamp = clock::since_epoch().as_secs().to_string();
+        let timestamp = (now / 1000).to_string();
         let mut headers = self.headers.clone();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         for (name, value) in [
@@ -118,12 +124,12 @@ impl Webhook {
             Ok(answer) => answer,
             Err(failure) => return failure.into(),
         };
-        let verdict = match answer.status() {
-            200..300 => Verdict::Started,
-            status => Verdict::retry(status, answer.headers()),
+        let outcome = match answer.status() {
+            200..300 => Outcome::Started,
+            status => Outcome::retry(status, answer.headers()),
         };
         answer.discard().await;
-        verdict
+        outcome
     }
 
     fn sign(&self, id: &str, timestamp: &str, body: &[u8]) -> String {

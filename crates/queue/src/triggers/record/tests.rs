@@ -20,51 +20,59 @@ fn host(url: &str, api_key: Option<&str>) -> TriggerSettings {
     })
 }
 
-fn made(settings: &TriggerSettings, vault: &Vault) -> Record {
+fn made(settings: &TriggerSettings, cipher: &Cipher) -> Record {
     let name = TriggerName::new("t").expect("valid");
     let mut record = Record::new(&name, settings).expect("complete");
-    record.change(&org("acme"), settings, vault).expect("valid");
+    record
+        .change(&org("acme"), settings, cipher)
+        .expect("valid");
     record
 }
 
 #[test]
 fn secrets_open_only_for_their_trigger_under_their_key() {
-    let vault = Vault::new(&[1; 32]);
-    let record = made(&host("https://a.test/hunter1", Some("hunter2")), &vault);
+    let cipher = Cipher::new(&[1; 32]);
+    let record = made(&host("https://a.test/hunter1", Some("hunter2")), &cipher);
     let config = record.config;
     let sealed = BASE64_STANDARD.decode(&config.sealed).expect("base64");
     assert!(!String::from_utf8_lossy(&sealed).contains("hunter"));
-    let open = vault.open(&org("acme"), &config).expect("readable");
+    let open = cipher.open(&org("acme"), &config).expect("readable");
     assert_eq!(open.api_key.as_deref(), Some("hunter2"));
 
-    assert!(vault.open(&org("globex"), &config).is_none());
-    assert!(Vault::new(&[2; 32]).open(&org("acme"), &config).is_none());
+    assert!(cipher.open(&org("globex"), &config).is_none());
+    assert!(Cipher::new(&[2; 32]).open(&org("acme"), &config).is_none());
     let id = Id(config.id.0 ^ 1);
-    assert!(vault.open(&org("acme"), &Config { id, ..config }).is_none());
+    assert!(
+        cipher
+            .open(&org("acme"), &Config { id, ..config })
+            .is_none()
+    );
 }
 
 #[test]
 fn a_credential_never_follows_a_trigger_to_another_host() {
-    let (vault, acme) = (Vault::new(&[1; 32]), org("acme"));
-    let mut record = made(&host("https://a.test", Some("key")), &vault);
+    let (cipher, acme) = (Cipher::new(&[1; 32]), org("acme"));
+    let mut record = made(&host("https://a.test", Some("key")), &cipher);
     for elsewhere in ["https://b.test", "http://a.test", "https://a.test:444"] {
-        let moved = record.clone().change(&acme, &host(elsewhere, None), &vault);
+        let moved = record
+            .clone()
+            .change(&acme, &host(elsewhere, None), &cipher);
         assert!(moved.is_err(), "{elsewhere}");
     }
     let beneath = host("https://a.test/api", None);
-    record.change(&acme, &beneath, &vault).expect("same host");
-    let open = |record: &Record| vault.open(&acme, &record.config).expect("readable");
+    record.change(&acme, &beneath, &cipher).expect("same host");
+    let open = |record: &Record| cipher.open(&acme, &record.config).expect("readable");
     assert_eq!(open(&record).api_key.as_deref(), Some("key"));
 
     let mut hook = Target::new(TargetKind::Webhook, "https://a.test");
     hook.headers = Some([("x-key".to_owned(), "key".to_owned())].into());
     let secret = record
-        .change(&acme, &aimed_at(hook), &vault)
+        .change(&acme, &aimed_at(hook), &cipher)
         .expect("valid");
     assert!(secret.is_some() && open(&record).api_key.is_none());
     for (url, headers) in [("https://a.test/other", 1), ("https://b.test", 0)] {
         let moved = aimed_at(Target::new(TargetKind::Webhook, url));
-        assert_eq!(record.change(&acme, &moved, &vault), Ok(None));
+        assert_eq!(record.change(&acme, &moved, &cipher), Ok(None));
         assert_eq!(open(&record).headers.len(), headers);
         assert_eq!(open(&record).signing_secret, secret);
     }
@@ -80,6 +88,6 @@ fn a_record_of_the_first_release_opens() {
         "deleted":false}"#;
     let record: Record = serde_json::from_str(stored).expect("readable");
     assert_eq!(record.host_version, Some(Version::V2));
-    let secrets = Vault::new(&[1; 32]).open(&org("acme"), &record.config);
+    let secrets = Cipher::new(&[1; 32]).open(&org("acme"), &record.config);
     assert_eq!(secrets.expect("readable").url, "https://a.test/hunter1");
 }

@@ -1,0 +1,43 @@
+//! The acks that this instance has lately passed on.
+//!
+//! An ack leaves no claim, and JetStream tells only the floor below which everything is settled.
+//! Without this, a worker that acked a message could still dead-letter or extend it for as long as
+//! an earlier message is out. Forgetting an ack costs that refusal and never a message.
+
+use std::num::NonZeroUsize;
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::Ticket;
+use crate::names::Id;
+
+const RUN_LENGTH: u64 = u128::BITS as u64;
+/// Up to two million acks, in about a mebibyte.
+const REMEMBERED_RUNS: NonZeroUsize = NonZeroUsize::new(16 * 1024).expect("not zero");
+
+/// One bit for each message, in runs of neighbouring sequences of one consumer.
+pub(crate) struct Acked(Mutex<LruCache<(Id, u64), u128>>);
+
+fn place(ticket: &Ticket) -> ((Id, u64), u128) {
+    let run = (ticket.consumer, ticket.sequence / RUN_LENGTH);
+    (run, 1 << (ticket.sequence % RUN_LENGTH))
+}
+
+impl Acked {
+    pub(crate) fn new() -> Self {
+        Self(Mutex::new(LruCache::sparse(REMEMBERED_RUNS)))
+    }
+
+    pub(crate) fn remember<'a>(&self, tickets: impl Iterator<Item = &'a Ticket>) {
+        let mut runs = self.0.lock();
+        for (run, bit) in tickets.map(place) {
+            *runs.get_or_insert_mut(run, || 0) |= bit;
+        }
+    }
+
+    pub(crate) fn contains(&self, ticket: &Ticket) -> bool {
+        let (run, bit) = place(ticket);
+        self.0.lock().peek(&run).is_some_and(|bits| bits & bit != 0)
+    }
+}

@@ -1,0 +1,175 @@
+//! Delivery tokens: all that is needed to settle a delivery, under a MAC.
+//!
+//! The org is in the MAC and not in the token, so another org's token is indistinguishable from a
+//! forged one. Nothing is looked up before the MAC has been checked.
+
+use aws_lc_rs::{constant_time, hmac};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use buslane_bus::{AckAddress, Org};
+
+use crate::error::{Error, Result};
+use crate::names::Id;
+use crate::topics::TopicGroup;
+use crate::{TopicName, clock};
+
+const VERSION: u8 = 1;
+const NUMBERS: usize = 7;
+const MAC_BYTES: usize = 16;
+const MAX_TOKEN_LENGTH: usize = 512;
+
+/// One delivery of one message to one incarnation of a group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Ticket {
+    pub(crate) topic: TopicName,
+    /// Belongs to one incarnation of the topic, so it stands for both.
+    pub(crate) consumer: Id,
+    pub(crate) sequence: u64,
+    pub(crate) consumer_sequence: u64,
+    /// As JetStream counts them.
+    pub(crate) deliveries: u64,
+    /// Earlier deliveries that were no worker's failure.
+    pub(crate) credits: u64,
+    pub(crate) stored_at: u64,
+    pub(crate) expires_at: u64,
+}
+
+impl Ticket {
+    /// For what JetStream has delivered, with no credits yet.
+    pub(super) fn new(group: &TopicGroup, delivery: &buslane_bus::Delivery) -> Self {
+        Self {
+            topic: group.topic.name.clone(),
+            consumer: group.settings.consumer,
+            sequence: delivery.stream_sequence,
+            consumer_sequence: delivery.consumer_sequence,
+            deliveries: delivery.deliveries,
+            credits: 0,
+            stored_at: clock::of(delivery.time),
+            expires_at: clock::of(delivery.taken_at.into()) + group.settings.lease_ms,
+        }
+    }
+
+    pub(super) fn address(&self, group: &TopicGroup) -> AckAddress {
+        AckAddress::new(
+            &group.topic.stream,
+            &group.consumer,
+            self.deliveries,
+            self.sequence,
+            self.consumer_sequence,
+        )
+    }
+
+    /// The count that the worker sees.
+    pub(crate) fn count(&self) -> u64 {
+        self.deliveries.saturating_sub(self.credits).max(1)
+    }
+}
+
+pub(crate) struct Signer(hmac::Key);
+
+impl Signer {
+    /// The secret has other uses, so tokens get a key of their own.
+    pub(crate) fn new(secret: &[u8; 32]) -> Self {
+        let root = hmac::Key::new(hmac::HMAC_SHA256, secret);
+        let derived = hmac::sign(&root, b"buslane queue delivery token");
+        Self(hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref()))
+    }
+
+    pub(crate) fn sign(&self, org: &Org, ticket: &Ticket) -> String {
+        let numbers: [u64; NUMBERS] = [
+            ticket.consumer.0,
+            ticket.sequence,
+            ticket.consumer_sequence,
+            ticket.deliveries,
+            ticket.credits,
+            ticket.stored_at,
+            ticket.expires_at,
+        ];
+        let mut bytes = Vec::with_capacity(128);
+        bytes.push(VERSION);
+        bytes.extend(numbers.iter().flat_map(|number| number.to_le_bytes()));
+        bytes.extend_from_slice(ticket.topic.as_str().as_bytes());
+        let mac = self.mac(org, &bytes);
+        bytes.extend_from_slice(&mac.as_ref()[..MAC_BYTES]);
+        BASE64_URL_SAFE_NO_PAD.encode(bytes)
+    }
+
+    /// The ticket in one of `org`'s tokens, whether or not it has expired.
+    pub(crate) fn verify(&self, org: &Org, token: &str) -> Result<Ticket> {
+        self.read(org, token).ok_or(Error::UnknownToken)
+    }
+
+    fn read(&self, org: &Org, token: &str) -> Option<Ticket> {
+        if token.len() > MAX_TOKEN_LENGTH {
+            return None;
+        }
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
+        let (body, mac) = bytes.split_last_chunk::<MAC_BYTES>()?;
+        let expected = self.mac(org, body);
+        constant_time::verify_slices_are_equal(&expected.as_ref()[..MAC_BYTES], mac).ok()?;
+        let mut rest = body.strip_prefix(&[VERSION])?;
+        let mut number = || {
+            let (bytes, after) = rest.split_first_chunk()?;
+            rest = after;
+            Some(u64::from_le_bytes(*bytes))
+        };
+        Some(Ticket {
+            consumer: Id(number()?),
+            sequence: number()?,
+            consumer_sequence: number()?,
+            deliveries: number()?,
+            credits: number()?,
+            stored_at: number()?,
+            expires_at: number()?,
+            topic: TopicName::new(str::from_utf8(rest).ok()?).ok()?,
+        })
+    }
+
+    fn mac(&self, org: &Org, body: &[u8]) -> hmac::Tag {
+        // An org holds no NUL, so the two parts cannot be split in another place.
+        hmac::sign(&self.0, &[org.as_str().as_bytes(), b"\0", body].concat())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use buslane_bus::org;
+
+    use super::*;
+
+    #[test]
+    fn a_token_opens_only_unedited_for_its_org_under_its_secret() {
+        let (acme, other) = (org("acme").expect("valid"), org("acm").expect("valid"));
+        let signer = Signer::new(&[1; 32]);
+        let longest = format!("{}{}", "t".repeat(128), ".dlq".repeat(16));
+        let ticket = Ticket {
+            topic: TopicName::new(&longest).expect("valid"),
+            consumer: Id(1),
+            sequence: 2,
+            consumer_sequence: 3,
+            deliveries: 5,
+            credits: 4,
+            stored_at: 6,
+            expires_at: u64::MAX,
+        };
+        let token = signer.sign(&acme, &ticket);
+        assert_eq!(signer.verify(&acme, &token), Ok(ticket));
+        assert_eq!(signer.verify(&other, &token), Err(Error::UnknownToken));
+        assert!(Signer::new(&[2; 32]).verify(&acme, &token).is_err());
+        for index in 0..token.len() {
+            let mut edited = token.clone();
+            edited.replace_range(
+                index..=index,
+                if &token[index..=index] == "A" {
+                    "B"
+                } else {
+                    "A"
+                },
+            );
+            assert_eq!(signer.verify(&acme, &edited), Err(Error::UnknownToken));
+            assert_eq!(
+                signer.verify(&acme, &token[..index]),
+                Err(Error::UnknownToken)
+            );
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! Groups: making, moving and deleting them. `progress` measures them.
+
+mod progress;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use buslane_bus::wire::Timestamp;
+use buslane_bus::{Org, Reserve};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub use self::progress::GroupInfo;
+use crate::error::{Error, Result, check_duration, if_present};
+use crate::names::Id;
+use crate::topics::{Group, IfAbsent, Record, Topic};
+use crate::{GroupName, Offset, Queue, TopicName, clock};
+
+const MAX_GROUPS: usize = 1000;
+const MIN_LEASE: Duration = Duration::from_millis(100);
+const MAX_LEASE: Duration = Duration::from_secs(12 * 60 * 60);
+
+/// Where a new group begins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = QueueStartAt)]
+#[non_exhaustive]
+pub enum StartAt {
+    /// At the oldest message that the topic holds.
+    #[default]
+    Beginning,
+    /// After the newest.
+    New,
+}
+
+/// Where a seek puts a group: the message there is the next that it gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Position {
+    /// The oldest message that the topic holds.
+    Beginning,
+    /// After the newest.
+    End,
+    /// The first message at or after this offset.
+    Offset(Offset),
+    /// The first message that reached the topic at or after this time.
+    Time(Timestamp),
+}
+
+/// A change to a group. What is `None` stays as it is, or takes its default on a new group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupSettings {
+    /// How long a worker holds a message: 30 s, from 100 ms to 12 h. Shortening it also shortens
+    /// the leases that are running.
+    pub lease: Option<Duration>,
+    /// The delivery whose failure dead-letters a message: 10. Zero is no cap, and is the default
+    /// on a dead-letter topic.
+    pub max_deliveries: Option<u32>,
+    /// Where dead letters go: `<topic>.dlq`.
+    pub dead_letter_topic: Option<TopicName>,
+    /// Fixed when the group is made.
+    pub start_at: Option<StartAt>,
+}
+
+impl GroupSettings {
+    fn check(&self, topic: &TopicName) -> Result<()> {
+        if let Some(lease) = self.lease {
+            check_duration("leaseMs", lease, MIN_LEASE..=MAX_LEASE)?;
+        }
+        if self.dead_letter_topic.as_ref() == Some(topic) {
+            return Err(Error::invalid("deadLetterTopic must be another topic"));
+        }
+        Ok(())
+    }
+
+    fn applied_to(&self, group: Group) -> Group {
+        Group {
+            lease_ms: self.lease.map_or(group.lease_ms, clock::milliseconds),
+            max_deliveries: self.max_deliveries.unwrap_or(group.max_deliveries),
+            dead_letter_topic: self
+                .dead_letter_topic
+                .clone()
+                .unwrap_or(group.dead_letter_topic),
+            start_at: self.start_at.unwrap_or(group.start_at),
+            ..group
+        }
+    }
+}
+
+impl Queue {
+    /// Makes a group, and its topic if need be, or changes its settings.
+    pub async fn put_group(
+        &self,
+        org: &Org,
+        topic: &TopicName,
+        group: &GroupName,
+        settings: GroupSettings,
+    ) -> Result<GroupInfo> {
+        settings.check(topic)?;
+        let owned = (self.clone(), org.clone(), topic.clone(), group.clone());
+        self.detached(async move {
+            let (queue, org, topic, group) = &owned;
+            let configure = |topic| queue.configure_group(topic, group, &settings);
+            queue.edit(org, topic, IfAbsent::Create, configure).await?;
+            // A topic that is known to take dead letters gives its groups no cap.
+            match &settings.dead_letter_topic {
+                Some(name) if !name.has_dead_letter_suffix() => {
+                    queue.prepare_for_dead_letters(org, name).await
+                }
+                _ => Ok(()),
+            }
+        })
+        .await?;
+        self.group(org, topic, group).await
+    }
+
+    async fn configure_group(
+        &self,
+        topic: Arc<Topic>,
+        name: &GroupName,
+        settings: &GroupSettings,
+    ) -> Result<()> {
+        let mut record = topic.record.clone();
+        let Some(old) = topic.record.groups.get(name) else {
+            let mut group = settings.applied_to(record.new_group(&topic.name)?);
+            if group.start_at == StartAt::New {
+                group.start = self.locate(&topic, Position::End).await?;
+            }
+            return self.set_group(&topic, record, name, group).await;
+        };
+        let group = settings.applied_to(old.clone());
+        if group.start_at != old.start_at {
+            return Err(Error::invalid(
+                "startAt is fixed when a group is made; seek moves it",
+            ));
+        }
+        // The consumer goes first: if another change wins the record, both are done again.
+        if settings.lease.is_some() {
+            let (consumer, filters) = (group.consumer.consumer_name()?, topic.filters(&group)?);
+            let config = group.consumer_config();
+            (self.jetstream().with_reserve(Reserve::Settle))
+                .update_consumer(&topic.stream, &consumer, &filters, config)
+                .await?;
+        }
+        record.groups.insert(name.clone(), group)?;
+        let written = self.write_record(&topic, record, Reserve::Settle);
+        written.await.map(drop)
+    }
+
+    /// Makes a group with the default settings, and its topic, unless it exists.
+    pub(crate) async fn ensure_group(
+        &self,
+        org: &Org,
+        topic: &TopicName,
+        name: &GroupName,
+    ) -> Result<()> {
+        self.edit(org, topic, IfAbsent::Create, |topic| async move {
+            if topic.record.groups.contains(name) {
+                return Ok(());
+            }
+            let group = topic.record.new_group(&topic.name)?;
+            self.set_group(&topic, topic.record.clone(), name, group)
+                .await
+        })
+        .await
+    }
+
+    /// Gives `group` its consumer, and writes `record` with the group in it.
+    pub(crate) async fn set_group(
+        &self,
+        topic: &Arc<Topic>,
+        mut record: Record,
+        name: &GroupName,
+        group: Group,
+    ) -> Result<()> {
+        let replaced = record.groups.insert(name.clone(), group.clone())?;
+        if record.groups.len() > MAX_GROUPS {
+            return Err(Error::TooManyGroups(MAX_GROUPS));
+        }
+        self.delete_retired(topic, &mut record).await?;
+        record.retired.extend(replaced.map(|old| old.consumer));
+        let write = async {
+            self.create_consumer(topic, &group).await?;
+            self.write_record(topic, record, Reserve::Settle).await
+        };
+        match write.await {
+            Ok(changed) => self.finish_group_change(topic, changed).await,
+            Err(error) => {
+                // The record may name the consumer after all, unless it was plainly refused.
+                let is_deleted = error.changed_nothing()
+                    && self.delete_consumer(topic, group.consumer).await.is_ok();
+                if !is_deleted {
+                    self.schedule_maintenance(topic.clone());
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Follows a change of groups up. Only a topic's first group, or a retired one, frees messages.
+    async fn finish_group_change(&self, before: &Topic, topic: Topic) -> Result<()> {
+        let topic = Arc::new(topic);
+        if before.record.groups.is_empty() || !topic.record.retired.is_empty() {
+            self.schedule_maintenance(topic.clone());
+        }
+        // Maintenance does this too, but tokens should be void by the time of the answer.
+        self.delete_retired(&topic, &mut topic.record.clone()).await
+    }
+
+    /// Deletes the consumers that a stored record has retired, and takes them off its list.
+    pub(crate) async fn delete_retired(&self, topic: &Topic, record: &mut Record) -> Result<()> {
+        for consumer in std::mem::take(&mut record.retired) {
+            self.delete_consumer(topic, consumer).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete_consumer(&self, topic: &Topic, consumer: Id) -> Result<()> {
+        let name = consumer.consumer_name()?;
+        if_present(self.jetstream().delete_consumer(&topic.stream, &name).await)?;
+        let claims = topic.consumer_claim_keys(consumer);
+        Ok(self.state(&topic.org)?.remove_all(&claims, None).await?)
+    }
+
+    /// Moves a group, to replay or skip a backlog. Its tokens are void and its counts start again.
+    pub async fn seek(
+        &self,
+        org: &Org,
+        topic: &TopicName,
+        group: &GroupName,
+        to: Position,
+    ) -> Result<GroupInfo> {
+        let owned = (self.clone(), org.clone(), topic.clone(), group.clone());
+        self.detached(async move {
+            let (queue, org, topic, name) = &owned;
+            let seek = |topic: Arc<Topic>| async move {
+                let mut group = topic.group(name)?.clone();
+                (group.consumer, group.start) = (Id::random()?, queue.locate(&topic, to).await?);
+                queue
+                    .set_group(&topic, topic.record.clone(), name, group)
+                    .await
+            };
+            queue.edit(org, topic, IfAbsent::Refuse, seek).await
+        })
+        .await?;
+        self.group(org, topic, group).await
+    }
+
+    async fn locate(&self, topic: &Topic, position: Position) -> Result<u64> {
+        let start = topic.record.horizon;
+        let end = self
+            .jetstream()
+            .stream_info(&topic.stream)
+            .await?
+            .state
+            .last_seq
+            + 1;
+        let sequence = match position {
+            Position::Beginning => start,
+            Position::End => end,
+            Position::Offset(offset) => topic.sequence(offset),
+            Position::Time(time) => self.first_since(topic, start..end, time).await?,
+        };
+        Ok(sequence.max(start).min(end))
+    }
+
+    /// Deletes a group and voids its tokens. Messages that only it held back may then go.
+    pub async fn delete_group(
+        &self,
+        org: &Org,
+        topic: &TopicName,
+        group: &GroupName,
+    ) -> Result<()> {
+        let owned = (self.clone(), org.clone(), topic.clone(), group.clone());
+        self.detached(async move {
+            let (queue, org, topic, name) = &owned;
+            let delete = |topic: Arc<Topic>| async move {
+                let mut record = topic.record.clone();
+                let group = record.groups.remove(name)?.ok_or(Error::GroupNotFound)?;
+                queue.delete_retired(&topic, &mut record).await?;
+                record.retired.push(group.consumer);
+                let changed = queue.write_record(&topic, record, Reserve::Free).await?;
+                queue.finish_group_change(&topic, changed).await
+            };
+            queue.edit(org, topic, IfAbsent::Refuse, delete).await
+        })
+        .await
+    }
+}

@@ -1,0 +1,85 @@
+//! Checking a new message, and giving it its stored form.
+
+use std::time::Duration;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use buslane_bus::wire::Headers;
+use buslane_bus::{Outgoing, Subject};
+use bytes::Bytes;
+
+use crate::envelope::{Envelope, check_size};
+use crate::error::{Error, Result, check_count, check_duration};
+use crate::maintenance::delay;
+use crate::topics::Topic;
+use crate::{MAX_DELAY, NewMessage, clock};
+
+const MAX_KEY_BYTES: usize = 1024;
+
+/// A checked message that is tied to no incarnation of its topic yet.
+pub(crate) struct Draft {
+    pub(crate) envelope: Envelope,
+    pub(crate) payload: Bytes,
+    pub(crate) dedup_id: Option<String>,
+    /// The envelope and `dedup_id`, encoded.
+    pub(crate) headers: Headers,
+    /// Where it waits, if it is delayed.
+    pub(super) slot: Option<u64>,
+}
+
+impl Draft {
+    pub(super) fn new(message: NewMessage, ceiling: usize, now: u64) -> Result<Self> {
+        check_duration("delayMs", message.delay, Duration::ZERO..=MAX_DELAY)?;
+        if message
+            .partition_key
+            .as_ref()
+            .is_some_and(|key| key.len() > MAX_KEY_BYTES)
+        {
+            return Err(Error::invalid(format!(
+                "partitionKey is at most {MAX_KEY_BYTES} bytes"
+            )));
+        }
+        if let Some(id) = &message.dedup_id {
+            check_count("the bytes in dedupId", id.len(), MAX_KEY_BYTES)?;
+        }
+        let due = (!message.delay.is_zero()).then(|| clock::after(now, message.delay));
+        // Hashed, so that it is safe in a header and cannot pass for one of the engine's own.
+        let hashed = |id: String| {
+            BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, id.as_bytes()).as_ref()[..18])
+        };
+        let envelope = Envelope {
+            headers: message.headers,
+            key: message.partition_key,
+            due,
+            ..Envelope::default()
+        };
+        let dedup_id = message.dedup_id.map(hashed);
+        let headers = envelope.headers(dedup_id.clone())?;
+        check_size(&headers, &message.payload.0, ceiling)?;
+        Ok(Self {
+            envelope,
+            payload: message.payload.0,
+            dedup_id,
+            headers,
+            slot: due.and_then(|due| delay::slot(due, now)),
+        })
+    }
+
+    pub(super) fn dedup_id(&self, topic: &Topic) -> Option<&String> {
+        self.dedup_id
+            .as_ref()
+            .filter(|_| topic.record.dedup_window_ms > 0)
+    }
+
+    pub(crate) fn outgoing(&self, topic: &Topic) -> Result<Outgoing> {
+        let subject: Subject = match self.slot {
+            Some(slot) => topic.slot_subject(slot)?,
+            None => topic.main.clone(),
+        };
+        let headers = match (&self.dedup_id, self.dedup_id(topic)) {
+            (Some(_), None) => self.envelope.headers(None)?,
+            _ => self.headers.clone(),
+        };
+        Ok(Outgoing::new(subject, self.payload.clone()).with_headers(headers))
+    }
+}

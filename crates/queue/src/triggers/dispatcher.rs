@@ -1,0 +1,194 @@
+//! One configuration of one trigger, ready to call its target. A run keeps the dispatcher it began with.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::call_limiter::OrgLimiter;
+use super::catalog::Key;
+use super::client::Client;
+use super::guard::parse_url;
+use super::health::{Status, Throttle};
+use super::openwop::{self, Host, Version};
+use super::outcome::Outcome;
+use super::record::{Config, Record};
+use super::settings::TargetKind;
+use super::webhook::{self, Webhook};
+use super::{Triggers, hexadecimal};
+use crate::Message;
+use crate::delivery::Ticket;
+use crate::error::Result;
+
+/// The least time between two writes of a trigger's status.
+const REPORT_PAUSE: Duration = Duration::from_millis(500);
+
+pub(super) struct Dispatcher {
+    pub(super) triggers: Triggers,
+    pub(super) key: Key,
+    pub(super) config: Config,
+    pub(super) status: watch::Sender<Status>,
+    throttle: Mutex<Throttle>,
+    client: Client,
+    protocol: Protocol,
+    /// Held while the host is asked, so that a burst of runs asks once.
+    host_version: tokio::sync::Mutex<Option<Version>>,
+}
+
+enum Protocol {
+    Webhook(Box<Webhook>),
+    OpenWop(Host),
+}
+
+/// What is sent for one run.
+pub(super) struct Call {
+    run_id: String,
+    body: Bytes,
+}
+
+impl Dispatcher {
+    /// `None` if the trigger's secrets cannot be read.
+    pub(super) fn new(
+        triggers: &Triggers,
+        key: &Key,
+        record: Record,
+        limiter: &OrgLimiter,
+    ) -> Option<Arc<Self>> {
+        let config = record.config;
+        let secrets = triggers.0.cipher.open(&key.org, &config)?;
+        let protocol = match config.kind {
+            TargetKind::Webhook => Protocol::Webhook(Webhook::new(&secrets)?.into()),
+            TargetKind::OpenWop => Protocol::OpenWop(Host::new(
+                secrets.api_key.as_deref(),
+                config.workflow_id.as_deref(),
+            )?),
+        };
+        let (dialer, url) = (triggers.0.dialer.clone(), parse_url(&secrets.url).ok()?);
+        let (status, changes) = watch::channel(record.status);
+        let reports = report(triggers.clone(), key.clone(), config.clone(), changes);
+        tokio::spawn(reports);
+        Some(Arc::new(Self {
+            triggers: triggers.clone(),
+            client: Client::new(dialer, key.org.clone(), url, limiter.lookups.clone()),
+            key: key.clone(),
+            throttle: Mutex::default(),
+            host_version: record.host_version.into(),
+            config,
+            status,
+            protocol,
+        }))
+    }
+
+    pub(super) fn backoff(&self) -> Duration {
+        Duration::from_millis(self.config.backoff_ms)
+    }
+
+    /// How long the trigger should take no message.
+    pub(super) fn pause(&self) -> Option<Duration> {
+        self.throttle.lock().pause(Instant::now())
+    }
+
+    pub(super) fn note(&self, outcome: &Outcome) {
+        let (now, first_backoff) = (Instant::now(), self.backoff());
+        self.throttle.lock().note(outcome, first_backoff, now);
+        (self.status).send_if_modified(|status| status.note(outcome, self.triggers.queue().now()));
+    }
+
+    /// `manual` is the number and the handle of a run that settles its own message.
+    pub(super) fn prepare(
+        &self,
+        message: &Message,
+        ticket: &Ticket,
+        manual: Option<(u64, &str)>,
+    ) -> Result<Call> {
+        let handle = manual.map(|(_, handle)| handle);
+        let (body, number) = match &self.protocol {
+            Protocol::Webhook(_) => (webhook::body(message, handle)?, 0),
+            Protocol::OpenWop(host) => (
+                host.body(message, handle)?,
+                manual.map_or(0, |(number, _)| number),
+            ),
+        };
+        // A redrive changes the sequence and a seek the consumer: both ask for a new run.
+        let (org, trigger, message_id) = (&self.key.org, self.config.id, &message.message_id);
+        let (consumer, sequence) = (ticket.consumer, ticket.sequence);
+        let identity = format!("{org} {trigger} {message_id} {consumer} {sequence} {number}");
+        Ok(Call {
+            run_id: hexadecimal(digest(&SHA256, identity.as_bytes()).as_ref()),
+            body,
+        })
+    }
+
+    pub(super) async fn call(&self, call: Call) -> Outcome {
+        let calling = async {
+            match &self.protocol {
+                Protocol::Webhook(hook) => {
+                    let now = self.triggers.queue().now();
+                    hook.call(&self.client, &call.run_id, call.body, now).await
+                }
+                Protocol::OpenWop(host) => Box::pin(self.start_workflow(host, call)).await,
+            }
+        };
+        let limit = self.config.timeout_ms;
+        let outcome = timeout(Duration::from_millis(limit), calling).await;
+        outcome.unwrap_or_else(|_| {
+            Outcome::outage(format!("timeout: the target did not answer in {limit} ms"))
+        })
+    }
+
+    async fn start_workflow(&self, host: &Host, call: Call) -> Outcome {
+        let version = match self.host_version().await {
+            Ok(version) => version,
+            Err(outcome) => return outcome,
+        };
+        let answer = host.call(&self.client, version, &call.run_id, call.body);
+        let (outcome, status) = answer.await;
+        // The host may have dropped this version, or this route with it.
+        if matches!(status, Some(404 | 406 | 426)) {
+            *self.host_version.lock().await = None;
+        }
+        outcome
+    }
+
+    /// The version is stored before it is used, because a host remembers keys by route.
+    async fn host_version(&self) -> std::result::Result<Version, Outcome> {
+        let mut known = self.host_version.lock().await;
+        if let Some(version) = *known {
+            return Ok(version);
+        }
+        let found = openwop::discover(&self.client).await?;
+        let version = found.unwrap_or(Version::V1);
+        let pin = |record: &mut Record| record.host_version = Some(version);
+        let stored = self.triggers.annotate(&self.key, &self.config, pin).await;
+        stored.map_err(|error| Outcome::Blocked(error.to_string()))?;
+        Ok(*known.insert(version))
+    }
+}
+
+/// Copies a dispatcher's status into its record, where every instance can read it.
+async fn report(
+    triggers: Triggers,
+    key: Key,
+    config: Config,
+    mut changes: watch::Receiver<Status>,
+) {
+    let reporting = async {
+        while changes.changed().await.is_ok() {
+            let status = changes.borrow_and_update().clone();
+            let store = |record: &mut Record| record.status = status.clone();
+            let (org, trigger) = (&key.org, &key.name);
+            tracing::debug!(%org, %trigger, ?status, "a trigger's status changed");
+            if let Err(error) = Box::pin(triggers.annotate(&key, &config, store)).await {
+                tracing::debug!(%org, %trigger, ?error, "cannot store a trigger's status");
+                changes.mark_changed();
+            }
+            sleep(REPORT_PAUSE).await;
+        }
+    };
+    let shutdown = &triggers.queue().0.shutdown;
+    shutdown.run_until_cancelled(reporting).await;
+}
