@@ -73,22 +73,72 @@ impl<T> Batch<T> {
     /// Hands out every message, and is then empty with its buffers kept.
     #[inline]
     pub(crate) fn drain(&mut self, mut visit: impl FnMut(MessageRef<'_>, T)) {
-        let (mut text, mut data) = (self.text.as_str(), self.data.as_slice());
+        let mut position = Position::default();
         for (lengths, tag) in self.items.drain(..) {
-            let (subject, reply, headers, payload);
-            (subject, text) = text.split_at(lengths.subject);
-            (reply, text) = text.split_at(lengths.reply);
-            (headers, data) = data.split_at(lengths.headers);
-            (payload, data) = data.split_at(lengths.payload);
-            let message = MessageRef {
-                subject,
-                reply: (!reply.is_empty()).then_some(reply),
-                headers: HeaderBlock::from_raw(headers),
-                payload,
-            };
-            visit(message, tag);
+            visit(position.read(&self.text, &self.data, lengths), tag);
         }
         self.text.clear();
         self.data.clear();
+    }
+
+    pub(crate) fn into_reader(self) -> Reader<T> {
+        Reader {
+            text: self.text,
+            data: self.data,
+            items: self.items.into_iter(),
+            position: Position::default(),
+        }
+    }
+}
+
+/// A batch that is read a few messages at a time.
+pub(crate) struct Reader<T> {
+    text: String,
+    data: Vec<u8>,
+    items: std::vec::IntoIter<(Lengths, T)>,
+    position: Position,
+}
+
+impl<T> Reader<T> {
+    #[inline]
+    pub(crate) fn read(&mut self) -> Option<(MessageRef<'_>, T)> {
+        let (lengths, tag) = self.items.next()?;
+        Some((self.position.read(&self.text, &self.data, lengths), tag))
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.items.len() == 0
+    }
+
+    /// The size of the messages that are left, as [`Batch::size`] counts it.
+    pub(crate) fn size(&self) -> usize {
+        let bytes = self.text.len() + self.data.len() - self.position.text - self.position.data;
+        bytes + self.items.len() * size_of::<(Lengths, T)>()
+    }
+}
+
+/// Where the next message begins.
+#[derive(Default)]
+struct Position {
+    text: usize,
+    data: usize,
+}
+
+impl Position {
+    #[inline]
+    fn read<'a>(&mut self, text: &'a str, data: &'a [u8], lengths: Lengths) -> MessageRef<'a> {
+        let text = &text[self.text..self.text + lengths.subject + lengths.reply];
+        let data = &data[self.data..self.data + lengths.headers + lengths.payload];
+        self.text += text.len();
+        self.data += data.len();
+        let (subject, reply) = text.split_at(lengths.subject);
+        let (headers, payload) = data.split_at(lengths.headers);
+        MessageRef {
+            subject,
+            reply: (!reply.is_empty()).then_some(reply),
+            headers: HeaderBlock::from_raw(headers),
+            payload,
+        }
     }
 }

@@ -1,24 +1,35 @@
-//! The way into the engine: one queue, bounded in bytes, that keeps each sender's order.
+//! The way into the engine: one queue, bounded in bytes, that keeps each flow's order.
+//!
+//! Bytes count against their flow's allowance and against a budget that all flows share. No one
+//! allowance can use up the budget, and a flow that holds little never waits for it.
 
 use std::sync::{Arc, mpsc};
 
 use buslane_wire::jetstream::{ApiError, PubAck};
 use buslane_wire::{Message, MessageRef};
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::batch::Batch;
+use crate::flow::Flow;
 use crate::routing::{Outbox, SenderId, StreamId};
 use crate::{Statistics, limits};
 
 /// What a staged message takes beyond its subject, headers and payload.
 const STAGED_OVERHEAD: usize = 192;
+/// About this many flows with nothing on its way keep their buffers.
+const IDLE_FLOWS: usize = 128;
 
 /// Something for the engine to do.
 pub(crate) enum Input {
     Submission(Submission),
     /// Callers in this process have left messages with [`Intake::stage`].
-    Staged,
+    Staged(Flow),
+    /// Answer once everything that any flow sent before has taken effect.
+    Flush(oneshot::Sender<Outcome>),
+    /// Answer once what the engine has already done has been let out.
+    NextCommit(oneshot::Sender<Outcome>),
     /// A subscription to this watched subject began or ended.
     Interest(Box<str>),
     /// The store's background work has something to report.
@@ -88,97 +99,188 @@ pub(crate) struct Stopped;
 pub(crate) struct Intake {
     queue: mpsc::Sender<Input>,
     budget: Arc<Semaphore>,
-    staged: Arc<Mutex<Staged>>,
+    staging: Arc<Mutex<Staging>>,
+    /// Wakes an engine that is a task, and so cannot block on the queue.
+    #[cfg(feature = "simulation")]
+    pub(crate) arrival: Arc<tokio::sync::Notify>,
 }
 
 #[derive(Default)]
-struct Staged {
-    messages: Batch<Envelope>,
-    budget: Option<OwnedSemaphorePermit>,
+struct Staging {
+    flows: HashMap<Flow, Staged>,
+    /// Idle flows are swept out when the map reaches this size.
+    sweep_at: usize,
     is_closed: bool,
+}
+
+/// What one flow's callers have left for the engine.
+struct Staged {
+    allowance: Arc<Semaphore>,
+    messages: Batch<Envelope>,
+    completion: Completion,
+}
+
+impl Staging {
+    fn flow(&mut self, flow: Flow) -> Result<&mut Staged, Stopped> {
+        if self.is_closed {
+            return Err(Stopped);
+        }
+        if self.flows.len() >= self.sweep_at {
+            // Every permit, and everyone who waits for one, holds a reference.
+            (self.flows).retain(|_, staged| Arc::strong_count(&staged.allowance) > 1);
+            self.sweep_at = 2 * self.flows.len() + IDLE_FLOWS;
+        }
+        Ok(self.flows.entry(flow).or_insert_with(|| Staged {
+            allowance: Arc::new(Semaphore::new(limits::INTAKE_BYTES_PER_LOCAL_FLOW)),
+            messages: Batch::default(),
+            completion: Completion::default(),
+        }))
+    }
+}
+
+/// A share of a flow's allowance, and of the common budget unless the flow holds little.
+struct Reservation {
+    allowance: OwnedSemaphorePermit,
+    budget: Option<OwnedSemaphorePermit>,
+}
+
+impl Completion {
+    fn hold(&mut self, reservation: Reservation) {
+        let merge = |held: &mut Option<OwnedSemaphorePermit>, permit| match held {
+            Some(earlier) => earlier.merge(permit),
+            None => *held = Some(permit),
+        };
+        merge(&mut self.allowance, reservation.allowance);
+        if let Some(permit) = reservation.budget {
+            merge(&mut self.budget, permit);
+        }
+    }
 }
 
 impl Intake {
     pub(crate) fn new() -> (Self, mpsc::Receiver<Input>) {
         let (queue, receiver) = mpsc::channel();
-        let budget = Arc::new(Semaphore::new(limits::INTAKE_BYTES));
-        let staged = Arc::default();
-        (
-            Self {
-                queue,
-                budget,
-                staged,
-            },
-            receiver,
-        )
+        let intake = Self {
+            queue,
+            budget: Arc::new(Semaphore::new(limits::INTAKE_BYTES)),
+            staging: Arc::default(),
+            #[cfg(feature = "simulation")]
+            arrival: Arc::default(),
+        };
+        (intake, receiver)
     }
 
-    /// Queues the submission once the budget allows.
-    pub(crate) async fn submit(&self, mut submission: Submission) -> Result<(), Stopped> {
-        let budget = reserve(&self.budget, &submission, limits::INTAKE_BYTES).await?;
-        submission.completion.budget = Some(budget);
-        let input = Input::Submission(submission);
-        self.queue.send(input).map_err(|_| Stopped)
+    /// Queues a connection's submission once it fits the connection's `allowance`.
+    pub(crate) async fn submit(
+        &self,
+        mut submission: Submission,
+        allowance: &Arc<Semaphore>,
+    ) -> Result<(), Stopped> {
+        let size = submission.messages.size() + size_of::<Input>();
+        let reservation = self.reserve(allowance, limits::INTAKE_BYTES_PER_CONNECTION, size);
+        submission.completion.hold(reservation.await?);
+        self.send(Input::Submission(submission))
     }
 
-    /// Adds one message to the batch that all callers in this process share, once it fits.
-    /// That saves each of them a submission's allocations, and the engine a wake-up.
+    /// Adds one message to the batch that the flow's callers share, once it fits. That saves each
+    /// of them a submission's allocations, and the engine a wake-up.
     pub(crate) async fn stage(
         &self,
+        flow: Flow,
         message: &MessageRef<'_>,
         envelope: Envelope,
     ) -> Result<(), Stopped> {
+        // A caller that never has to wait must still let other tasks run.
+        tokio::task::coop::consume_budget().await;
         let size = message.size() + message.subject.len() + STAGED_OVERHEAD;
-        let budget =
-            Arc::clone(&self.budget).acquire_many_owned(size.min(limits::INTAKE_BYTES) as u32);
-        let budget = budget.await.map_err(|_| Stopped)?;
-        let mut staged = self.staged.lock();
-        if staged.is_closed {
-            return Err(Stopped);
-        }
-        staged.messages.push(message, envelope);
-        match &mut staged.budget {
-            Some(earlier) => earlier.merge(budget),
-            None => {
-                staged.budget = Some(budget);
+        let add = |staged: &mut Staged, reservation| {
+            if staged.messages.is_empty() {
                 // Under the lock, so that whatever this caller queues next comes after it.
-                self.signal(Input::Staged);
+                self.signal(Input::Staged(flow));
             }
-        }
-        Ok(())
+            staged.messages.push(message, envelope);
+            staged.completion.hold(reservation);
+            Ok(())
+        };
+        let allowance = {
+            let mut staging = self.staging.lock();
+            let staged = staging.flow(flow)?;
+            match self.try_reserve(&staged.allowance, size) {
+                Some(reservation) => return add(staged, reservation),
+                None => Arc::clone(&staged.allowance),
+            }
+        };
+        let reservation = self.reserve(&allowance, limits::INTAKE_BYTES_PER_LOCAL_FLOW, size);
+        let reservation = reservation.await?;
+        add(self.staging.lock().flow(flow)?, reservation)
     }
 
-    pub(crate) fn take_staged(&self) -> Submission {
-        let mut staged = self.staged.lock();
+    pub(crate) fn take_staged(&self, flow: Flow) -> Submission {
+        let mut staging = self.staging.lock();
+        let staged = staging.flows.get_mut(&flow);
+        let taken = staged.map(|one| (one.messages.take(), std::mem::take(&mut one.completion)));
+        let (messages, completion) = taken.unwrap_or_default();
         Submission {
             sender: SenderId::LOCAL,
-            messages: staged.messages.take(),
-            completion: Completion {
-                budget: staged.budget.take(),
-                ..Completion::default()
-            },
+            messages,
+            completion,
         }
     }
 
     /// The engine has gone. Callers that wait for it are let go.
     pub(crate) fn close(&self) {
-        self.staged.lock().is_closed = true;
-        drop(self.take_staged());
+        let flows = {
+            let mut staging = self.staging.lock();
+            staging.is_closed = true;
+            std::mem::take(&mut staging.flows)
+        };
+        drop(flows);
     }
 
     /// Queues an input that holds no message. An engine that has stopped does not need it.
     pub(crate) fn signal(&self, input: Input) {
-        let _ = self.queue.send(input);
+        let _ = self.send(input);
     }
-}
 
-/// Takes the submission's size from a budget. One that is larger than the budget takes all of it.
-pub(crate) async fn reserve(
-    budget: &Arc<Semaphore>,
-    submission: &Submission,
-    whole: usize,
-) -> Result<OwnedSemaphorePermit, Stopped> {
-    let size = (submission.messages.size() + size_of::<Input>()).min(whole);
-    let permit = Arc::clone(budget).acquire_many_owned(size as u32).await;
-    permit.map_err(|_| Stopped)
+    fn send(&self, input: Input) -> Result<(), Stopped> {
+        self.queue.send(input).map_err(|_| Stopped)?;
+        #[cfg(feature = "simulation")]
+        self.arrival.notify_one();
+        Ok(())
+    }
+
+    /// It overtakes nobody: a semaphore has no permits left while someone waits for them.
+    #[inline]
+    fn try_reserve(&self, allowance: &Arc<Semaphore>, size: usize) -> Option<Reservation> {
+        let take =
+            |from: &Arc<Semaphore>| Arc::clone(from).try_acquire_many_owned(size as u32).ok();
+        Some(Reservation {
+            allowance: take(allowance)?,
+            budget: Some(take(&self.budget)?),
+        })
+    }
+
+    /// Waits for `size` bytes. What is larger than the `whole` allowance takes all of it.
+    async fn reserve(
+        &self,
+        allowance: &Arc<Semaphore>,
+        whole: usize,
+        size: usize,
+    ) -> Result<Reservation, Stopped> {
+        let own = Arc::clone(allowance).acquire_many_owned(size.min(whole) as u32);
+        let own = own.await.map_err(|_| Stopped)?;
+        let held = whole - allowance.available_permits();
+        let (budget, size) = (
+            Arc::clone(&self.budget),
+            size.min(limits::INTAKE_BYTES) as u32,
+        );
+        let budget = match held <= limits::INTAKE_BYTES_GUARANTEED {
+            true => budget.try_acquire_many_owned(size).ok(),
+            false => Some(budget.acquire_many_owned(size).await.map_err(|_| Stopped)?),
+        };
+        Ok(Reservation {
+            allowance: own,
+            budget,
+        })
+    }
 }

@@ -6,11 +6,12 @@
 //! 2. `routing` copies it to every subscriber's outbox, on the publisher's own task. A message
 //!    that no stream captures ends here.
 //! 3. `intake` carries it, in a batch, to the one thread that owns all streams and consumers.
-//! 4. `engine` applies a batch, commits the store, and only then lets out the receipts and
-//!    deliveries that the batch caused. Nobody hears of what is not yet durable.
+//! 4. `engine` serves each `flow` in turn, commits the store, and only then lets out the receipts
+//!    and deliveries that they caused. Nobody hears of what is not yet durable.
 
 mod batch;
 mod engine;
+mod flow;
 pub mod footprint;
 mod intake;
 mod limits;
@@ -19,6 +20,8 @@ pub mod maintenance;
 mod node;
 mod port;
 mod routing;
+#[cfg(feature = "simulation")]
+pub mod simulation;
 mod statistics;
 
 pub use local::{Error, Handle, PendingReceipt, PendingReply, Subscription};

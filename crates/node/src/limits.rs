@@ -28,9 +28,13 @@ pub(crate) const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(5);
 pub(crate) const PING_INTERVAL: Duration = Duration::from_secs(120);
 pub(crate) const UNANSWERED_PINGS: u8 = 2;
 
-/// Bytes on their way to the engine, from one connection and from all. Senders wait beyond them.
+/// Bytes on their way to the engine: from one connection, from one flow in this process, and from
+/// all. Senders wait beyond them.
 pub(crate) const INTAKE_BYTES_PER_CONNECTION: usize = 4 * MEBIBYTE;
+pub(crate) const INTAKE_BYTES_PER_LOCAL_FLOW: usize = 32 * MEBIBYTE;
 pub(crate) const INTAKE_BYTES: usize = 128 * MEBIBYTE;
+/// What a flow may have on its way even while others have used up [`INTAKE_BYTES`].
+pub(crate) const INTAKE_BYTES_GUARANTEED: usize = 64 * 1024;
 
 /// A commit is made once this much waits to be written, or to be sent.
 pub(crate) const COMMIT_BYTES: usize = 4 * MEBIBYTE;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::mpsc::Receiver;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ use tokio_util::task::TaskTracker;
 
 use crate::intake::{Input, Intake};
 use crate::routing::{Replies, Router, SenderId, Sink, Subscriber};
+#[cfg(feature = "simulation")]
+use crate::simulation::{Simulation, TokioClock};
 use crate::{Handle, ListenOptions, engine, limits, port};
 
 /// How long clients get to read their last bytes at shutdown.
@@ -84,26 +87,13 @@ pub(crate) struct Shared {
     /// Fires once the engine has sent its last word and closed the store.
     pub(crate) stopped: CancellationToken,
     last_sender: AtomicU64,
+    #[cfg(feature = "simulation")]
+    pub(crate) simulated_clock: OnceLock<TokioClock>,
 }
 
 impl Shared {
-    pub(crate) fn connections(&self) -> u64 {
-        (self.max_connections - self.connection_permits.available_permits()) as u64
-    }
-
-    pub(crate) fn next_sender(&self) -> SenderId {
-        SenderId(self.last_sender.fetch_add(1, Ordering::Relaxed) + 1)
-    }
-}
-
-/// A running broker. Dropping it begins a shutdown without waiting for it.
-pub struct Node {
-    shared: Arc<Shared>,
-}
-
-impl Node {
-    /// Opens and locks the store, recovers what it holds, and starts the engine. This blocks.
-    pub fn start(config: Config) -> Result<Self, StartError> {
+    /// Also returns the engine's end of the intake.
+    pub(crate) fn new(config: &Config) -> Result<(Arc<Self>, Receiver<Input>), StartError> {
         if !(1..=limits::BACKLOG_BYTES).contains(&config.max_payload) {
             return Err(StartError(format!(
                 "max_payload must be between 1 and {} bytes",
@@ -112,7 +102,7 @@ impl Node {
         }
         let (intake, inputs) = Intake::new();
         let connection_permits = config.max_connections.min(Semaphore::MAX_PERMITS);
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(Self {
             info: NodeInfo {
                 id: format!("N{}", random_name()?),
                 name: config.server_name.clone(),
@@ -131,19 +121,50 @@ impl Node {
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
             last_sender: AtomicU64::new(0),
+            #[cfg(feature = "simulation")]
+            simulated_clock: OnceLock::new(),
         });
         let inboxes = format!("{}*", shared.inbox_stem);
         let sink = Sink::Replies(Arc::clone(&shared.replies));
         (shared.router).subscribe(Subscriber::new(&inboxes, None, SenderId::LOCAL, sink));
+        Ok((shared, inputs))
+    }
+
+    pub(crate) fn connections(&self) -> u64 {
+        (self.max_connections - self.connection_permits.available_permits()) as u64
+    }
+
+    pub(crate) fn next_sender(&self) -> SenderId {
+        SenderId(self.last_sender.fetch_add(1, Ordering::Relaxed) + 1)
+    }
+}
+
+/// A running broker. Dropping it begins a shutdown without waiting for it.
+pub struct Node {
+    shared: Arc<Shared>,
+}
+
+impl Node {
+    /// Opens and locks the store, recovers what it holds, and starts the engine. This blocks.
+    pub fn start(config: Config) -> Result<Self, StartError> {
+        let (shared, inputs) = Shared::new(&config)?;
         engine::spawn(&config, Arc::clone(&shared), inputs)?;
+        Ok(Self { shared })
+    }
+
+    /// Starts a node whose engine is a task of the current runtime. `config.directory` is not used.
+    #[cfg(feature = "simulation")]
+    pub fn simulate(config: Config, simulation: Simulation) -> Result<Self, StartError> {
+        let (shared, inputs) = Shared::new(&config)?;
+        let start = || TokioClock::starting_at(simulation.start);
+        let clock = *shared.simulated_clock.get_or_init(start);
+        engine::spawn_task(&config, simulation, clock, Arc::clone(&shared), inputs)?;
         Ok(Self { shared })
     }
 
     /// A way to use the node from this process.
     pub fn handle(&self) -> Handle {
-        Handle {
-            shared: Arc::clone(&self.shared),
-        }
+        Handle::new(Arc::clone(&self.shared))
     }
 
     /// Serves NATS clients on this listener until shutdown. Call it inside a Tokio runtime.

@@ -314,7 +314,7 @@ impl Puller<'_> {
     }
 
     async fn send(&mut self, request: &PullRequest) -> Result<(String, Subscription), Error> {
-        self.asked_at = request.no_wait.then(SystemTime::now);
+        self.asked_at = request.no_wait.then(|| self.jetstream.bus.now());
         let (bus, stream, consumer) = (&self.jetstream.bus, self.stream, self.consumer);
         let request = api_request(
             format_args!("CONSUMER.MSG.NEXT.{stream}.{consumer}"),
@@ -354,7 +354,8 @@ impl Puller<'_> {
         let reply = reply.ok_or_else(|| Error::unavailable("the connection is lost"))?;
         // A stored message can carry a status line too, but a status has no ack subject.
         if reply.reply.is_some() {
-            let delivery = Delivery::read(reply, self.asked_at.unwrap_or_else(SystemTime::now));
+            let taken_at = self.asked_at.unwrap_or_else(|| self.jetstream.bus.now());
+            let delivery = Delivery::read(reply, taken_at);
             self.taken
                 .push(delivery.ok_or_else(|| Error::unavailable("unreadable ack subject"))?);
             return Ok(None);

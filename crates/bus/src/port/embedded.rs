@@ -1,5 +1,7 @@
 //! The port over the node in this process. The node already tells streams from subscribers, so
-//! this only translates errors.
+//! this only makes each org a flow, and translates errors.
+
+use std::time::SystemTime;
 
 use buslane_node::Handle;
 pub(super) use buslane_node::Subscription as Feed;
@@ -7,13 +9,18 @@ use buslane_wire::Message;
 use buslane_wire::jetstream::{ErrorCode, PubAck};
 use futures_util::TryFutureExt;
 
+use super::attribution::org_of;
 use crate::{Error, ServerInfo};
 
 pub(super) struct Node(Handle);
 
 impl Node {
     pub(super) fn new(handle: Handle) -> Self {
-        Self(handle)
+        Self(handle.with_flows(org_of))
+    }
+
+    pub(super) fn now(&self) -> SystemTime {
+        self.0.now()
     }
 
     pub(super) fn info(&self) -> ServerInfo {

@@ -4,6 +4,7 @@
 //! responder, a subscriber is never taken for a stream, every wait is bounded, and nothing above
 //! the payload ceiling is sent, since a server would close the connection that all tenants share.
 
+mod attribution;
 mod cluster;
 mod embedded;
 
@@ -134,7 +135,10 @@ impl Bus {
 
     /// The time of day. Riders read it here, so that a simulation can supply it.
     pub fn now(&self) -> SystemTime {
-        SystemTime::now()
+        match &*self.0 {
+            Port::Embedded(node) => node.now(),
+            Port::Cluster(_) => SystemTime::now(),
+        }
     }
 
     /// Whether the bus is usable, from what is already known. It sends nothing.

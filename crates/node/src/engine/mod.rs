@@ -1,21 +1,26 @@
 //! JetStream: every stream and consumer, as one state machine over the store.
 //!
-//! The engine has no socket, thread or clock; `thread` gives it those. It applies inputs, and holds
-//! back whatever they make it say until [`Engine::commit`] has made their effects durable. So a
-//! receipt, a delivery or a read never shows what a crash could take back.
+//! The engine has no socket, thread or clock: `thread` gives it those, and `driver` decides whose
+//! input is next. It holds back whatever they make it say until [`Engine::commit`] has made their
+//! effects durable. So a receipt, a delivery or a read never shows what a crash could take back.
 
 mod advisory;
 mod api;
 mod clock;
 mod consumer;
 mod context;
+mod driver;
 mod filter;
 mod journal;
 mod output;
+mod pacing;
 mod repair;
+mod scheduler;
 mod settings;
 mod stream;
 mod streams;
+#[cfg(feature = "simulation")]
+mod task;
 #[cfg(test)]
 mod tests;
 mod thread;
@@ -31,11 +36,14 @@ use context::{Context, StoreResult, Time, split_refusal};
 use output::{Output, Requester};
 pub(crate) use repair::Repair;
 use streams::Streams;
+#[cfg(feature = "simulation")]
+pub(crate) use task::spawn_task;
 pub(crate) use thread::spawn;
 
-use crate::intake::{self, Answer, Envelope, Submission};
+use crate::Statistics;
+use crate::flow::Flow;
+use crate::intake::{self, Answer, Envelope};
 use crate::routing::{Router, SenderId, StreamId};
-use crate::{Statistics, limits};
 
 struct Engine {
     streams: Streams,
@@ -84,7 +92,7 @@ impl Engine {
         self.context.now = now;
     }
 
-    /// When [`Self::tick`] next has something to do.
+    /// When an alarm next falls due, or a delivery is to be taken back.
     fn next_alarm(&self) -> Time {
         match self.failure {
             Some(_) => context::NEVER,
@@ -96,7 +104,13 @@ impl Engine {
     /// Whether enough has gathered for a commit.
     #[inline]
     fn is_full(&self) -> bool {
-        self.context.output.is_full() || self.context.store.pending_bytes() >= limits::COMMIT_BYTES
+        let Context { output, store, .. } = &self.context;
+        output.is_full() || store.pending_bytes() >= output.commit_bytes
+    }
+
+    /// What the next commit has to write and to send.
+    fn gathered_bytes(&self) -> usize {
+        self.context.output.size() + self.context.store.pending_bytes()
     }
 
     /// Whether nobody waits for the next commit.
@@ -104,16 +118,10 @@ impl Engine {
         self.context.output.is_silent()
     }
 
-    fn apply(&mut self, mut submission: Submission) {
-        let sender = submission.sender;
-        submission.messages.drain(|message, envelope| {
-            let handled = self.handle(&message, envelope, sender);
-            self.finish_step(handled);
-            if self.is_full() {
-                self.commit();
-            }
-        });
-        self.context.output.complete(submission.completion);
+    #[inline]
+    fn apply_one(&mut self, message: &MessageRef<'_>, envelope: Envelope, sender: SenderId) {
+        let handled = self.handle(message, envelope, sender);
+        self.finish_step(handled);
     }
 
     #[inline]
@@ -231,8 +239,8 @@ impl Engine {
         Ok(())
     }
 
-    /// Handles the alarms that are due, as far as one commit takes their output.
-    fn tick(&mut self) {
+    /// Makes the deliveries due again whose reader left during the last commit.
+    fn take_back_undelivered(&mut self) {
         for subject in std::mem::take(&mut self.context.output.undelivered) {
             if let (None, Some(ack)) = (&self.failure, AckSubject::parse(&subject)) {
                 let outcome =
@@ -243,15 +251,24 @@ impl Engine {
                 self.finish_step(outcome.map(drop));
             }
         }
-        while self.failure.is_none()
-            && !self.is_full()
-            && let Some((id, slot)) = self.context.timers.pop_due(self.context.now)
-        {
-            self.work_on(id, |stream, context| match slot {
-                Some(slot) => stream.wake_consumer(slot, context),
-                None => stream.wake(context),
-            });
-        }
+    }
+
+    /// Marks one alarm as due if its time has come, and returns its flow.
+    fn mark_alarm_due(&mut self) -> Option<Flow> {
+        let Context { timers, now, .. } = &mut self.context;
+        self.failure.is_none().then(|| timers.mark_due(*now))?
+    }
+
+    /// Handles one of the flow's due alarms. Returns whether it had any.
+    fn run_alarm(&mut self, flow: Flow) -> bool {
+        let Some((id, slot)) = self.context.timers.pop_due(flow) else {
+            return false;
+        };
+        self.work_on(id, |stream, context| match slot {
+            Some(slot) => stream.wake_consumer(slot, context),
+            None => stream.wake(context),
+        });
+        true
     }
 
     /// A subscription to a push consumer's deliver subject began or ended.

@@ -62,6 +62,8 @@ pub(super) struct Output {
     completions: Vec<Completion>,
     /// Bytes that were read or copied for this commit and do not show in `messages`.
     work_bytes: usize,
+    /// The size at which a commit is due. It is lower while flows share the engine.
+    pub(super) commit_bytes: usize,
     scratch: Vec<u8>,
     /// The ack subjects of deliveries whose reader left during the commit.
     pub(super) undelivered: Vec<String>,
@@ -76,6 +78,7 @@ impl Output {
             callers: Vec::new(),
             completions: Vec::new(),
             work_bytes: 0,
+            commit_bytes: limits::COMMIT_BYTES,
             scratch: Vec::new(),
             undelivered: Vec::new(),
         }
@@ -83,7 +86,12 @@ impl Output {
 
     #[inline]
     pub(super) fn is_full(&self) -> bool {
-        self.messages.size() + self.work_bytes >= limits::COMMIT_BYTES
+        self.size() >= self.commit_bytes
+    }
+
+    #[inline]
+    pub(super) fn size(&self) -> usize {
+        self.messages.size() + self.work_bytes
     }
 
     pub(super) fn is_silent(&self) -> bool {

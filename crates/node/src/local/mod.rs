@@ -4,6 +4,7 @@ mod pending;
 mod subscription;
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use buslane_wire::jetstream::ApiError;
 use buslane_wire::protocol::MAX_CONTROL_LINE;
@@ -12,8 +13,8 @@ pub use pending::{PendingReceipt, PendingReply};
 pub use subscription::Subscription;
 use tokio::sync::oneshot;
 
-use crate::batch::Batch;
-use crate::intake::{self, Answer, Barrier, Completion, Envelope, Input, Outcome, Submission};
+use crate::flow::Flow;
+use crate::intake::{self, Answer, Envelope, Input, Outcome};
 use crate::node::{NodeInfo, Shared};
 use crate::routing::{Publisher, SenderId, StreamId};
 use crate::{Statistics, limits};
@@ -41,13 +42,40 @@ pub enum Error {
 
 /// Publishes, subscribes and requests on a running node. Clones share everything.
 ///
-/// Calls that were awaited one after another take effect in that order.
+/// Calls in one flow that were awaited one after another take effect in that order. All calls are
+/// in one flow, unless [`Self::with_flows`] divides them.
 #[derive(Clone)]
 pub struct Handle {
-    pub(crate) shared: Arc<Shared>,
+    shared: Arc<Shared>,
+    name_flow: for<'a> fn(&MessageRef<'a>) -> Option<&'a str>,
 }
 
 impl Handle {
+    pub(crate) fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            shared,
+            name_flow: |_| None,
+        }
+    }
+
+    /// Puts each message in the flow that `name` gives it. When the engine is saturated, flows get
+    /// equal shares of its time, and one flow's backlog does not delay another. Messages without a
+    /// name share one flow, and each connection on the broker port is one.
+    #[must_use]
+    pub fn with_flows(mut self, name: for<'a> fn(&MessageRef<'a>) -> Option<&'a str>) -> Self {
+        self.name_flow = name;
+        self
+    }
+
+    /// The time of day: the system's, unless the node is simulated.
+    pub fn now(&self) -> SystemTime {
+        #[cfg(feature = "simulation")]
+        if let Some(clock) = self.shared.simulated_clock.get() {
+            return clock.now();
+        }
+        SystemTime::now()
+    }
+
     /// Who the node is.
     pub fn info(&self) -> &NodeInfo {
         &self.shared.info
@@ -140,19 +168,11 @@ impl Handle {
         Ok(Subscription::new(Arc::clone(&self.shared), pattern, queue))
     }
 
-    /// Returns once everything that was sent before has taken effect, and what it caused has
-    /// reached its subscribers.
+    /// Returns once everything that was sent before, in any flow, has taken effect, and what it
+    /// caused has reached its subscribers.
     pub async fn flush(&self) -> Result<(), Error> {
         let (caller, done) = oneshot::channel();
-        let barrier = Submission {
-            sender: SenderId::LOCAL,
-            messages: Batch::default(),
-            completion: Completion {
-                barrier: Some(Barrier::Caller(caller)),
-                ..Completion::default()
-            },
-        };
-        (self.shared.intake.submit(barrier).await).map_err(|_| Error::Stopped)?;
+        self.shared.intake.signal(Input::Flush(caller));
         done.await.map(drop).map_err(|_| Error::Stopped)
     }
 
@@ -184,10 +204,8 @@ impl Handle {
         stream: Option<StreamId>,
         answer: Answer,
     ) -> Result<(), Error> {
-        let staged = self
-            .shared
-            .intake
-            .stage(message, Envelope { stream, answer });
+        let flow = (self.name_flow)(message).map_or(Flow::default(), Flow::named);
+        let staged = (self.shared.intake).stage(flow, message, Envelope { stream, answer });
         staged.await.map_err(|_| Error::Stopped)
     }
 }

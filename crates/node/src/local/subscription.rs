@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use buslane_wire::Message;
+use tokio::sync::oneshot;
 
+use crate::intake::Input;
 use crate::node::Shared;
 use crate::routing::{Mailbox, SenderId, Sink, Subscriber};
 
@@ -54,11 +56,10 @@ impl Subscription {
     /// and the messages that they had already given to it arrive before it ends.
     pub async fn drain(&mut self) {
         self.subscriber.start_leaving();
-        let handle = super::Handle {
-            shared: Arc::clone(&self.shared),
-        };
+        let (caller, committed) = oneshot::channel();
+        self.shared.intake.signal(Input::NextCommit(caller));
         // A node that has stopped has nothing on its way.
-        let _ = handle.flush().await;
+        let _ = committed.await;
         self.unsubscribe();
     }
 }

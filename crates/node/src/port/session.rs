@@ -233,7 +233,7 @@ impl Session {
     async fn submit(&mut self, barrier: Option<Barrier>) {
         // Subscribers need not wait for room in the engine.
         self.publisher.flush();
-        let mut submission = Submission {
+        let submission = Submission {
             sender: self.id,
             messages: self.for_engine.take(),
             completion: Completion {
@@ -241,10 +241,8 @@ impl Session {
                 ..Completion::default()
             },
         };
-        let whole = limits::INTAKE_BYTES_PER_CONNECTION;
-        let allowance = intake::reserve(&self.allowance, &submission, whole).await;
-        submission.completion.allowance = allowance.ok();
-        if self.shared.intake.submit(submission).await.is_err() {
+        let submitted = self.shared.intake.submit(submission, &self.allowance);
+        if submitted.await.is_err() {
             // No later `PONG` may claim that these messages took effect.
             self.outbox.close();
         }

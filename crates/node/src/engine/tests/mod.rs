@@ -29,6 +29,29 @@ fn small(seed: u64) -> Options {
     options
 }
 
+/// The driver's steps for a single flow.
+impl Engine {
+    fn apply(&mut self, mut submission: Submission) {
+        submission.messages.drain(|message, envelope| {
+            self.apply_one(&message, envelope, submission.sender);
+            if self.is_full() {
+                self.commit();
+            }
+        });
+        self.context.output.complete(submission.completion);
+    }
+
+    /// Handles the alarms that are due, as far as one commit takes their output.
+    fn tick(&mut self) {
+        self.take_back_undelivered();
+        while !self.is_full()
+            && let Some(flow) = self.mark_alarm_due()
+        {
+            self.run_alarm(flow);
+        }
+    }
+}
+
 struct Rig {
     disk: SimulatedDisk,
     engine: Engine,

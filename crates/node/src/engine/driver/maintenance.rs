@@ -1,0 +1,69 @@
+//! When the store's maintenance runs. Once it has tidied up after the last write, it sets no timer.
+
+use buslane_store::{MaintenanceStep, Pace};
+
+use super::Host;
+use crate::engine::Engine;
+use crate::engine::context::{NEVER, SECOND, Time};
+
+/// After this long without a write, the store tidies up more thoroughly.
+const IDLE_AFTER: Time = 2 * SECOND;
+
+/// Its times are the host's elapsed time.
+pub(super) struct Maintenance {
+    pub(super) next: Time,
+    /// When to begin tidying up, or [`NEVER`] if that is done.
+    idle_at: Time,
+    /// Whether the last step left copies of its own to be committed.
+    has_copied: bool,
+    is_job_running: bool,
+}
+
+impl Maintenance {
+    pub(super) fn new(now: Time) -> Self {
+        Self {
+            next: now,
+            idle_at: now + IDLE_AFTER,
+            has_copied: false,
+            is_job_running: false,
+        }
+    }
+
+    /// Call it after a commit.
+    pub(super) fn step(
+        &mut self,
+        now: Time,
+        has_written: bool,
+        engine: &mut Engine,
+        host: &mut impl Host,
+    ) {
+        // Maintenance's own copies do not make the store busy.
+        if has_written && !self.has_copied {
+            self.idle_at = now + IDLE_AFTER;
+        }
+        let is_idle = now >= self.idle_at;
+        let step = engine.maintain(if is_idle { Pace::Idle } else { Pace::Busy });
+        self.has_copied = matches!(step, MaintenanceStep::More);
+        self.next = match step {
+            MaintenanceStep::More => now,
+            MaintenanceStep::Chore(job) => {
+                self.is_job_running = host.start_job(job);
+                NEVER
+            }
+            MaintenanceStep::Done if self.is_job_running => NEVER,
+            MaintenanceStep::Done => {
+                self.idle_at = if is_idle { NEVER } else { self.idle_at };
+                self.idle_at
+            }
+        };
+    }
+
+    /// Waits for the running job, if there is one.
+    pub(super) fn collect(&mut self, engine: &mut Engine, host: &mut impl Host) {
+        if std::mem::take(&mut self.is_job_running)
+            && let Some(finished) = host.finish_job()
+        {
+            engine.finish(finished);
+        }
+    }
+}
