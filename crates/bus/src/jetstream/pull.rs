@@ -320,12 +320,7 @@ impl Puller<'_> {
             format_args!("CONSUMER.MSG.NEXT.{stream}.{consumer}"),
             request,
         )?;
-        with_timeout(async {
-            let (subject, inbox) = bus.inbox().await?;
-            bus.send(request.with_reply(subject.clone())).await?;
-            Ok((subject, inbox))
-        })
-        .await
+        with_timeout(bus.ask_with_inbox(request, self.asked_at.is_some())).await
     }
 
     /// Ends a request for one message, keeping that message even if it is still on its way.

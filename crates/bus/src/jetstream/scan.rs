@@ -65,8 +65,7 @@ impl JetStream {
         found: &mut Vec<StoredMessage>,
     ) -> Result<bool, Error> {
         let request = api_request(format_args!("DIRECT.GET.{stream}"), request)?;
-        let (subject, mut inbox) = self.bus.inbox().await?;
-        self.bus.send(request.with_reply(subject)).await?;
+        let (_, mut inbox) = self.bus.ask_with_inbox(request, true).await?;
         let mut previous = None;
         while let Ok(Some(reply)) = timeout(SILENCE, inbox.recv()).await {
             if let Some((status, _)) = reply.headers.status() {

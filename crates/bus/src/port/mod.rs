@@ -226,7 +226,7 @@ impl Bus {
         self.check_size(&message)?;
         match &*self.0 {
             Port::Embedded(node) => node.send(message).await,
-            Port::Cluster(remote) => remote.connection()?.send(message).await,
+            Port::Cluster(remote) => Box::pin(remote.connection()?.send(message)).await,
         }
     }
 
@@ -240,7 +240,7 @@ impl Bus {
         Ok(match &*self.0 {
             Port::Embedded(node) => Either::Left(node.call(message).await?),
             Port::Cluster(remote) => {
-                let mut replies = remote.connection()?.ask(message).await?;
+                let mut replies = Box::pin(remote.connection()?.ask(message)).await?;
                 Either::Right(async move { replies.next().await })
             }
         })
@@ -256,16 +256,32 @@ impl Bus {
         self.check_size(&message)?;
         Ok(match &*self.0 {
             Port::Embedded(node) => Either::Left(node.store(message).await?),
-            Port::Cluster(remote) => Either::Right(remote.append(stream.as_str(), message).await?),
+            Port::Cluster(remote) => {
+                Either::Right(Box::pin(remote.append(stream.as_str(), message)).await?)
+            }
         })
     }
 
-    /// A private subject and its subscription, which ends with the connection.
-    pub(crate) async fn inbox(&self) -> Result<(String, Subscription), Error> {
+    /// Sends a request that has many answers. Returns the private subject that they come on, and
+    /// its subscription, which ends with the connection. `is_prompt` says that the server sends
+    /// them all at once, so that the request may hold a share of the connection until then.
+    pub(crate) async fn ask_with_inbox(
+        &self,
+        request: Message,
+        is_prompt: bool,
+    ) -> Result<(String, Subscription), Error> {
+        self.check_size(&request)?;
         let subject = inbox_subject()?;
+        let request = request.with_reply(subject.clone());
         let feed = match &*self.0 {
-            Port::Embedded(node) => Either::Left(node.subscribe(&subject, None)?),
-            Port::Cluster(remote) => Either::Right(remote.inbox(&subject).await?),
+            Port::Embedded(node) => {
+                let feed = node.subscribe(&subject, None)?;
+                node.send(request).await?;
+                Either::Left(feed)
+            }
+            Port::Cluster(remote) => {
+                Either::Right(Box::pin(remote.ask_with_inbox(request, &subject, is_prompt)).await?)
+            }
         };
         Ok((subject, Subscription(feed)))
     }

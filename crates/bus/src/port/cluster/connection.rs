@@ -3,6 +3,9 @@
 //! Replies come through one wildcard subscription. async-nats has such a multiplexer too, but it
 //! hands over only the first reply, which may be the wrong party's, and never forgets a request
 //! that went unanswered.
+//!
+//! A request's share of the connection ends when its first reply arrives, not when that is read:
+//! callers send whole batches before they read any answer.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,6 +19,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+use super::turns::{Share, Turns};
 use crate::port::inbox_subject;
 use crate::{Error, ServerInfo};
 
@@ -28,8 +32,14 @@ pub(in crate::port) struct Connection {
     pub(super) info: ServerInfo,
     inbox: String,
     next_request: AtomicU64,
-    waiting: Mutex<HashMap<u64, mpsc::Sender<Message>>>,
+    waiting: Mutex<HashMap<u64, Waiter>>,
+    pub(super) turns: Arc<Turns>,
     closed: AtomicBool,
+}
+
+struct Waiter {
+    replies: mpsc::Sender<Message>,
+    share: Option<Share>,
 }
 
 impl Connection {
@@ -49,6 +59,7 @@ impl Connection {
             inbox,
             next_request: AtomicU64::new(0),
             waiting: Mutex::default(),
+            turns: Turns::new(),
             closed: AtomicBool::new(false),
         };
         Ok((connection, replies.map_err(Error::unavailable)?))
@@ -70,13 +81,30 @@ impl Connection {
         let number = last_token.and_then(|token| token.parse::<u64>().ok());
         let reply = incoming(reply);
         if let Some(number) = number
-            && let Some(waiter) = self.waiting.lock().get(&number)
+            && let Some(waiter) = self.waiting.lock().get_mut(&number)
         {
-            drop(waiter.try_send(reply));
+            if let Some(mut share) = waiter.share.take() {
+                share.add_answer(&reply);
+            }
+            drop(waiter.replies.try_send(reply));
         }
     }
 
-    pub(in crate::port) async fn send(&self, message: Message) -> Result<(), Error> {
+    /// Sends a message in its org's turn. Any answer may take long, so it holds no share.
+    pub(in crate::port) async fn send(self: &Arc<Self>, message: Message) -> Result<(), Error> {
+        let share = self.turns.for_unanswered(&message).await;
+        self.write(message).await?;
+        if let Some(share) = share {
+            let has_been_read = Arc::clone(self).barrier();
+            tokio::spawn(async move {
+                let _share = share;
+                has_been_read.await
+            });
+        }
+        Ok(())
+    }
+
+    pub(super) async fn write(&self, message: Message) -> Result<(), Error> {
         let outbound = OutboundMessage {
             headers: header_map(&message.headers),
             subject: message.subject.into(),
@@ -89,18 +117,32 @@ impl Connection {
             .map_err(|_| lost())
     }
 
-    /// Sends a message with a reply subject of its own.
+    /// Sends a request that the server itself answers, in its org's turn.
     pub(in crate::port) async fn ask(self: Arc<Self>, message: Message) -> Result<Replies, Error> {
-        let (subject, replies) = self.expect();
+        let share = self.turns.for_answered(&message).await;
+        let (subject, replies) = self.expect(Some(share));
+        replies
+            .connection
+            .write(message.with_reply(subject))
+            .await?;
+        Ok(replies)
+    }
+
+    /// Sends a request that a subscriber answers, whenever it likes.
+    pub(super) async fn ask_subscriber(
+        self: Arc<Self>,
+        message: Message,
+    ) -> Result<Replies, Error> {
+        let (subject, replies) = self.expect(None);
         replies.connection.send(message.with_reply(subject)).await?;
         Ok(replies)
     }
 
     /// Returns once the server has handled everything that was sent before.
     pub(super) async fn barrier(self: Arc<Self>) -> Result<(), Error> {
-        let (subject, mut echo) = self.expect();
+        let (subject, mut echo) = self.expect(None);
         echo.connection
-            .send(Message::new(subject, Bytes::new()))
+            .write(Message::new(subject, Bytes::new()))
             .await?;
         echo.next().await.map(drop)
     }
@@ -118,10 +160,12 @@ impl Connection {
         .map_err(Error::unavailable)
     }
 
-    fn expect(self: Arc<Self>) -> (String, Replies) {
+    fn expect(self: Arc<Self>, share: Option<Share>) -> (String, Replies) {
         let number = self.next_request.fetch_add(1, Ordering::Relaxed);
-        let (sender, receiver) = mpsc::channel(MAX_UNREAD_REPLIES);
-        self.waiting.lock().insert(number, sender);
+        let (replies, receiver) = mpsc::channel(MAX_UNREAD_REPLIES);
+        self.waiting
+            .lock()
+            .insert(number, Waiter { replies, share });
         let subject = format!("{}.{number}", self.inbox);
         let replies = Replies {
             connection: self,

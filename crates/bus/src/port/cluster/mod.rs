@@ -8,6 +8,10 @@
 mod connection;
 mod settings;
 mod supervisor;
+#[cfg(test)]
+mod tests;
+mod turns;
+mod window;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -23,6 +27,7 @@ use tokio::time::{Instant, timeout};
 
 use self::connection::{Connection, Replies};
 pub use self::settings::{Cluster, Credentials};
+use self::turns::Share;
 use super::{ELECTION_BACKOFF, is_transient};
 use crate::jetstream::api_request;
 use crate::names::org_of_subject;
@@ -150,7 +155,7 @@ impl Remote {
 
     pub(super) async fn request(&self, message: Message) -> Result<Message, Error> {
         let subject = message.subject.clone();
-        let mut replies = self.connection()?.ask(message).await?;
+        let mut replies = self.connection()?.ask_subscriber(message).await?;
         loop {
             let reply = replies.next().await?;
             let Some(receipt) = Receipt::read(&reply) else {
@@ -177,13 +182,31 @@ impl Remote {
         Ok(Feed {
             subscriber,
             renewal: Some(renewal),
+            share: None,
         })
     }
 
-    pub(super) async fn inbox(&self, subject: &str) -> Result<Feed, Error> {
+    /// Sends `request` and subscribes to its reply subject, `inbox`.
+    pub(super) async fn ask_with_inbox(
+        &self,
+        request: Message,
+        inbox: &str,
+        is_prompt: bool,
+    ) -> Result<Feed, Error> {
+        let connection = self.connection()?;
+        let share = match is_prompt {
+            true => Some(connection.turns.for_answered(&request).await),
+            false => None,
+        };
+        let subscriber = connection.subscribe(inbox, None).await?;
+        match is_prompt {
+            true => connection.write(request).await?,
+            false => connection.send(request).await?,
+        }
         Ok(Feed {
-            subscriber: self.connection()?.subscribe(subject, None).await?,
+            subscriber,
             renewal: None,
+            share,
         })
     }
 
@@ -269,6 +292,8 @@ impl Receipt {
 pub(super) struct Feed {
     subscriber: async_nats::Subscriber,
     renewal: Option<Renewal>,
+    /// Of the request whose answers these are, if they are to come at once.
+    share: Option<Share>,
 }
 
 struct Renewal {
@@ -293,7 +318,11 @@ impl Feed {
     pub(super) async fn recv(&mut self) -> Option<Message> {
         loop {
             if let Some(message) = self.subscriber.next().await {
-                return Some(connection::incoming(message));
+                let message = connection::incoming(message);
+                if let Some(share) = &mut self.share {
+                    share.add_answer(&message);
+                }
+                return Some(message);
             }
             let renewal = self.renewal.as_mut()?;
             let connection = renewal.latest.borrow_and_update().clone();
