@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context as _, anyhow, ensure};
 use buslane_api::identity::Keyring;
-use buslane_bus::Org;
+use buslane_bus::{Backoff, Org};
 use reqwest::header::{DATE, RETRY_AFTER};
 use reqwest::{Method, Response, Url, redirect};
 use serde::Serialize;
@@ -25,8 +25,8 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(90);
 /// 16 MiB of messages, each byte of which JSON may write as six.
 const MAX_ANSWER_BYTES: usize = 128 << 20;
 const MAX_THROTTLED_TRIES: usize = 10;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
 const LOCAL_TOKEN_LIFETIME: Duration = Duration::from_secs(600);
 
 pub(super) enum Credential {
@@ -224,7 +224,7 @@ impl Api {
             let pause = header(&response, RETRY_AFTER.as_str()).and_then(|text| text.parse().ok());
             match pause.filter(|_| response.status() == 429 && tries < MAX_THROTTLED_TRIES) {
                 Some(seconds) => {
-                    tokio::time::sleep(Duration::from_secs(seconds).min(LONGEST_PAUSE)).await
+                    tokio::time::sleep(Duration::from_secs(seconds).min(MAX_RETRY_DELAY)).await
                 }
                 None => break response,
             }
@@ -282,28 +282,28 @@ fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
 }
 
-/// Sees a command that runs for long through an outage. A server that has never answered is more
-/// likely a wrong address, so that is an error at once.
+/// Retries a long-running command's calls through an outage. A server that has never answered is
+/// more likely a wrong address, so that is an error at once.
 #[derive(Default)]
-pub(super) struct Patience {
-    next_pause: Option<Duration>,
+pub(super) struct Retry {
+    /// `None` until the server has answered.
+    backoff: Option<Backoff>,
 }
 
-impl Patience {
-    /// `None` means "ask again", and comes after a pause.
-    pub(super) async fn with<T>(
+impl Retry {
+    /// Returns `None`, after a delay, if the call should be made again.
+    pub(super) async fn check<T>(
         &mut self,
         outcome: anyhow::Result<T>,
     ) -> anyhow::Result<Option<T>> {
-        match (outcome, self.next_pause) {
-            (Ok(answer), _) => {
-                self.next_pause = Some(FIRST_PAUSE);
+        match (outcome, &mut self.backoff) {
+            (Ok(answer), backoff) => {
+                *backoff = Some(Backoff::new(FIRST_RETRY_DELAY, MAX_RETRY_DELAY));
                 Ok(Some(answer))
             }
-            (Err(error), Some(pause)) if failure::is_transient(&error) => {
+            (Err(error), Some(backoff)) if failure::is_transient(&error) => {
                 output::note(format_args!("{error:#}; trying again"));
-                self.next_pause = Some((pause * 2).min(LONGEST_PAUSE));
-                tokio::time::sleep(pause).await;
+                backoff.wait().await;
                 Ok(None)
             }
             (Err(error), _) => Err(error),

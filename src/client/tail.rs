@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Session;
-use super::api::{MAX_WAIT, Patience};
+use super::api::{MAX_WAIT, Retry};
 use super::failure::if_found;
 use super::{message, output};
 
@@ -30,9 +30,9 @@ pub(crate) struct Options {
 
 pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<()> {
     let (api, topic) = (&session.api, &options.topic);
-    let mut patience = Patience::default();
+    let mut retry = Retry::default();
     let found = if_found(api.get::<Value>(&["queue", "topic", topic]).await);
-    let found = patience.with(found).await?.flatten();
+    let found = retry.check(found).await?.flatten();
     let end = found
         .as_ref()
         .and_then(|topic| topic["lastOffset"].as_str());
@@ -46,7 +46,7 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
     let mut left = options.count.map_or(usize::MAX, NonZeroUsize::get);
     while left > 0 {
         let read = if_found(message::read(api, topic, &after, left, MAX_WAIT).await);
-        let Some(page) = patience.with(read).await?.flatten() else {
+        let Some(page) = retry.check(read).await?.flatten() else {
             tokio::time::sleep(ABSENT_TOPIC_PAUSE).await;
             continue;
         };

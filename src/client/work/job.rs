@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
+use buslane_bus::Backoff;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use time::OffsetDateTime;
@@ -15,7 +16,7 @@ use super::{Worker, program};
 use crate::client::message::{self, Lease, Message, Raw};
 use crate::client::{failure, output, table};
 
-const LONGEST_BACKOFF_MILLISECONDS: u64 = 3_600_000;
+const MAX_NACK_DELAY: Duration = Duration::from_secs(3600);
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// Even when the lease looks over, a call gets this long: only the server's clock counts.
 const SHORTEST_TRY: Duration = Duration::from_secs(2);
@@ -69,7 +70,7 @@ impl<'a> Job<'a> {
                 let delivery = message.delivery_count;
                 let delay = match worker.abort.is_cancelled() {
                     true => 0,
-                    false => backoff(options.backoff, delivery),
+                    false => nack_delay(options.backoff, delivery),
                 };
                 let cause = failed
                     .as_ref()
@@ -145,9 +146,8 @@ impl<'a> Job<'a> {
     }
 }
 
-/// Doubles with each delivery. Up to a fifth is added, so that failures of one moment spread out.
-fn backoff(first: u64, delivery: u32) -> u64 {
-    let doubled = first.saturating_mul(2_u64.saturating_pow(delivery.saturating_sub(1)));
-    let delay = doubled.min(LONGEST_BACKOFF_MILLISECONDS);
-    delay + fastrand::u64(..=delay / 5)
+/// In milliseconds. It doubles with each delivery, and gets up to a fifth of jitter.
+fn nack_delay(first: u64, delivery: u32) -> u64 {
+    let backoff = Backoff::new(Duration::from_millis(first), MAX_NACK_DELAY).with_jitter(0.2);
+    backoff.delay(delivery.into()).as_millis() as u64
 }

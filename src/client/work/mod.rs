@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::job::Job;
 use super::Session;
-use super::api::Patience;
+use super::api::Retry;
 use super::arguments::milliseconds;
 use super::message::Source;
 use super::output;
@@ -100,7 +100,7 @@ impl Worker<'_> {
         let (api, options) = (&self.session.api, self.options);
         let mut left = options.count.map_or(usize::MAX, NonZeroUsize::get);
         let mut running = FuturesUnordered::new();
-        let mut patience = Patience::default();
+        let mut retry = Retry::default();
         let mut outcome = Ok(());
         let mut has_started = false;
         while left > 0 && outcome.is_ok() && !self.stop.is_cancelled() {
@@ -122,7 +122,7 @@ impl Worker<'_> {
                     let leased = leased.unwrap_or(Ok(Vec::new()));
                     tokio::select! {
                         biased;
-                        polled = patience.with(leased) => polled,
+                        polled = retry.check(leased) => polled,
                         () = self.stop.cancelled() => Ok(None),
                     }
                 });
