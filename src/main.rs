@@ -9,6 +9,7 @@ mod commands;
 mod server;
 mod settings;
 mod signals;
+mod text;
 
 use std::process::ExitCode;
 

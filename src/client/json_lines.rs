@@ -7,6 +7,7 @@ use anyhow::{anyhow, bail};
 use serde_json::value::RawValue;
 
 use super::arguments::MAX_INPUT_BYTES;
+use crate::text::TextDecoder;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Line {
@@ -16,74 +17,45 @@ pub(super) struct Line {
     pub(super) text: Result<String, &'static str>,
 }
 
-#[derive(Clone, Copy)]
-enum Encoding {
-    Utf8,
-    Utf16(fn([u8; 2]) -> u16),
-}
-
 #[derive(Default)]
 pub(super) struct Splitter {
-    /// Known after two bytes.
-    encoding: Option<Encoding>,
-    unfinished: Vec<u8>,
+    decoder: TextDecoder,
+    unfinished: String,
     follows_carriage_return: bool,
     lines_ended: usize,
 }
 
 impl Splitter {
-    /// The lines that `bytes` completes. An empty piece is the end of the input.
+    /// The lines that `bytes` completes. An empty piece is the end of the input, and so is a line
+    /// that cannot be read.
     pub(super) fn feed(&mut self, bytes: &[u8]) -> Vec<Line> {
-        let mut lines = Vec::new();
-        for &byte in bytes {
-            self.push(byte, &mut lines);
+        let (mut text, mut lines) = (String::new(), Vec::new());
+        let decoded = self.decoder.decode(bytes, bytes.is_empty(), &mut text);
+        for character in text.chars() {
+            match character {
+                '\n' if self.follows_carriage_return => {}
+                '\n' | '\r' => lines.extend(self.end_line()),
+                _ => self.unfinished.push(character),
+            }
+            self.follows_carriage_return = character == '\r';
         }
-        if bytes.is_empty() || self.unfinished.len() > MAX_INPUT_BYTES {
+        if let Err(reason) = decoded {
+            let (number, text) = (self.lines_ended + 1, Err(reason));
+            lines.push(Line { number, text });
+        } else if bytes.is_empty() || self.unfinished.len() > MAX_INPUT_BYTES {
             lines.extend(self.end_line());
         }
         lines
     }
 
-    fn push(&mut self, byte: u8, lines: &mut Vec<Line>) {
-        self.unfinished.push(byte);
-        let encoding = match (self.encoding, &self.unfinished[..]) {
-            (Some(known), _) => known,
-            (None, [0xFF | 0xFE]) => return,
-            (None, [0xFF, 0xFE]) => Encoding::Utf16(u16::from_le_bytes),
-            (None, [0xFE, 0xFF]) => Encoding::Utf16(u16::from_be_bytes),
-            (None, _) => Encoding::Utf8,
-        };
-        self.encoding = Some(encoding);
-        let (unit, width) = match (encoding, self.unfinished.as_chunks()) {
-            (Encoding::Utf8, _) => (u16::from(byte), 1),
-            (Encoding::Utf16(unit), ([.., last], [])) => (unit(*last), 2),
-            (Encoding::Utf16(_), _) => return,
-        };
-        let (is_return, is_feed) = (unit == u16::from(b'\r'), unit == u16::from(b'\n'));
-        let completes_ending = is_feed && self.follows_carriage_return;
-        self.follows_carriage_return = is_return;
-        if is_return || is_feed {
-            self.unfinished.truncate(self.unfinished.len() - width);
-            if !completes_ending {
-                lines.extend(self.end_line());
-            }
-        }
-    }
-
     fn end_line(&mut self) -> Option<Line> {
         self.lines_ended += 1;
-        let bytes = std::mem::take(&mut self.unfinished);
-        let text = match (self.encoding, bytes.as_chunks()) {
-            _ if bytes.len() > MAX_INPUT_BYTES => Err("longer than 16 MiB"),
-            (Some(Encoding::Utf16(unit)), (pairs, rest)) => {
-                let units: Vec<_> = pairs.iter().copied().map(unit).collect();
-                let text = String::from_utf16(&units).ok().filter(|_| rest.is_empty());
-                text.ok_or("not valid UTF-16; save the input as UTF-8")
-            }
-            _ => String::from_utf8(bytes).map_err(|_| "not UTF-8; save the input as UTF-8"),
+        let line = std::mem::take(&mut self.unfinished);
+        let text = match line.len() {
+            // Files that were joined with `cat` leave a byte-order mark at the start of any line.
+            ..=MAX_INPUT_BYTES => Ok(line.trim_start_matches('\u{feff}').to_owned()),
+            _ => Err("longer than 16 MiB"),
         };
-        // On any line, since files are joined with `cat`.
-        let text = text.map(|text| text.trim_start_matches('\u{feff}').to_owned());
         let is_blank = text.as_ref().is_ok_and(|text| text.trim().is_empty());
         let number = self.lines_ended;
         (!is_blank).then_some(Line { number, text })
@@ -191,10 +163,30 @@ mod tests {
     }
 
     #[test]
-    fn a_line_that_cannot_be_read_is_never_guessed_at() {
+    fn invalid_bytes_are_refused_and_not_replaced() {
         assert!(split(b"1\n\"caf\xe9\"\n", 4)[1].1.is_err());
         assert!(split(b"\xff\xfe1\x002", 4)[0].1.is_err());
         assert!(split(b"\xff\xfe\x00\xd8", 4)[0].1.is_err());
         assert_eq!(split(b"", 1), []);
+    }
+
+    #[test]
+    fn an_invalid_byte_is_reported_on_its_own_line_after_the_lines_before_it() {
+        let utf16 = b"\xff\xfe1\0\n\0\n\0\0\xd8\n\0";
+        for (bytes, reason) in [
+            (&b"1\n\n\xe9\n"[..], "not UTF-8"),
+            (utf16, "not valid UTF-16"),
+        ] {
+            for piece in [1, 100] {
+                let lines = split(bytes, piece);
+                assert_eq!((&lines[0], lines[1].0), (&(1, Ok("1".to_owned())), 3));
+                assert!(lines[1].1.as_ref().unwrap_err().starts_with(reason));
+            }
+        }
+    }
+
+    #[test]
+    fn a_short_first_line_does_not_wait_for_more_input() {
+        assert_eq!(Splitter::default().feed(b"1\n").len(), 1);
     }
 }

@@ -1,7 +1,7 @@
-//! `/metrics`, in Prometheus's text format. Every label value is one of the program's own constants,
-//! so none needs escaping. `docs/monitoring.md` lists the series.
+//! `/metrics`. The API, the queue and the node keep their own counters, and a scrape encodes a
+//! snapshot of them. `docs/monitoring.md` lists the series.
 
-use std::fmt::{Display, Write as _};
+use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,20 +9,24 @@ use buslane_api::{Metrics, Quota};
 use buslane_bus::Bus;
 use buslane_node::{Handle, Statistics};
 use buslane_queue::{Backlog, Queue};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType::{Counter, Gauge, Histogram, Info};
+use prometheus_client::registry::Registry;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
-/// A scrape leaves out what the bus has not told it by then.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// The backlog is counted again only after this many times as long as counting it took.
-const BACKLOG_REST: u32 = 20;
+/// A scrape leaves out the figures that the bus has not supplied by then.
+const SCRAPE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A count of the backlog is reused for this many times as long as it took.
+const BACKLOG_CACHE_FACTOR: u32 = 20;
 
 pub(super) struct Sources {
     pub(super) bus: Bus,
     pub(super) own_node: Option<Handle>,
     queue: Queue,
     api: Metrics,
-    /// The last count, and until when it stands.
+    /// The last count, and when it expires.
     backlog: Arc<Mutex<Option<(Backlog, Instant)>>>,
 }
 
@@ -45,7 +49,7 @@ impl Sources {
             let began = Instant::now();
             if last.is_none_or(|(_, until)| until <= began) {
                 let backlog = queue.backlog().await.ok()?;
-                *last = Some((backlog, began + began.elapsed() * BACKLOG_REST));
+                *last = Some((backlog, began + began.elapsed() * BACKLOG_CACHE_FACTOR));
             }
             last.map(|(backlog, _)| backlog)
         };
@@ -57,104 +61,132 @@ impl Sources {
     }
 }
 
-/// `sources` is `None` until the server has started.
-pub(super) async fn render(sources: Option<&Sources>, is_ready: bool) -> String {
-    let mut page = Page::default();
-    page.family("build_info", "gauge", "The release.");
-    page.sample(
-        "build_info",
-        concat!("version=\"", env!("CARGO_PKG_VERSION"), "\""),
-        1,
-    );
-    page.gauge("ready", "Whether /readyz answers 200.", is_ready.into());
-    let Some(sources) = sources else {
-        return page.0;
+/// The page in Prometheus's text format. `sources` is `None` until the server has started.
+pub(super) async fn render(
+    sources: Option<&Sources>,
+    is_ready: bool,
+) -> Result<String, fmt::Error> {
+    let mut snapshot = Snapshot {
+        is_ready,
+        ..Snapshot::default()
     };
-    let (backlog, statistics) = tokio::join!(
-        timeout(PATIENCE, sources.backlog()),
-        timeout(PATIENCE, sources.statistics())
-    );
-    api(&mut page, &sources.api);
-    page.counter(
-        "queue_dead_letters_total",
-        "Messages that this instance dead-lettered.",
-        sources.queue.dead_lettered(),
-    );
-    if let Ok(Some(backlog)) = backlog {
-        page.gauge(
-            "queue_backlog_messages",
-            "Messages that groups have yet to deliver.",
-            backlog.waiting,
+    if let Some(sources) = sources {
+        let (backlog, node) = tokio::join!(
+            timeout(SCRAPE_TIMEOUT, sources.backlog()),
+            timeout(SCRAPE_TIMEOUT, sources.statistics())
         );
-        page.gauge(
-            "queue_unsettled_messages",
-            "Messages delivered and not settled.",
-            backlog.unsettled,
-        );
+        snapshot.api = Some(sources.api.clone());
+        snapshot.dead_letters = Some(sources.queue.dead_lettered());
+        snapshot.backlog = backlog.ok().flatten();
+        snapshot.node = node.ok().flatten();
     }
-    if let Ok(Some(statistics)) = statistics {
-        node(&mut page, &statistics);
-    }
-    page.0
+    let (mut registry, mut page) = (Registry::with_prefix("buslane"), String::new());
+    registry.register_collector(Box::new(snapshot));
+    prometheus_text::encode(&mut page, &registry)?;
+    Ok(page)
 }
 
-fn api(page: &mut Page, metrics: &Metrics) {
+#[derive(Debug, Default)]
+struct Snapshot {
+    is_ready: bool,
+    api: Option<Metrics>,
+    dead_letters: Option<u64>,
+    backlog: Option<Backlog>,
+    node: Option<Statistics>,
+}
+
+/// The encoder appends `_total` to a counter's name, and `_info` to an info metric's.
+impl Collector for Snapshot {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let page = &mut encoder;
+        page.encode_descriptor("build", "The release.", None, Info)?
+            .encode_info(&[("version", env!("CARGO_PKG_VERSION"))])?;
+        let help = "Whether /readyz answers 200.";
+        gauge(page, "ready", help, self.is_ready.into())?;
+        if let Some(api) = &self.api {
+            encode_api(page, api)?;
+        }
+        if let Some(count) = self.dead_letters {
+            let help = "Messages that this instance dead-lettered.";
+            counter(page, "queue_dead_letters", help, count)?;
+        }
+        if let Some(backlog) = &self.backlog {
+            let help = "Messages that groups have yet to deliver.";
+            gauge(page, "queue_backlog_messages", help, backlog.waiting)?;
+            let help = "Messages delivered and not settled.";
+            gauge(page, "queue_unsettled_messages", help, backlog.unsettled)?;
+        }
+        if let Some(node) = &self.node {
+            encode_node(page, node)?;
+        }
+        Ok(())
+    }
+}
+
+fn encode_api(page: &mut DescriptorEncoder, metrics: &Metrics) -> fmt::Result {
     let routes = metrics.routes();
-    let labels = |route: &str, method: &str| format!(r#"route="{route}",method="{method}""#);
-    let name = "http_requests_total";
-    page.family(name, "counter", "Requests that the API answered.");
+    let help = "Requests that the API answered.";
+    let mut family = page.encode_descriptor("http_requests", help, None, Counter)?;
     for route in &routes {
         for (status, count) in &route.statuses {
-            let labels = labels(&route.route, route.method);
-            page.sample(name, &format!(r#"{labels},status="{status}""#), count);
+            let status = status.to_string();
+            let labels = [
+                ("route", &*route.route),
+                ("method", route.method),
+                ("status", &status),
+            ];
+            encode_count(family.encode_family(&labels)?, *count)?;
         }
     }
-    let name = "http_request_duration_seconds";
-    page.family(name, "histogram", "From a request's head to its answer's.");
+
+    let help = "From a request's head to its answer's.";
+    let mut family =
+        page.encode_descriptor("http_request_duration_seconds", help, None, Histogram)?;
     for route in routes {
-        let labels = labels(&route.route, route.method);
-        page.histogram(name, &labels, route.durations, route.total_duration);
+        let labels = [("route", &*route.route), ("method", route.method)];
+        encode_durations(
+            family.encode_family(&labels)?,
+            route.durations,
+            route.total_duration,
+        )?;
     }
-    let name = "quota_refusals_total";
-    page.family(name, "counter", "Requests that a quota refused.");
+
+    let help = "Requests that a quota refused.";
+    let mut family = page.encode_descriptor("quota_refusals", help, None, Counter)?;
     for quota in Quota::ALL {
-        page.sample(
-            name,
-            &format!(r#"quota="{}""#, quota.name()),
-            metrics.refusals(*quota),
-        );
+        let labels = [("quota", quota.name())];
+        encode_count(family.encode_family(&labels)?, metrics.refusals(*quota))?;
     }
-    page.gauge(
+
+    let help = "Requests that are waiting.";
+    gauge(
+        page,
         "http_parked_requests",
-        "Requests that are waiting.",
+        help,
         metrics.parked_requests(),
-    );
+    )
 }
 
-fn node(page: &mut Page, node: &Statistics) {
+fn encode_node(page: &mut DescriptorEncoder, node: &Statistics) -> fmt::Result {
     for (name, help, value) in [
+        ("stored_messages", "Messages stored.", node.messages_stored),
         (
-            "stored_messages_total",
-            "Messages stored.",
-            node.messages_stored,
-        ),
-        (
-            "stored_bytes_total",
+            "stored_bytes",
             "Their headers and payloads.",
             node.bytes_stored,
         ),
         (
-            "deliveries_total",
+            "deliveries",
             "Deliveries, repeats included.",
             node.deliveries,
         ),
         (
-            "damaged_messages_total",
+            "damaged_messages",
             "Messages lost to damage.",
             node.damaged_messages,
         ),
     ] {
-        page.counter(name, help, value);
+        counter(page, name, help, value)?;
     }
     for (name, help, value) in [
         (
@@ -181,61 +213,38 @@ fn node(page: &mut Page, node: &Statistics) {
             node.memory_used,
         ),
     ] {
-        page.gauge(name, help, value);
+        gauge(page, name, help, value)?;
     }
-    let name = "sync_duration_seconds";
-    page.family(name, "histogram", "The write and sync of each commit.");
-    page.histogram(name, "", node.commits.buckets(), node.commits.sum());
+    let help = "The write and sync of each commit.";
+    let metric = page.encode_descriptor("sync_duration_seconds", help, None, Histogram)?;
+    encode_durations(metric, node.commits.buckets(), node.commits.sum())
 }
 
-/// It puts `buslane_` in front of every name.
-#[derive(Default)]
-struct Page(String);
+fn counter(page: &mut DescriptorEncoder, name: &str, help: &str, value: u64) -> fmt::Result {
+    encode_count(page.encode_descriptor(name, help, None, Counter)?, value)
+}
 
-impl Page {
-    fn family(&mut self, name: &str, kind: &str, help: &str) {
-        writeln!(
-            self.0,
-            "# HELP buslane_{name} {help}\n# TYPE buslane_{name} {kind}"
-        )
-        .ok();
-    }
+fn gauge(page: &mut DescriptorEncoder, name: &str, help: &str, value: u64) -> fmt::Result {
+    page.encode_descriptor(name, help, None, Gauge)?
+        .encode_gauge(&value)
+}
 
-    fn sample(&mut self, name: &str, labels: &str, value: impl Display) {
-        match labels {
-            "" => writeln!(self.0, "buslane_{name} {value}").ok(),
-            _ => writeln!(self.0, "buslane_{name}{{{labels}}} {value}").ok(),
-        };
-    }
+fn encode_count(mut metric: MetricEncoder, count: u64) -> fmt::Result {
+    metric.encode_counter::<NoLabelSet, u64, u64>(&count, None)
+}
 
-    fn counter(&mut self, name: &str, help: &str, value: u64) {
-        self.family(name, "counter", help);
-        self.sample(name, "", value);
-    }
-
-    fn gauge(&mut self, name: &str, help: &str, value: u64) {
-        self.family(name, "gauge", help);
-        self.sample(name, "", value);
-    }
-
-    fn histogram(
-        &mut self,
-        name: &str,
-        labels: &str,
-        buckets: impl IntoIterator<Item = (Option<Duration>, u64)>,
-        sum: Duration,
-    ) {
-        let (separator, mut total) = (if labels.is_empty() { "" } else { "," }, 0);
-        for (bound, count) in buckets {
-            total += count;
-            let bound = bound.map_or("+Inf".to_owned(), |bound| bound.as_secs_f64().to_string());
-            self.sample(
-                &format!("{name}_bucket"),
-                &format!(r#"{labels}{separator}le="{bound}""#),
-                total,
-            );
-        }
-        self.sample(&format!("{name}_sum"), labels, sum.as_secs_f64());
-        self.sample(&format!("{name}_count"), labels, total);
-    }
+/// Each bucket is an upper bound, which the last one lacks, and a count that is not cumulative.
+fn encode_durations(
+    mut metric: MetricEncoder,
+    buckets: impl IntoIterator<Item = (Option<Duration>, u64)>,
+    sum: Duration,
+) -> fmt::Result {
+    let seconds =
+        |bound: Option<Duration>| bound.map_or(f64::INFINITY, |bound| bound.as_secs_f64());
+    let buckets = buckets
+        .into_iter()
+        .map(|(bound, count)| (seconds(bound), count));
+    let buckets: Vec<_> = buckets.collect();
+    let count = buckets.iter().map(|(_, count)| count).sum();
+    metric.encode_histogram::<NoLabelSet>(sum.as_secs_f64(), count, &buckets, None)
 }

@@ -9,7 +9,6 @@ mod drain_body;
 mod embedded;
 mod hints;
 mod http;
-mod json_log;
 mod metrics;
 mod ops;
 mod outside;

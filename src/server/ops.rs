@@ -8,6 +8,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use axum::{Json, Router};
 use buslane_node::Handle;
+use prometheus_client::encoding::prometheus_text;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -48,10 +49,8 @@ pub(super) fn router(readiness: &Readiness) -> Router {
     let (readiness, scraped) = (readiness.clone(), readiness.clone());
     let metrics = move || async move {
         let page = metrics::render(scraped.started.get(), scraped.unready_reason().is_none()).await;
-        (
-            [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")],
-            page,
-        )
+        page.map(|page| ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], page))
+            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     };
     let ready = move || async move {
         match readiness.unready_reason() {

@@ -16,6 +16,7 @@ use toml::{Spanned, Value};
 
 use super::quotas::QuotaSettings;
 use super::targets::TriggerTargets;
+use crate::text::TextDecoder;
 
 const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
 
@@ -97,30 +98,19 @@ impl ConfigFile {
     }
 }
 
-/// Reads a small text file as editors save it: UTF-8, or UTF-16 with a byte-order mark (which is
-/// what Windows PowerShell writes), with any kind of line ending.
+/// Reads a small text file as editors save it, with any kind of line ending.
 pub(crate) fn read_text(path: &Path) -> anyhow::Result<String> {
     let read = || {
-        let mut bytes = Vec::new();
+        let (mut bytes, mut text) = (Vec::new(), String::new());
         let mut file = File::open(path)?.take(MAX_FILE_BYTES + 1);
         file.read_to_end(&mut bytes)?;
         ensure!(file.limit() > 0, "it is larger than 16 MiB");
-        decode(&bytes).context("it is not UTF-8 text")
+        let decoded = TextDecoder::default().decode(&bytes, true, &mut text);
+        ensure!(decoded.is_ok(), "it is not UTF-8 text");
+        Ok(text)
     };
     let text = read().with_context(|| format!("cannot read {}", path.display()))?;
+    // Converting a file can double its byte-order mark, which must not become part of a secret.
     let text = text.trim_start_matches('\u{feff}');
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-fn decode(bytes: &[u8]) -> Option<String> {
-    let unit = match bytes {
-        [0xFF, 0xFE, ..] => u16::from_le_bytes,
-        [0xFE, 0xFF, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes.to_vec()).ok(),
-    };
-    let (pairs, []) = bytes.as_chunks() else {
-        return None;
-    };
-    let characters = char::decode_utf16(pairs.iter().copied().map(unit));
-    characters.map(Result::ok).collect()
 }

@@ -48,7 +48,7 @@ fn limits(place: &str, table: Table) -> Result<BTreeMap<Quota, Option<u64>>, Str
 }
 
 fn limit(quota: Quota, value: &Value) -> Result<Option<u64>, &'static str> {
-    let is_size = matches!(quota, Quota::DiskBytes | Quota::MemoryBytes);
+    let is_size = quota.name().ends_with("_bytes");
     match value {
         Value::Integer(count @ 0..) => Ok(Some(count.unsigned_abs())),
         Value::String(text) if text == "unlimited" => Ok(None),

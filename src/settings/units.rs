@@ -1,48 +1,35 @@
-//! Lengths of time and sizes, as operators write them.
+//! Durations and sizes, in every flag, variable and key of the configuration file.
 
 use std::time::Duration;
 
-/// Reads one or more pairs of a whole number and a unit: `30d`, `1h30m`, `500ms`. Never zero.
+use buslane_bus::wire::parse_duration;
+use parse_size::{ByteSuffix, Config};
+
+/// Reads one or more pairs of a number and a unit: `30d`, `1h30m`, `1.5s`. Never zero.
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
-    let total = total_milliseconds(text.trim()).filter(|&total| total > 0);
-    total
-        .map(Duration::from_millis)
-        .ok_or("write a positive whole number and a unit (ms, s, m, h or d), such as 30d or 1h30m")
-}
-
-fn total_milliseconds(mut text: &str) -> Option<u64> {
-    let mut total = 0_u64;
-    while !text.is_empty() {
-        let (count, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
-        let unit_length = rest.find(|c: char| c.is_ascii_digit());
-        let (unit, rest) = rest.split_at(unit_length.unwrap_or(rest.len()));
-        let scale = match unit {
-            "ms" => 1,
-            "s" => 1000,
-            "m" => 60_000,
-            "h" => 3_600_000,
-            "d" => 86_400_000,
-            _ => return None,
-        };
-        total = total.checked_add(count.parse::<u64>().ok()?.checked_mul(scale)?)?;
-        text = rest;
+    let duration = parse_duration(text.trim())
+        .ok_or("write a positive number and a unit (ms, s, m, h or d), such as 30d or 1h30m")?;
+    // The API counts in milliseconds, where less than one would become the zero that means "none".
+    match u64::try_from(duration.as_millis()) {
+        Ok(0) => Err("write a positive duration, of at least 1ms"),
+        Ok(_) => Ok(duration),
+        Err(_) => Err("that is too long"),
     }
-    Some(total)
 }
 
-/// Reads a whole number of bytes, `KiB`, `MiB` or `GiB`. Never zero.
+/// Reads a number of bytes, or a size such as `10GB`, `1TiB` or `1.5GiB`. Never zero.
 pub(crate) fn size(text: &str) -> Result<u64, &'static str> {
-    let units = [
-        ("KiB", 1 << 10),
-        ("MiB", 1 << 20),
-        ("GiB", 1 << 30),
-        ("", 1),
-    ];
-    let bytes = units.into_iter().find_map(|(unit, scale)| {
-        let count: u64 = text.trim().strip_suffix(unit)?.trim_end().parse().ok()?;
-        count.checked_mul(scale).filter(|&bytes| bytes > 0)
-    });
-    bytes.ok_or("write a positive whole number of bytes, KiB, MiB or GiB, such as 8MiB")
+    // A unit needs its `B`, because other programs disagree on whether `8M` is decimal or binary.
+    const WITH_UNIT: Config = Config::new().with_byte_suffix(ByteSuffix::Require);
+
+    let text = text.trim();
+    let unsigned = text.strip_prefix('+').unwrap_or(text);
+    let with_unit = || WITH_UNIT.parse_size(unsigned.replace(char::is_whitespace, " "));
+    match text.parse().or_else(|_| with_unit()) {
+        Ok(bytes @ 1..) => Ok(bytes),
+        Err(parse_size::Error::PosOverflow) => Err("that is too large"),
+        _ => Err("write a positive number of bytes, or a size such as 8MiB, 1.5GiB or 10GB"),
+    }
 }
 
 #[cfg(test)]
@@ -56,15 +43,38 @@ mod tests {
             duration("1h30m5s250ms"),
             Ok(Duration::from_millis(5_405_250))
         );
+        assert_eq!(duration("1.5s"), Ok(Duration::from_millis(1500)));
+        assert_eq!(
+            duration("365000d"),
+            Ok(Duration::from_secs(365_000 * 86_400))
+        );
     }
 
     #[test]
-    fn sizes_are_binary_and_say_so() {
+    fn sizes_take_binary_and_decimal_units() {
         assert_eq!(
             ["512", "8MiB", "4 GiB"].map(size),
             [512, 8 << 20, 4 << 30].map(Ok)
         );
-        for text in ["", "0", "8MB", "1.5GiB", "-1", "99999999999999GiB"] {
+        assert_eq!(
+            ["10GB", "1TiB", "1.5GiB", "8MB"].map(size),
+            [10_000_000_000, 1 << 40, 3 << 29, 8_000_000].map(Ok)
+        );
+        assert_eq!(
+            ["+5", " +8\u{a0}MiB\n", "18446744073709551615"].map(size),
+            [5, 8 << 20, u64::MAX].map(Ok)
+        );
+        for text in [
+            "",
+            "0",
+            "0GB",
+            "8M",
+            "1.5",
+            "1,5GB",
+            "GiB",
+            "-1",
+            "99999999999999GiB",
+        ] {
             assert!(size(text).is_err(), "{text}");
         }
     }
@@ -74,6 +84,7 @@ mod tests {
         for text in [
             "",
             "0s",
+            "0.5ms",
             "30",
             "d",
             "-1h",

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 const SECOND: u64 = 1_000_000_000;
 const MINUTE: u64 = 60 * SECOND;
 const HOUR: u64 = 60 * MINUTE;
-const UNITS: [(&str, u64); 8] = [
+/// Go's units, and then days, which NATS does not accept.
+const UNITS: [(&str, u64); 9] = [
     ("ns", 1),
     ("us", 1_000),
     ("µs", 1_000),
@@ -18,7 +19,9 @@ const UNITS: [(&str, u64); 8] = [
     ("s", SECOND),
     ("m", MINUTE),
     ("h", HOUR),
+    ("d", 24 * HOUR),
 ];
+const GO_UNITS: &[(&str, u64)] = UNITS.split_at(8).0;
 
 /// A signed length of time. It parses from and displays as `500ms`, `1.5s` or `24h0m0s`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -65,30 +68,43 @@ impl FromStr for Nanoseconds {
     type Err = DurationError;
 
     fn from_str(text: &str) -> Result<Self, DurationError> {
-        let (sign, mut rest) = match text.strip_prefix('-') {
+        let (sign, rest) = match text.strip_prefix('-') {
             Some(rest) => (-1, rest),
             None => (1, text.strip_prefix('+').unwrap_or(text)),
         };
         if rest == "0" {
             return Ok(Self::ZERO);
         }
-        let is_numeric = |character: char| character.is_ascii_digit() || character == '.';
-        let mut total: i64 = 0;
-        loop {
-            let (number, after) = rest.split_at(rest.find(|c| !is_numeric(c)).unwrap_or(0));
-            let (unit, after) = after.split_at(after.find(is_numeric).unwrap_or(after.len()));
-            let part = scale(number, unit).ok_or(DurationError)?;
-            total = total.checked_add(part).ok_or(DurationError)?;
-            rest = after;
-            if rest.is_empty() {
-                return Ok(Self(sign * total));
-            }
+        let total = total_nanoseconds(rest, GO_UNITS).and_then(|total| i64::try_from(total).ok());
+        Ok(Self(sign * total.ok_or(DurationError)?))
+    }
+}
+
+/// Reads a duration as people write one in a setting: the syntax of [`Nanoseconds`] without a sign,
+/// plus `d` for days, and not limited to 292 years. `None` if the text is anything else.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let (total, second) = (total_nanoseconds(text, &UNITS)?, u128::from(SECOND));
+    let seconds = u64::try_from(total / second).ok()?;
+    Some(Duration::new(seconds, (total % second) as u32))
+}
+
+/// Adds up one or more pairs of a number and a unit.
+fn total_nanoseconds(mut text: &str, units: &[(&str, u64)]) -> Option<u128> {
+    let is_numeric = |character: char| character.is_ascii_digit() || character == '.';
+    let mut total: u128 = 0;
+    loop {
+        let (number, rest) = text.split_at(text.find(|c| !is_numeric(c))?);
+        let (unit, rest) = rest.split_at(rest.find(is_numeric).unwrap_or(rest.len()));
+        let &(_, size) = units.iter().find(|(name, _)| *name == unit)?;
+        total = total.checked_add(scale(number, size)?)?;
+        text = rest;
+        if text.is_empty() {
+            return Some(total);
         }
     }
 }
 
-fn scale(number: &str, unit: &str) -> Option<i64> {
-    let (_, size) = UNITS.into_iter().find(|(name, _)| *name == unit)?;
+fn scale(number: &str, size: u64) -> Option<u128> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     if fraction.contains('.') || (whole.is_empty() && fraction.is_empty()) {
         return None;
@@ -100,7 +116,7 @@ fn scale(number: &str, unit: &str) -> Option<i64> {
     let fraction = &fraction[..fraction.len().min(18)];
     let size = u128::from(size);
     let part = digits(fraction)? * size / 10u128.pow(fraction.len() as u32);
-    i64::try_from(digits(whole)? * size + part).ok()
+    Some(digits(whole)? * size + part)
 }
 
 impl fmt::Display for Nanoseconds {
@@ -144,6 +160,18 @@ mod tests {
         }
         assert_eq!("1h30m".parse(), Ok(Nanoseconds::from_seconds(5400)));
         assert_eq!(".5s".parse(), Ok(Nanoseconds::from_milliseconds(500)));
+    }
+
+    #[test]
+    fn settings_also_take_days_and_centuries_but_no_sign() {
+        let hours = |count: u64| Some(Duration::from_secs(count * 3600));
+        assert_eq!(
+            ["1d12h", "1.5d", "3000000h"].map(parse_duration),
+            [36, 36, 3_000_000].map(hours)
+        );
+        for text in ["", "0", "-1h", "+1h", "1w", "18446744073709551615d"] {
+            assert_eq!(parse_duration(text), None, "{text}");
+        }
     }
 
     #[test]

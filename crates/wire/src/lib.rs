@@ -11,7 +11,7 @@ pub mod protocol;
 pub mod subject;
 mod timestamp;
 
-pub use duration::Nanoseconds;
+pub use duration::{Nanoseconds, parse_duration};
 pub use headers::{HeaderBlock, HeaderError, Headers};
 pub use message::{Message, MessageRef};
 pub use timestamp::Timestamp;
