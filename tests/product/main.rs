@@ -7,6 +7,7 @@
 mod async_nats;
 mod backends;
 mod cli;
+mod compatibility;
 mod console;
 mod endurance;
 mod gateway;
