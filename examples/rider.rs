@@ -10,7 +10,7 @@ use buslane_bus::{
 };
 use buslane_node::{Config, Node};
 
-/// The platform's own facts, kept on `event.>`.
+/// The platform's own events, kept on `event.>`.
 struct Events {
     jetstream: JetStream,
     stream: StreamName,
@@ -73,7 +73,7 @@ pub(crate) async fn run() -> anyhow::Result<Vec<String>> {
     let acme = org("acme")?;
     events.record("signup", &acme).await?;
 
-    // The tenant may write the same words, but they name a subject beneath its own root.
+    // The tenant may publish on the same subject, but that is mapped beneath its own root.
     let forged = Outgoing::new(qualify(&acme, "event.refund")?, "acme");
     bus.store(forged).await?;
 

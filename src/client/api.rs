@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::failure::{self, Misuse, Refusal, Unreachable};
+use super::failure::{self, Refusal, Unreachable, UsageError};
 use super::{output, table};
 
 /// The longest wait that the server grants one call, and the most entries in a batch or a page.
@@ -179,7 +179,7 @@ impl Api {
         }
     }
 
-    /// How long until the server's clock shows `time`. Ours is believed as far as it agrees with
+    /// How long until the server's clock shows `time`. Ours is trusted as far as it agrees with
     /// the server's `Date`, which has whole seconds and is renewed once a second.
     pub(super) fn time_until(&self, time: SystemTime) -> Duration {
         let now = SystemTime::now();
@@ -192,10 +192,10 @@ impl Api {
 
     fn url(&self, path: &[&str]) -> anyhow::Result<Url> {
         // A URL drops these, which would turn the deletion of a key into that of its bucket.
-        let vanishes =
+        let is_dropped =
             |name: &&&str| matches!(**name, "" | "." | "..") || name.contains(char::is_control);
-        if let Some(name) = path.iter().find(vanishes) {
-            return Err(Misuse(format!("{name:?} is not a valid name")).into());
+        if let Some(name) = path.iter().find(is_dropped) {
+            return Err(UsageError(format!("{name:?} is not a valid name")).into());
         }
         let mut url = self.base.clone();
         (url.path_segments_mut()
@@ -235,7 +235,7 @@ impl Api {
         }
         let status = response.status();
         let body = self.read(response).await?;
-        let foreign = || {
+        let wrong_server = || {
             format!(
                 "the answer is not a buslane API's; is {} the right --url?",
                 self.base
@@ -243,17 +243,17 @@ impl Api {
         };
         if status.is_success() {
             let json = if body.is_empty() { b"null" } else { &body[..] };
-            return serde_json::from_slice(json).with_context(foreign);
+            return serde_json::from_slice(json).with_context(wrong_server);
         }
         Err(match serde_json::from_slice::<Refusal>(&body) {
             Ok(refusal) => refusal.into(),
-            // A proxy in front of a server that is away.
+            // A proxy answered for a server that is down.
             Err(_) if status.is_server_error() => anyhow!(Refusal {
                 status: status.as_u16(),
                 code: "unavailable".into(),
                 detail: format!("{} is not serving", self.base),
             }),
-            Err(_) => anyhow!("{} (status {status})", foreign()),
+            Err(_) => anyhow!("{} (status {status})", wrong_server()),
         })
     }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow, ensure};
 
-use super::failure::Misuse;
+use super::failure::UsageError;
 use crate::settings::units;
 
 /// The server takes no larger request.
@@ -42,14 +42,14 @@ impl Headers {
         let mut map = BTreeMap::new();
         for (name, value) in &self.header {
             if map.insert(name.as_str(), value.as_str()).is_some() {
-                return Err(Misuse(format!("the header {name} is given twice")).into());
+                return Err(UsageError(format!("the header {name} is given twice")).into());
             }
         }
         Ok(Some(map).filter(|map| !map.is_empty()))
     }
 }
 
-/// A header's name holds neither sign, so the first of them ends it.
+/// A header's name cannot contain `:` or `=`, so the first of them ends it.
 fn header(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once([':', '=']).ok_or("write NAME:VALUE")?;
     Ok((name.trim().to_owned(), value.trim().to_owned()))

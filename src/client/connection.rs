@@ -9,7 +9,7 @@ use buslane_bus::Org;
 use reqwest::Url;
 
 use super::api::{Api, Credential};
-use super::failure::Misuse;
+use super::failure::UsageError;
 use super::output::Format;
 use crate::settings::{Deployment, Secret, variable};
 
@@ -44,11 +44,11 @@ impl Connection {
     }
 
     pub(super) fn open(&self) -> anyhow::Result<Api> {
-        let settle = || {
+        let resolve = || {
             let credential = self.credential()?;
             anyhow::Ok((self.url(&credential)?, credential))
         };
-        let (url, credential) = settle().map_err(|error| Misuse(format!("{error:#}")))?;
+        let (url, credential) = resolve().map_err(|error| UsageError(format!("{error:#}")))?;
         Api::new(url, credential)
     }
 

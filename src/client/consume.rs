@@ -59,7 +59,7 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
             acked.context("some of the printed messages were not acked, and will come again")?;
         }
         for token in unseen {
-            // If this fails, the end of the lease does the same.
+            // If this fails, the message returns when its lease expires.
             let nacked = api.post::<Value>(&["queue", "nack"], json!({"deliveryToken": token}));
             if nacked.await.is_err() {
                 break;

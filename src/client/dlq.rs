@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::api::Api;
-use super::failure::{Misuse, if_found};
+use super::failure::{UsageError, if_found};
 use super::message::{self, Message, Raw};
 use super::output::{self, Format, count};
-use super::table::{self, Column, View, moment, plain, span};
-use super::{Session, topic};
+use super::table::{self, Column, View, duration, plain, timestamp};
+use super::{Session, group};
 
 const GROUP: &str = "default";
 const MAX_REDRIVEN_AT_ONCE: u64 = 100_000;
@@ -23,7 +23,7 @@ const OVERVIEW: View = View {
     columns: &[
         Column("dead-letter-topic", "/name", plain),
         Column("waiting", "/waiting", plain),
-        Column("oldest", "/oldestAgeMs", span),
+        Column("oldest", "/oldestAgeMs", duration),
     ],
     details: &[],
     when_empty: NONE_WAITING,
@@ -64,7 +64,7 @@ enum Action {
 /// The dead letters of one dead-letter topic.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Pile {
+struct DeadLetters {
     name: String,
     waiting: u64,
     oldest_age_ms: u64,
@@ -72,9 +72,9 @@ struct Pile {
     oldest_offset: Option<u64>,
 }
 
-impl Pile {
+impl DeadLetters {
     fn of(topic: &Value) -> Self {
-        let group = topic::groups(topic)
+        let group = group::of_topic(topic)
             .iter()
             .find(|group| group["name"] == GROUP);
         let group = group.unwrap_or(&Value::Null);
@@ -89,7 +89,7 @@ impl Pile {
         }
     }
 
-    /// The pile of `name`, which is a dead-letter topic or the topic that feeds one.
+    /// The dead letters of `name`, which is a dead-letter topic or the topic that feeds one.
     async fn find(api: &Api, name: &str) -> anyhow::Result<Self> {
         let topic: Value = api.get(&["queue", "topic", name]).await?;
         let own = Self::of(&topic);
@@ -99,20 +99,25 @@ impl Pile {
         if name.ends_with(".dlq") || own.read(api, 1).await?.iter().any(is_dead_letter) {
             return Ok(own);
         }
-        let mut piles = Vec::new();
+        let mut candidates = Vec::new();
         for target in targets(&topic) {
             let found = if_found(api.get(&["queue", "topic", &target]).await)?;
-            piles.extend(found.as_ref().map(Self::of).filter(|pile| pile.waiting > 0));
+            candidates.extend(
+                found
+                    .as_ref()
+                    .map(Self::of)
+                    .filter(|letters| letters.waiting > 0),
+            );
         }
-        if piles.len() > 1 {
-            let names: Vec<_> = piles.into_iter().map(|pile| pile.name).collect();
+        if candidates.len() > 1 {
+            let names: Vec<_> = candidates.into_iter().map(|letters| letters.name).collect();
             let names = names.join(", ");
-            return Err(Misuse(format!(
+            return Err(UsageError(format!(
                 "{name} has dead letters in several topics; name one of {names}"
             ))
             .into());
         }
-        Ok(piles.pop().unwrap_or_default())
+        Ok(candidates.pop().unwrap_or_default())
     }
 
     /// The topic goes on storing what was redriven, so this starts at the oldest that waits.
@@ -144,7 +149,7 @@ impl Pile {
 }
 
 fn targets(topic: &Value) -> BTreeSet<String> {
-    let groups = topic::groups(topic).iter();
+    let groups = group::of_topic(topic).iter();
     groups
         .map(|group| plain(&group["deadLetterTopic"]))
         .collect()
@@ -160,7 +165,7 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
         }) => list(session, &topic, count.get()).await,
         Some(Action::Redrive { topic, count }) => redrive(session, &topic, count).await,
         Some(Action::Discard { topic }) => {
-            let Pile { name, waiting, .. } = Pile::find(api, &topic).await?;
+            let DeadLetters { name, waiting, .. } = DeadLetters::find(api, &topic).await?;
             if waiting > 0 {
                 let path = ["queue", "topic", &name, "group", GROUP, "seek"];
                 api.post::<Value>(&path, json!({"to": "end"})).await?;
@@ -174,13 +179,13 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
 async fn overview(session: &Session) -> anyhow::Result<()> {
     let topics = session.api.list(&["queue", "topic"], "topics").await?;
     let targets: BTreeSet<_> = topics.iter().flat_map(targets).collect();
-    let is_shown = |pile: &Pile| {
-        pile.waiting > 0 && (targets.contains(&pile.name) || pile.name.ends_with(".dlq"))
+    let is_shown = |letters: &DeadLetters| {
+        letters.waiting > 0 && (targets.contains(&letters.name) || letters.name.ends_with(".dlq"))
     };
-    let piles = topics.iter().map(Pile::of).filter(is_shown);
+    let candidates = topics.iter().map(DeadLetters::of).filter(is_shown);
     OVERVIEW.list(
         session.format,
-        &piles.map(|pile| json!(pile)).collect::<Vec<_>>(),
+        &candidates.map(|letters| json!(letters)).collect::<Vec<_>>(),
     )
 }
 
@@ -191,8 +196,8 @@ async fn list(session: &Session, topic: &str, most: usize) -> anyhow::Result<()>
         total: u64,
     }
 
-    let pile = Pile::find(&session.api, topic).await?;
-    let (messages, total) = (pile.read(&session.api, most).await?, pile.waiting);
+    let letters = DeadLetters::find(&session.api, topic).await?;
+    let (messages, total) = (letters.read(&session.api, most).await?, letters.waiting);
     if session.format == Format::Json {
         return output::json(&Listing { messages, total });
     }
@@ -208,7 +213,7 @@ async fn list(session: &Session, topic: &str, most: usize) -> anyhow::Result<()>
         };
         Ok(vec![
             message.message_id.clone(),
-            fact("at", moment),
+            fact("at", timestamp),
             fact("consumerGroup", plain),
             fact("deliveryCount", plain),
             fact("reason", plain),
@@ -223,14 +228,14 @@ async fn list(session: &Session, topic: &str, most: usize) -> anyhow::Result<()>
         &["id", "failed", "group", "deliveries", "reason", "payload"],
         rows.into_iter(),
     )?;
-    let name = pile.name;
+    let name = letters.name;
     output::note(format_args!(
         "{total} waiting. `buslane dlq redrive {name}` sends them back."
     ));
     Ok(())
 }
 
-/// Stops at those that waited at the start, or a worker that still fails would feed it for ever.
+/// Moves only as many as were waiting at the start, or a failing worker would keep it running.
 async fn redrive(session: &Session, topic: &str, most: Option<u64>) -> anyhow::Result<()> {
     #[derive(Deserialize, Serialize)]
     struct Redriven {
@@ -238,12 +243,11 @@ async fn redrive(session: &Session, topic: &str, most: Option<u64>) -> anyhow::R
         remaining: u64,
     }
 
-    let pile = Pile::find(&session.api, topic).await?;
-    let wanted = pile.waiting.min(most.unwrap_or(u64::MAX));
-    let (mut moved, mut remaining) = (0, pile.waiting);
+    let letters = DeadLetters::find(&session.api, topic).await?;
+    let wanted = letters.waiting.min(most.unwrap_or(u64::MAX));
+    let (mut moved, mut remaining) = (0, letters.waiting);
     while moved < wanted {
-        let body =
-            json!({"topic": pile.name, "maxMessages": (wanted - moved).min(MAX_REDRIVEN_AT_ONCE)});
+        let body = json!({"topic": letters.name, "maxMessages": (wanted - moved).min(MAX_REDRIVEN_AT_ONCE)});
         let round: Redriven = session.api.post(&["queue", "redrive"], body).await?;
         (moved, remaining) = (moved + round.moved, round.remaining);
         if round.moved == 0 {

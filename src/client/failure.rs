@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::output;
 
 const FAILED: u8 = 1;
-const MISUSED: u8 = 2;
+const USAGE_ERROR: u8 = 2;
 const NOT_FOUND: u8 = 3;
 const NOT_ALLOWED: u8 = 4;
 const TRY_AGAIN: u8 = 5;
@@ -17,7 +17,7 @@ const TRY_AGAIN: u8 = 5;
 /// The command line itself is wrong, and nothing was sent.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(super) struct Misuse(pub(super) String);
+pub(super) struct UsageError(pub(super) String);
 
 /// No whole answer came, so a write may or may not have taken effect.
 #[derive(Debug, thiserror::Error)]
@@ -43,7 +43,7 @@ impl fmt::Display for Refusal {
 }
 
 impl Refusal {
-    fn fix(&self) -> Option<&'static str> {
+    fn hint(&self) -> Option<&'static str> {
         Some(match (self.status, self.code.as_str()) {
             (401, _) => {
                 "`buslane token --org ORG` on the server prints a new token. With --org, \
@@ -79,8 +79,8 @@ pub(super) fn is_transient(error: &anyhow::Error) -> bool {
 }
 
 /// Whether a write that failed like this may still have been stored.
-pub(super) fn is_undecided(error: &anyhow::Error) -> bool {
-    let has_arrived = |silence: &Unreachable| silence.may_have_arrived;
+pub(super) fn may_be_stored(error: &anyhow::Error) -> bool {
+    let has_arrived = |error: &Unreachable| error.may_have_arrived;
     error.downcast_ref().is_some_and(has_arrived) || matches!(status(error), Some(500..))
 }
 
@@ -90,18 +90,18 @@ pub(super) fn report(error: &anyhow::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     output::note(format_args!("error: {error:#}"));
-    let fix = match error.is::<Unreachable>() {
+    let hint = match error.is::<Unreachable>() {
         true => Some("is `buslane serve` running there? --url or BUSLANE_URL names another server"),
-        false => error.downcast_ref().and_then(Refusal::fix),
+        false => error.downcast_ref().and_then(Refusal::hint),
     };
-    if let Some(fix) = fix {
-        output::note(format_args!("hint: {fix}"));
+    if let Some(hint) = hint {
+        output::note(format_args!("hint: {hint}"));
     }
     ExitCode::from(match status(error) {
         Some(404) => NOT_FOUND,
         Some(401 | 403) => NOT_ALLOWED,
         _ if is_transient(error) => TRY_AGAIN,
-        _ if error.is::<Misuse>() => MISUSED,
+        _ if error.is::<UsageError>() => USAGE_ERROR,
         _ => FAILED,
     })
 }

@@ -1,10 +1,10 @@
 //! `buslane group`.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::Session;
 use super::arguments::milliseconds;
-use super::table::{Column, View, plain, span};
-use super::{Session, topic};
+use super::table::{Column, View, duration, entries, plain};
 
 pub(super) const VIEW: View = View {
     key: "groups",
@@ -12,8 +12,8 @@ pub(super) const VIEW: View = View {
         Column("group", "/name", plain),
         Column("backlog", "/backlog", plain),
         Column("in-flight", "/inFlight", plain),
-        Column("oldest", "/oldestAgeMs", span),
-        Column("lease", "/leaseMs", span),
+        Column("oldest", "/oldestAgeMs", duration),
+        Column("lease", "/leaseMs", duration),
         Column("max-deliveries", "/maxDeliveries", plain),
         Column("dead-letter-topic", "/deadLetterTopic", plain),
     ],
@@ -82,7 +82,7 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
     let group = match options.action {
         Action::List { topic } => {
             let topic = api.get(&["queue", "topic", &topic]).await?;
-            return VIEW.list(*format, topic::groups(&topic));
+            return VIEW.list(*format, of_topic(&topic));
         }
         Action::Get(name) => api.get(&name.path()).await?,
         Action::Set {
@@ -110,4 +110,9 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
         }
     };
     VIEW.one(*format, &group)
+}
+
+/// The groups in a topic's description.
+pub(super) fn of_topic(topic: &Value) -> &[Value] {
+    entries(&topic["groups"])
 }

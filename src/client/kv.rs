@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Session;
 use super::arguments::{Content, milliseconds, size};
-use super::failure::Misuse;
+use super::failure::UsageError;
 use super::table::{Column, View, entries, plain};
 
 const HISTORY: View = View {
@@ -86,7 +86,8 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
             format.answer(&answer, format_args!("Made the bucket {bucket}"))
         }
         Action::Put { name, value } => {
-            let absent = || Misuse("give the value as an argument, with --file or on stdin".into());
+            let absent =
+                || UsageError("give the value as an argument, with --file or on stdin".into());
             let body = json!({"value": value.read()?.ok_or_else(absent)?});
             let answer = api.put(&["kv", &name.bucket, &name.key], body).await?;
             format.answer(

@@ -1,7 +1,7 @@
 //! The client commands: one module for each, all on the tenant API.
 //!
 //! A command gets a [`Session`]. Its [`Api`] is the only way to the server, and [`output`] is the
-//! only way to the terminal, so that is where tenants' text is made harmless.
+//! only way to the terminal, so that is where tenants' text is escaped.
 
 mod api;
 mod arguments;

@@ -1,7 +1,7 @@
 //! Everything that a client command prints.
 //!
-//! Invariant: no character that a terminal obeys is written to one. JSON spells them as escapes,
-//! which leaves its meaning alone, so it is treated the same wherever it goes.
+//! Invariant: no control character is written to a terminal. Escaping them does not change the
+//! meaning of JSON, so JSON is escaped wherever it goes.
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, IsTerminal as _, Write as _};
@@ -40,7 +40,7 @@ impl Format {
             Self::Json => json(answer),
             Self::Text if !io::stdout().is_terminal() => write(text),
             Self::Text => {
-                let cells = |line: &str| line.split('\t').map(harmless).collect::<Vec<_>>();
+                let cells = |line: &str| line.split('\t').map(escape).collect::<Vec<_>>();
                 text.lines()
                     .try_for_each(|line| write(&(cells(line).join("\t") + "\n")))
             }
@@ -58,16 +58,16 @@ pub(super) fn on_one_line(json: &str) -> String {
 }
 
 pub(super) fn line(text: impl Display) -> anyhow::Result<()> {
-    write(&(harmless(&text.to_string()) + "\n"))
+    write(&(escape(&text.to_string()) + "\n"))
 }
 
-/// A remark for the person, on stderr.
+/// A message for the user, on stderr.
 pub(super) fn note(text: impl Display) {
-    let line = harmless(&text.to_string()) + "\n";
+    let line = escape(&text.to_string()) + "\n";
     io::stderr().write_all(line.as_bytes()).ok();
 }
 
-/// For text that is harmless already. When it returns, the text has left this process.
+/// Writes and flushes text that is already escaped.
 pub(super) fn write(text: &str) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
     let written = stdout.write_all(text.as_bytes());
@@ -76,8 +76,8 @@ pub(super) fn write(text: &str) -> anyhow::Result<()> {
         .context("cannot print")
 }
 
-/// Spells out control characters, and those that reorder or break a line, as JSON does.
-pub(super) fn harmless(text: &str) -> String {
+/// Escapes control characters, and those that reorder or break a line, as JSON does.
+pub(super) fn escape(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
         let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -107,7 +107,7 @@ mod tests {
     fn escaping_leaves_the_meaning_of_json_alone() {
         let every_character: String = ('\0'..='\u{2100}').collect();
         let pretty = serde_json::to_string_pretty(&[&every_character]).unwrap();
-        let printed = harmless(&on_one_line(&pretty));
+        let printed = escape(&on_one_line(&pretty));
         assert!(!printed.contains(|c: char| c.is_control() || c == '\u{202e}'));
         let read: [String; 1] = serde_json::from_str(&printed).unwrap();
         assert_eq!(read, [every_character]);

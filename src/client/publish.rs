@@ -16,13 +16,13 @@ use serde_json::{Value, json};
 use super::Session;
 use super::api::MAX_BATCH;
 use super::arguments::{Headers, Input, MAX_INPUT_BYTES, milliseconds};
-use super::failure::{self, Misuse, Refusal};
+use super::failure::{self, Refusal, UsageError};
 use super::json_lines::{self, Document, Line, Splitter};
 use super::output::{self, count};
 use crate::signals::StopSignals;
 
 const PIECE_BYTES: usize = 256 << 10;
-/// A longer message travels alone, so that nothing follows one that is refused for its size.
+/// A longer message is sent alone, so that nothing follows one that is refused for its size.
 const BATCH_BYTES: usize = 512 << 10;
 
 #[derive(clap::Args)]
@@ -64,7 +64,7 @@ struct Entry<'a> {
 }
 
 impl Options {
-    /// Without a line, it is a whole request.
+    /// With a line number it is an entry of a batch, and without one a request of its own.
     fn entry(&self, payload: Box<RawValue>, line: Option<usize>) -> anyhow::Result<Entry<'_>> {
         let numbered = |id: &String| line.map_or(id.clone(), |line| format!("{id}-{line}"));
         Ok(Entry {
@@ -97,13 +97,13 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
     session.format.answer(&answer, sentence)
 }
 
-/// What looks like JSON and is not is a typing mistake, and no string.
+/// Malformed text that starts like JSON is refused, since it is more likely a typo than a string.
 fn from_argument(text: &str, is_text: bool) -> anyhow::Result<Box<RawValue>> {
     match serde_json::from_str(text) {
         Ok(json) if !is_text => Ok(json),
         Err(error) if !is_text && text.trim_start().starts_with(['{', '[', '"']) => {
             let fix = "Correct it, or add --text to send it as a string";
-            Err(Misuse(format!("the payload is not JSON: {error}. {fix}")).into())
+            Err(UsageError(format!("the payload is not JSON: {error}. {fix}")).into())
         }
         _ => Ok(to_raw_value(text)?),
     }
@@ -264,7 +264,7 @@ impl Upload<'_> {
             .api
             .post(&["queue", "publish-batch"], Batch { topic, messages });
         let Outcomes { results } = sent.await.map_err(|error| {
-            let place = match failure::is_undecided(&error) {
+            let place = match failure::may_be_stored(&error) {
                 true => format!("lines {first} to {last} may or may not be stored"),
                 false => format!("line {first}"),
             };

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Session;
 use super::api::MAX_WAIT;
 use super::arguments::{Content, Headers};
-use super::failure::Misuse;
+use super::failure::UsageError;
 use super::table::plain;
 use crate::settings::units;
 
@@ -37,7 +37,7 @@ pub(crate) struct Request {
 
 pub(super) async fn request(session: &Session, request: Request) -> anyhow::Result<()> {
     if request.timeout > MAX_WAIT {
-        return Err(Misuse("--timeout is at most 30s".into()).into());
+        return Err(UsageError("--timeout is at most 30s".into()).into());
     }
     let mut body = request.message.into_body()?;
     body["timeoutMs"] = json!(request.timeout.as_millis());

@@ -9,7 +9,7 @@ use super::api::{Api, MAX_BATCH};
 use super::arguments::size;
 use super::failure::{self, if_found};
 use super::output::count;
-use super::table::{Column, View, bytes, entries, limit, moment, plain};
+use super::table::{Column, View, bytes, entries, limit, plain, timestamp};
 use super::{Session, pubsub};
 
 const STREAMS: View = View {
@@ -49,7 +49,7 @@ const MESSAGES: View = View {
     key: "messages",
     columns: &[
         Column("sequence", "/sequence", plain),
-        Column("time", "/timestamp", moment),
+        Column("time", "/timestamp", timestamp),
         Column("subject", "/subject", plain),
         Column("data", "/data", plain),
     ],

@@ -6,7 +6,7 @@ use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr as _;
 
-use super::output::{self, Format, harmless};
+use super::output::{self, Format, escape};
 
 /// Where a cell is cut on a terminal. Elsewhere it stays whole, and only stops widening its column.
 const MAX_CELL_CHARACTERS: usize = 80;
@@ -80,8 +80,8 @@ pub(super) fn print(
 
 fn render(rows: impl Iterator<Item = Vec<String>>, longest: usize) -> String {
     let fit = |cell: &String| match cell.char_indices().nth(longest) {
-        Some((end, _)) => harmless(&cell[..end]) + "…",
-        None => harmless(cell),
+        Some((end, _)) => escape(&cell[..end]) + "…",
+        None => escape(cell),
     };
     let rows: Vec<Vec<_>> = rows.map(|row| row.iter().map(fit).collect()).collect();
     let mut widths = vec![0; rows.first().map_or(0, Vec::len)];
@@ -129,7 +129,7 @@ pub(super) fn bytes(value: &Value) -> String {
 }
 
 /// Milliseconds, in their two largest units.
-pub(super) fn span(value: &Value) -> String {
+pub(super) fn duration(value: &Value) -> String {
     let total = value.as_u64().unwrap_or_default();
     let parts = [
         (total / 86_400_000, "d"),
@@ -150,7 +150,7 @@ pub(super) fn span(value: &Value) -> String {
 }
 
 /// An RFC 3339 time in UTC, to the second.
-pub(super) fn moment(value: &Value) -> String {
+pub(super) fn timestamp(value: &Value) -> String {
     let text = plain(value);
     text.split_once('.')
         .map_or(text.clone(), |(whole, _)| format!("{whole}Z"))
@@ -168,8 +168,8 @@ mod tests {
     }
 
     #[test]
-    fn spans_are_written_as_flags_take_them() {
-        let spans = [0, 250, 1500, 30_000, 5_405_250, 604_800_000].map(|ms| span(&json!(ms)));
-        assert_eq!(spans, ["0", "250ms", "1s500ms", "30s", "1h30m", "7d"]);
+    fn durations_are_written_as_flags_take_them() {
+        let written = [0, 250, 1500, 30_000, 5_405_250, 604_800_000].map(|ms| duration(&json!(ms)));
+        assert_eq!(written, ["0", "250ms", "1s500ms", "30s", "1h30m", "7d"]);
     }
 }

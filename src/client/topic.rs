@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::arguments::{milliseconds, size};
 use super::output::{self, Format};
-use super::table::{Column, View, bytes, entries, plain, span};
+use super::table::{Column, View, bytes, duration, entries, plain};
 use super::{Session, group};
 
 const VIEW: View = View {
@@ -21,9 +21,9 @@ const VIEW: View = View {
     ],
     details: &[
         Column("delayed", "/delayed", plain),
-        Column("retention", "/retentionMs", span),
+        Column("retention", "/retentionMs", duration),
         Column("max-bytes", "/maxBytes", bytes),
-        Column("dedup-window", "/dedupWindowMs", span),
+        Column("dedup-window", "/dedupWindowMs", duration),
         Column("storage", "/storage", plain),
         Column("backend", "/binding/backend", plain),
         Column("direction", "/binding/direction", plain),
@@ -112,15 +112,11 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
 
 fn show(format: Format, topic: &Value) -> anyhow::Result<()> {
     VIEW.one(format, topic)?;
-    if format == Format::Text && !groups(topic).is_empty() {
+    if format == Format::Text && !group::of_topic(topic).is_empty() {
         output::line("")?;
-        group::VIEW.list(format, groups(topic))?;
+        group::VIEW.list(format, group::of_topic(topic))?;
     }
     Ok(())
-}
-
-pub(super) fn groups(topic: &Value) -> &[Value] {
-    entries(&topic["groups"])
 }
 
 fn total(groups: &Value, field: &str) -> String {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Session;
 use super::arguments::{Headers, milliseconds};
 use super::output;
-use super::table::{Column, View, moment, plain, span};
+use super::table::{Column, View, duration, plain, timestamp};
 use crate::settings::Secret;
 
 const VIEW: View = View {
@@ -18,13 +18,13 @@ const VIEW: View = View {
         Column("last-error", "/lastError", plain),
     ],
     details: &[
-        Column("last-error-at", "/lastErrorAt", moment),
+        Column("last-error-at", "/lastErrorAt", timestamp),
         Column("kind", "/target/kind", plain),
         Column("workflow", "/target/workflowId", plain),
         Column("group", "/consumerGroup", plain),
         Column("concurrency", "/concurrency", plain),
-        Column("timeout", "/timeoutMs", span),
-        Column("backoff", "/backoffMs", span),
+        Column("timeout", "/timeoutMs", duration),
+        Column("backoff", "/backoffMs", duration),
         Column("settle", "/settle", plain),
         Column("secret", "/secret", plain),
     ],

@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::attach::Attachment;
 
-/// What a running server has under way can bring something back, so the removal is repeated.
-const ROUNDS: usize = 5;
+/// A request in flight on a running server can recreate something, so the removal is repeated.
+const MAX_ROUNDS: usize = 5;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -73,7 +73,7 @@ async fn delete(bus: &Bus, keyring: &Keyring, org: &Org) -> anyhow::Result<Remov
         let mut round = 0;
         while !bus.jetstream().holdings(namespace).await?.is_empty() {
             round += 1;
-            if round > ROUNDS {
+            if round > MAX_ROUNDS {
                 bail!("{org} keeps making new things; revoke its tokens, then run this again");
             }
             delete_queues(bus, keyring, namespace, &mut removed).await?;
@@ -90,7 +90,7 @@ async fn delete_queues(
     org: &Org,
     removed: &mut Removed,
 ) -> Result<(), Error> {
-    // Stopped from the start, so that this process runs nobody's triggers and does no upkeep.
+    // Stopped from the start, so that this process runs nobody's triggers and does no maintenance.
     let stopped = CancellationToken::new();
     stopped.cancel();
     let queue = Queue::start(bus.clone(), keyring.secret(), stopped);

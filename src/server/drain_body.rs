@@ -1,4 +1,4 @@
-//! A request that is refused on its head alone still has its body read, and thrown away.
+//! A request that is refused before its body is read still has that body read and discarded.
 //!
 //! Otherwise the connection is reset under a client that is still sending, and most clients then
 //! report that instead of the 401, 403 or 429.

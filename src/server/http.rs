@@ -30,8 +30,8 @@ const MAX_HEADER_BYTES: usize = 64 * 1024;
 /// Connections over the limit are told so; beyond this many of them, they are just closed.
 const MAX_REFUSALS: usize = 64;
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
-/// An accept fails mostly for want of descriptors, and trying again at once would spin.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// An accept fails mostly when file descriptors run out, and trying again at once would spin.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 pub(super) struct HttpServer {
     pub(super) tls: Option<TlsAcceptor>,
@@ -60,7 +60,7 @@ impl HttpServer {
                 Ok((socket, _)) => socket,
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                    tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
                     continue;
                 }
             };

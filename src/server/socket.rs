@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use crate::settings::read_text;
 use crate::settings::serve::both_or_neither;
 
-/// Room for all clients to reconnect at once after a restart.
+/// Enough for all clients to reconnect at once after a restart.
 const BACKLOG: u32 = 4096;
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 

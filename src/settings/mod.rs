@@ -78,7 +78,7 @@ fn with_defaults(
     given: &ArgMatches,
     sections: &mut Sections,
 ) -> anyhow::Result<Command> {
-    // A command that has the flags itself shares them with its subcommands, unless it is either or.
+    // A command that has the flags itself shares them with its subcommands, unless they conflict.
     let shares_flags = command.get_arguments().any(|arg| arg.get_id() == "config")
         && !command.is_args_conflicts_with_subcommands_set();
     if let Some((name, given)) = given.subcommand().filter(|_| !shares_flags)
@@ -143,7 +143,7 @@ pub(crate) fn variable(name: &str) -> Option<OsString> {
     (!text.is_empty() && !is_service_link).then_some(value)
 }
 
-/// Runs a flag's parser on values from elsewhere, so that the caller can say where they stood.
+/// Runs a flag's parser on values from elsewhere, so that the caller can say where they came from.
 fn check(setting: &Arg, values: &[OsString]) -> anyhow::Result<()> {
     let parser = setting.get_value_parser().clone();
     let name = setting.get_id().clone();

@@ -1,7 +1,7 @@
 //! Kafka: a binding is a topic, whose position is kept in a consumer group of its own.
 //!
 //! One instance at a time reads for a binding, so it assigns itself every partition instead of
-//! joining the group. There is then no rebalance to wait for, and none that could void a batch.
+//! joining the group. There is then no rebalance to wait for, and none that could invalidate a batch.
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
@@ -25,7 +25,7 @@ use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
-use crate::messages::{add_header, ensure, gather, is_name, text};
+use crate::messages::{add_header, ensure, is_name, next_batch, text};
 use crate::network::{Address, Schemes};
 use crate::settings::{self, Kind, Settings, invalid};
 
@@ -34,12 +34,12 @@ const SCHEMES: Schemes = Schemes {
     secure: ("kafkas", 9093),
 };
 const METADATA_TIMEOUT: Duration = Duration::from_secs(6);
-const LOOK_FOR_PARTITIONS_EVERY: Duration = Duration::from_secs(30);
+const PARTITION_REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 /// The broker's default limit leaves this much room for a batch's own framing.
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_000_000;
 const FRAMING_BYTES: usize = 32 * 1024;
-/// What "confirmed" means rests on these, so `properties` cannot change them.
-const FIXED: [(&str, &str); 5] = [
+/// The delivery guarantee depends on these, so `properties` cannot change them.
+const FIXED_PROPERTIES: [(&str, &str); 5] = [
     ("acks", "all"),
     ("enable.idempotence", "true"),
     ("enable.auto.commit", "false"),
@@ -173,12 +173,12 @@ impl Kafka {
         }
         for (name, value) in &settings.properties {
             let is_alias = ["group.id", "request.required.acks"].contains(&name.as_str());
-            if is_alias || FIXED.iter().any(|(fixed, _)| fixed == name) {
+            if is_alias || FIXED_PROPERTIES.iter().any(|(fixed, _)| fixed == name) {
                 return Err(invalid(format!("properties cannot set {name}")));
             }
             config.set(name.replace("sasl.mechanisms", "sasl.mechanism"), value);
         }
-        for (name, value) in FIXED {
+        for (name, value) in FIXED_PROPERTIES {
             config.set(name, value);
         }
         config.create_native_config().map_err(|error| match error {
@@ -297,9 +297,9 @@ impl Sender for Writer {
 }
 
 impl Reader {
-    /// Takes on the partitions below `count` that it does not read yet.
+    /// Assigns itself the partitions below `count` that it does not read yet.
     async fn assign(&mut self, count: usize) -> Result<(), Failure> {
-        self.look_again_at = Instant::now() + LOOK_FOR_PARTITIONS_EVERY;
+        self.look_again_at = Instant::now() + PARTITION_REFRESH_INTERVAL;
         if count <= self.partitions {
             return Ok(());
         }
@@ -331,12 +331,12 @@ impl Receiver for Reader {
                     (record.partition(), record.offset()),
                     inbound(&record),
                 ))),
-                // One broker of several is away, or closed an idle connection.
+                // One broker of several is down, or closed an idle connection.
                 Err(KafkaError::MessageConsumption(Code::BrokerTransportFailure)) => None,
                 Err(error) => Some(Err(failure(error))),
             })
         });
-        let batch = gather(records, |(_, message)| message.body.len()).await?;
+        let batch = next_batch(records, |(_, message)| message.body.len()).await?;
         let messages;
         (self.batch, messages) = batch.into_iter().unzip();
         Ok(messages)
@@ -357,7 +357,7 @@ impl Receiver for Reader {
 
 fn inbound(record: &BorrowedMessage<'_>) -> Inbound {
     let mut message = Inbound::default();
-    // The time tells a topic from an earlier one of its name.
+    // The timestamp distinguishes a topic from a deleted one of the same name.
     let time = record.timestamp().to_millis().unwrap_or_default();
     message.id = Some(format!("{} {} {time}", record.partition(), record.offset()));
     message.body = Bytes::copy_from_slice(record.payload().unwrap_or_default());

@@ -5,7 +5,7 @@
 //!
 //! `interop/backends` runs one suite on all of them, against real servers.
 
-// What only an absent connector would use.
+// Some shared code is unused unless every connector is built.
 #![cfg_attr(not(feature = "all-backends"), allow(dead_code))]
 
 #[cfg(feature = "sqs")]

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 pub(crate) const MEBIBYTE: usize = 1024 * 1024;
 const MAX_BATCH_BYTES: usize = 16 * MEBIBYTE;
 
-/// `Ok`, or else the rule.
+/// Fails with `rule` unless the condition holds.
 pub(crate) fn ensure(holds: bool, rule: &'static str) -> Result<(), &'static str> {
     holds.then_some(()).ok_or(rule)
 }
@@ -45,7 +45,7 @@ pub(crate) fn add_header(message: &mut Inbound, name: String, value: String) {
 }
 
 /// Waits for the first message that a broker pushes, and adds those that are there already.
-pub(crate) async fn gather<T>(
+pub(crate) async fn next_batch<T>(
     deliveries: impl Stream<Item = Result<T, Failure>> + Unpin,
     size: impl Fn(&T) -> usize,
 ) -> Result<Vec<T>, Failure> {

@@ -16,7 +16,7 @@ use rumqttc::{
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::messages::{MEBIBYTE, add_header, ensure, gather};
+use crate::messages::{MEBIBYTE, add_header, ensure, next_batch};
 use crate::network::{Address, Dialer, Schemes};
 use crate::settings::{self, Kind, Settings};
 
@@ -27,7 +27,7 @@ const SCHEMES: Schemes = Schemes {
 const KEEP_ALIVE_SECONDS: u16 = 20;
 const NEVER_EXPIRES: u32 = u32::MAX;
 const MAX_IN_FLIGHT: u16 = 2 * MAX_BATCH as u16;
-/// Nothing slows QoS 0 down, so beyond this many that wait to be stored it is dropped.
+/// QoS 0 has no flow control, so such messages are dropped once this many wait to be stored.
 const MAX_WAITING: usize = 20_000;
 /// A packet's fixed header, id and lengths, and those of each user property.
 const FRAMING_BYTES: (usize, usize) = (16, 5);
@@ -121,7 +121,7 @@ async fn connect(
     Ok((session, deliveries))
 }
 
-/// Runs a connection until its first failure. Polling again would make another.
+/// Runs a connection until its first failure. Polling again would reconnect.
 async fn drive(
     mut events: EventLoop,
     deliver: mpsc::Sender<Result<Publish, Failure>>,
@@ -144,14 +144,14 @@ async fn drive(
     }
 }
 
-/// The client resumes a broker's session only if it has its own half of that. A receiver's half
-/// is always empty, since it publishes nothing and takes nothing at QoS 2.
+/// The client resumes a broker's session only if it has stored session state. A receiver's
+/// state is always empty, since it publishes nothing and takes nothing at QoS 2.
 #[derive(Debug)]
-struct EmptyHalf;
+struct EmptySessionStore;
 
 type Stored<'a, T> = Pin<Box<dyn Future<Output = Result<T, SessionStoreError>> + Send + 'a>>;
 
-impl SessionStore for EmptyHalf {
+impl SessionStore for EmptySessionStore {
     fn load<'a>(&'a self, key: &'a SessionStoreKey) -> Stored<'a, Option<PersistedSession>> {
         Box::pin(ready(Ok(Some(PersistedSession {
             format_version: 1,
@@ -176,7 +176,7 @@ impl SessionStore for EmptyHalf {
     }
 }
 
-/// A broker hangs up on a string that holds a control character or a non-character.
+/// A broker disconnects on a string that holds a control character or a non-character.
 fn is_string(text: &str) -> bool {
     let is_reserved =
         |one: char| matches!(one, '\u{fdd0}'..='\u{fdef}') || one as u32 & 0xfffe == 0xfffe;
@@ -212,7 +212,7 @@ impl Connector for Mqtt {
         options
             .set_clean_start(false)
             .set_session_expiry_interval(Some(NEVER_EXPIRES))
-            .set_session_store(EmptyHalf)
+            .set_session_store(EmptySessionStore)
             .set_receive_maximum(Some(MAX_IN_FLIGHT))
             .set_ack_mode(AckMode::Manual);
         let (session, deliveries) = connect(options, route).await?;
@@ -281,7 +281,7 @@ impl Sender for Session {
 impl Receiver for Reader {
     async fn receive(&mut self) -> Result<Vec<Inbound>, Failure> {
         let deliveries = stream::poll_fn(|context| self.deliveries.poll_recv(context));
-        let batch = gather(deliveries.fuse(), |publish| publish.payload.len()).await?;
+        let batch = next_batch(deliveries.fuse(), |publish| publish.payload.len()).await?;
         let client = &self.session.client;
         self.batch = batch
             .iter()

@@ -13,7 +13,7 @@ use futures_util::TryStreamExt as _;
 use futures_util::future::join_all;
 use tokio_util::sync::CancellationToken;
 
-use crate::messages::{MEBIBYTE, begins_with, ensure, gather, is_name};
+use crate::messages::{MEBIBYTE, begins_with, ensure, is_name, next_batch};
 use crate::network::{Address, Schemes, tls};
 use crate::settings::{self, Kind, Settings, invalid};
 
@@ -21,9 +21,9 @@ const SCHEMES: Schemes = Schemes {
     plain: ("nats", 4222),
     secure: ("tls", 4222),
 };
-/// JetStream obeys headers that begin so, and adds some of its own.
+/// JetStream obeys headers with this prefix, and adds some of its own.
 const RESERVED_PREFIX: &str = "Nats-";
-/// How long what a dead instance had read stays out of the next one's sight.
+/// How long a message that an instance read and never confirmed waits before it is redelivered.
 const ACK_WAIT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
 
@@ -36,7 +36,7 @@ pub(crate) struct Nats {
 struct Subject {
     client: async_nats::Client,
     jetstream: jetstream::Context,
-    /// The client would reconnect by itself, and meanwhile hide that it is cut off.
+    /// The client would reconnect by itself, and meanwhile hide that it is disconnected.
     lost: CancellationToken,
     name: String,
 }
@@ -162,7 +162,7 @@ impl Connector for Nats {
     }
 }
 
-fn cut_off() -> Failure {
+fn disconnected() -> Failure {
     Failure::unreachable("the connection was lost")
 }
 
@@ -215,7 +215,7 @@ impl Subject {
 impl Sender for Subject {
     async fn send(&self, messages: &[Outbound]) -> Vec<Result<(), Failure>> {
         let outcomes = self.lost.run_until_cancelled(self.publish(messages)).await;
-        outcomes.unwrap_or_else(|| vec![Err(cut_off()); messages.len()])
+        outcomes.unwrap_or_else(|| vec![Err(disconnected()); messages.len()])
     }
 }
 
@@ -223,9 +223,9 @@ impl Sender for Subject {
 impl Receiver for Reader {
     async fn receive(&mut self) -> Result<Vec<Inbound>, Failure> {
         let deliveries = (&mut self.deliveries).map_err(Failure::unreachable);
-        let batch = gather(deliveries, |message| message.length);
+        let batch = next_batch(deliveries, |message| message.length);
         let batch = self.subject.lost.run_until_cancelled(batch).await;
-        self.batch = batch.ok_or_else(cut_off)??;
+        self.batch = batch.ok_or_else(disconnected)??;
         Ok(self.batch.iter().map(inbound).collect())
     }
 
@@ -241,13 +241,13 @@ impl Receiver for Reader {
                 .map_err(Failure::unreachable)
         };
         let confirmed = self.subject.lost.run_until_cancelled(confirm).await;
-        confirmed.ok_or_else(cut_off)?
+        confirmed.ok_or_else(disconnected)?
     }
 }
 
 fn inbound(delivery: &jetstream::Message) -> Inbound {
     let mut message = Inbound::default();
-    // The time tells a stream from an earlier one of its name.
+    // The timestamp distinguishes a stream from a deleted one of the same name.
     message.id = delivery.info().ok().map(|info| {
         let time = info.published.unix_timestamp_nanos();
         format!("{} {time}", info.stream_sequence)

@@ -76,7 +76,7 @@ impl Address {
         Ok((first, all))
     }
 
-    /// Keys beat the credentials in the URL. A URL without a scheme is a plain one.
+    /// Credentials in the settings override those in the URL. A URL without a scheme is a plain one.
     pub(crate) fn parse(url: &str, settings: &Settings, schemes: &Schemes) -> Result<Self> {
         let (plain, secure, url) = (schemes.plain.0, schemes.secure.0, url.trim());
         let rule = || {

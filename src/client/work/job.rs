@@ -17,10 +17,10 @@ use crate::client::message::{self, Lease, Message, Raw};
 use crate::client::{failure, output, table};
 
 const MAX_NACK_DELAY: Duration = Duration::from_secs(3600);
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 /// Even when the lease looks over, a call gets this long: only the server's clock counts.
-const SHORTEST_TRY: Duration = Duration::from_secs(2);
-const SHORTEST_EXTENSION_PAUSE: Duration = Duration::from_millis(20);
+const MIN_CALL_TIMEOUT: Duration = Duration::from_secs(2);
+const MIN_EXTENSION_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) struct Job<'a> {
     worker: &'a Worker<'a>,
@@ -33,7 +33,7 @@ impl<'a> Job<'a> {
     pub(super) async fn run(worker: &'a Worker<'a>, raw: Raw) -> anyhow::Result<()> {
         let options = worker.options;
         let message: Message = message::parse(&raw)?;
-        let mut job = Self::holding(worker, message::parse(&raw)?)?;
+        let mut job = Self::with_lease(worker, message::parse(&raw)?)?;
         let id = &message.message_id;
         let interruption = async {
             let overdue = sleep(options.timeout.unwrap_or(Duration::MAX));
@@ -54,7 +54,7 @@ impl<'a> Job<'a> {
             let pause = job.deadline.saturating_duration_since(Instant::now()) / 3;
             tokio::select! {
                 ended = &mut running => break ended,
-                () = sleep(pause.max(SHORTEST_EXTENSION_PAUSE)), if is_held => {}
+                () = sleep(pause.max(MIN_EXTENSION_INTERVAL)), if is_held => {}
             }
             if let Err(error) = job.extend().await {
                 output::note(format_args!(
@@ -75,7 +75,7 @@ impl<'a> Job<'a> {
                 let cause = failed
                     .as_ref()
                     .map_or_else(ToString::to_string, ToString::to_string);
-                let after = table::span(&json!(delay));
+                let after = table::duration(&json!(delay));
                 output::note(format_args!(
                     "{id}: delivery {delivery} failed ({cause}); any retry comes in {after}"
                 ));
@@ -94,7 +94,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    fn holding(worker: &'a Worker<'a>, lease: Lease) -> anyhow::Result<Self> {
+    fn with_lease(worker: &'a Worker<'a>, lease: Lease) -> anyhow::Result<Self> {
         let end = OffsetDateTime::parse(&lease.lease_expires_at, &Rfc3339)?;
         Ok(Self {
             worker,
@@ -104,7 +104,7 @@ impl<'a> Job<'a> {
     }
 
     async fn extend(&mut self) -> anyhow::Result<()> {
-        *self = Self::holding(self.worker, self.call("extend", json!({})).await?)?;
+        *self = Self::with_lease(self.worker, self.call("extend", json!({})).await?)?;
         Ok(())
     }
 
@@ -127,21 +127,21 @@ impl<'a> Job<'a> {
                     Err(error)
                         if failure::is_transient(&error) && Instant::now() < self.deadline =>
                     {
-                        sleep(RETRY_PAUSE).await;
+                        sleep(RETRY_INTERVAL).await;
                     }
                     outcome => return outcome,
                 }
             }
         };
-        let given_up = async {
+        let aborted = async {
             self.worker.abort.cancelled().await;
-            sleep(SHORTEST_TRY).await;
+            sleep(MIN_CALL_TIMEOUT).await;
         };
-        let last_moment = self.deadline.max(Instant::now()) + SHORTEST_TRY;
+        let cutoff = self.deadline.max(Instant::now()) + MIN_CALL_TIMEOUT;
         tokio::select! {
             outcome = trying => outcome,
-            () = given_up => Err(anyhow!("interrupted")),
-            () = sleep_until(last_moment) => Err(anyhow!("no answer before the lease ran out")),
+            () = aborted => Err(anyhow!("interrupted")),
+            () = sleep_until(cutoff) => Err(anyhow!("no answer before the lease ran out")),
         }
     }
 }

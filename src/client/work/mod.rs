@@ -26,7 +26,7 @@ use crate::settings::units;
 use crate::signals::StopSignals;
 
 /// An idle worker takes this long to stop.
-const POLL: Duration = Duration::from_secs(1);
+const POLL_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -104,8 +104,8 @@ impl Worker<'_> {
         let mut outcome = Ok(());
         let mut has_started = false;
         while left > 0 && outcome.is_ok() && !self.stop.is_cancelled() {
-            let room = usize::from(options.concurrency) - running.len();
-            if room == 0 {
+            let free_slots = usize::from(options.concurrency) - running.len();
+            if free_slots == 0 {
                 outcome = running.next().await.unwrap_or(Ok(()));
                 continue;
             }
@@ -113,11 +113,11 @@ impl Worker<'_> {
             let wait = if may_end || !has_started {
                 Duration::ZERO
             } else {
-                POLL
+                POLL_WAIT
             };
             let polled = {
                 let mut poll = std::pin::pin!(async {
-                    let leased = options.source.lease(api, room.min(left), wait);
+                    let leased = options.source.lease(api, free_slots.min(left), wait);
                     let leased = self.abort.run_until_cancelled(leased).await;
                     let leased = leased.unwrap_or(Ok(Vec::new()));
                     tokio::select! {

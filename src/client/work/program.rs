@@ -9,11 +9,11 @@ use std::process::{Command, ExitStatus, Stdio};
 use rustix::fs::{Access, access};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::client::failure::Misuse;
+use crate::client::failure::UsageError;
 use crate::client::message::Message;
 
 /// Finds a misspelt program before it costs any message a delivery.
-pub(super) fn check(command: &[OsString]) -> Result<(), Misuse> {
+pub(super) fn check(command: &[OsString]) -> Result<(), UsageError> {
     let program = Path::new(command.first().map_or("".as_ref(), OsString::as_os_str));
     let can_run = |path: &Path| path.is_file() && access(path, Access::EXEC_OK).is_ok();
     let is_found = match std::env::var_os("PATH") {
@@ -22,7 +22,7 @@ pub(super) fn check(command: &[OsString]) -> Result<(), Misuse> {
         None => true,
     };
     is_found.then_some(()).ok_or_else(|| {
-        Misuse(format!(
+        UsageError(format!(
             "cannot run {program:?}: there is no such executable. Write a script's path as \
              ./NAME, and a shell command as: sh -c 'COMMAND'"
         ))
@@ -48,7 +48,7 @@ pub(super) async fn run(
         .spawn()?;
     let group = Pid::from_child(&child);
     let stdin = child.stdin.take();
-    // Apart from the wait, since a program need not read its input.
+    // Written concurrently with the wait, since a program need not read its input.
     tokio::task::spawn_blocking(move || stdin.map(|mut stdin| stdin.write_all(&payload)));
     let mut ending = tokio::task::spawn_blocking(move || child.wait());
     tokio::select! {

@@ -1,6 +1,6 @@
 //! Finding the server, signing in, and what is said when either fails.
 
-use super::{Ran, Shell};
+use super::{Outcome, Shell};
 use crate::harness::{Server, buslane};
 
 #[tokio::test]
@@ -12,7 +12,7 @@ async fn an_org_is_enough_on_the_servers_own_machine() {
         command.args(words.split(' '));
         command
     };
-    let here = Ran::of(bare(&format!("publish jobs 1 --org {org}")).current_dir(directory));
+    let here = Outcome::of(bare(&format!("publish jobs 1 --org {org}")).current_dir(directory));
     here.ok();
     assert_eq!(shell.drain("jobs"), "1\n");
 
@@ -26,18 +26,18 @@ async fn an_org_is_enough_on_the_servers_own_machine() {
         command
     };
     assert_eq!(
-        Ran::of(list().env("BUSLANE_DATA_DIR", &data)).json()["total"],
+        Outcome::of(list().env("BUSLANE_DATA_DIR", &data)).json()["total"],
         1
     );
     assert_eq!(
-        Ran::of(list().arg("--data-dir").arg(&data)).json()["total"],
+        Outcome::of(list().arg("--data-dir").arg(&data)).json()["total"],
         1
     );
     assert_eq!(
-        Ran::of(list().arg("--config").arg(&config)).json()["total"],
+        Outcome::of(list().arg("--config").arg(&config)).json()["total"],
         1
     );
-    Ran::of(&mut list()).fails(2, "--data-dir");
+    Outcome::of(&mut list()).fails(2, "--data-dir");
     assert_eq!(
         elsewhere.path().read_dir().unwrap().count(),
         0,
@@ -60,8 +60,8 @@ async fn a_token_works_as_it_is_pasted_and_flags_go_anywhere() {
         wrapped,
         "file:token".into(),
     ] {
-        Ran::of(shell.command("topic", &[]).env("BUSLANE_TOKEN", &pasted)).ok();
-        Ran::of(
+        Outcome::of(shell.command("topic", &[]).env("BUSLANE_TOKEN", &pasted)).ok();
+        Outcome::of(
             shell
                 .command("topic --token", &[&pasted])
                 .env("BUSLANE_TOKEN", "wrong"),
@@ -69,7 +69,7 @@ async fn a_token_works_as_it_is_pasted_and_flags_go_anywhere() {
         .ok();
     }
     let url = format!("--url={}/", shell.server.api);
-    let leading = Ran::of(buslane().args([&url, "--token", token, "--json", "topic", "list"]));
+    let leading = Outcome::of(buslane().args([&url, "--token", token, "--json", "topic", "list"]));
     assert_eq!(leading.json()["total"], 0);
 }
 
@@ -77,7 +77,7 @@ async fn a_token_works_as_it_is_pasted_and_flags_go_anywhere() {
 async fn each_kind_of_failure_has_its_status_and_names_the_fix() {
     let mut shell = Shell::start().await;
     shell.run("publish a..b 1").fails(1, "400");
-    Ran::of(shell.command("topic", &[]).env_remove("BUSLANE_TOKEN")).fails(2, "--org");
+    Outcome::of(shell.command("topic", &[]).env_remove("BUSLANE_TOKEN")).fails(2, "--org");
     shell
         .run("topic --url localhost:8000")
         .fails(2, "such as http://");
@@ -96,7 +96,7 @@ async fn each_kind_of_failure_has_its_status_and_names_the_fix() {
 #[test]
 fn completions_know_the_commands_and_their_flags() {
     for shell in ["bash", "zsh", "fish"] {
-        let script = Ran::of(buslane().args(["completions", shell])).ok();
+        let script = Outcome::of(buslane().args(["completions", shell])).ok();
         assert!(
             script.contains("redrive") && script.contains("max-deliveries"),
             "{shell}"

@@ -85,7 +85,7 @@ async fn dead_letters_are_found_redriven_and_discarded() {
 }
 
 #[tokio::test]
-async fn several_dead_letter_topics_must_be_told_apart() {
+async fn one_of_several_dead_letter_topics_must_be_named() {
     let shell = Shell::start().await;
     shell.run("publish jobs 1").ok();
     for group in ["a", "b"] {
@@ -236,7 +236,7 @@ async fn keys_and_values() {
 }
 
 #[tokio::test]
-async fn usage_stands_beside_the_limits() {
+async fn usage_is_shown_with_the_limits() {
     let shell = Shell::start().await;
     shell.run("publish jobs 1").ok();
     assert_eq!(shell.run("usage --json").json()["usage"]["topics"], 1);

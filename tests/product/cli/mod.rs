@@ -40,18 +40,18 @@ impl Shell {
         command
     }
 
-    fn run(&self, words: &str) -> Ran {
+    fn run(&self, words: &str) -> Outcome {
         self.run_with(words, &[])
     }
 
-    fn run_with(&self, words: &str, more: &[&str]) -> Ran {
-        Ran::of(&mut self.command(words, more))
+    fn run_with(&self, words: &str, more: &[&str]) -> Outcome {
+        Outcome::of(&mut self.command(words, more))
     }
 
-    fn feed(&self, words: &str, stdin: impl AsRef<[u8]>) -> Ran {
+    fn feed(&self, words: &str, stdin: impl AsRef<[u8]>) -> Outcome {
         self.write("stdin", stdin);
         let stdin = File::open(self.server.directory().join("stdin")).unwrap();
-        Ran::of(self.command(words, &[]).stdin(stdin))
+        Outcome::of(self.command(words, &[]).stdin(stdin))
     }
 
     fn spawn(&self, words: &str, more: &[&str]) -> Process {
@@ -81,13 +81,13 @@ impl Shell {
 }
 
 #[derive(Debug)]
-struct Ran {
+struct Outcome {
     status: Option<i32>,
     stdout: String,
     stderr: String,
 }
 
-impl Ran {
+impl Outcome {
     fn of(command: &mut Command) -> Self {
         let Output {
             status,

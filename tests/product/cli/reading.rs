@@ -2,7 +2,7 @@
 
 use futures_util::StreamExt as _;
 
-use super::{Ran, Shell};
+use super::{Outcome, Shell};
 use crate::harness::{Process, json, round_trip};
 
 fn is_watching(process: &Process) -> Option<()> {
@@ -21,7 +21,7 @@ async fn consume_acks_what_it_printed_and_nothing_else() {
 
     let (reader, closed) = std::io::pipe().unwrap();
     drop(reader);
-    Ran::of(shell.command("consume jobs", &[]).stdout(closed)).ok();
+    Outcome::of(shell.command("consume jobs", &[]).stdout(closed)).ok();
     assert_eq!(shell.run("consume jobs --wait 50s").ok(), "4\n");
     shell
         .run("consume jobs --wait 10ms")

@@ -2,11 +2,11 @@
 
 use std::process::Command;
 
-use super::{Ran, Shell};
+use super::{Outcome, Shell};
 use crate::harness::json;
 
-const HOSTILE: &str = "a\x1b]0;title\x07\u{9b}2J\x7f\u{202e}\x08z";
-const SPELLED: &str = r"a\u001b]0;title\u0007\u009b2J\u007f\u202e";
+const CONTROL_CHARACTERS: &str = "a\x1b]0;title\x07\u{9b}2J\x7f\u{202e}\x08z";
+const ESCAPED: &str = r"a\u001b]0;title\u0007\u009b2J\u007f\u202e";
 
 fn on_terminal(shell: &Shell, words: &str) -> String {
     let line = format!("exec \"$PROGRAM\" {words}");
@@ -21,26 +21,30 @@ fn on_terminal(shell: &Shell, words: &str) -> String {
         ("BUSLANE_URL", &shell.server.api),
         ("BUSLANE_TOKEN", &shell.tenant.token),
     ]);
-    Ran::of(script.current_dir(shell.server.directory()))
+    Outcome::of(script.current_dir(shell.server.directory()))
         .ok()
         .replace("\r\n", "\n")
 }
 
 #[tokio::test]
-async fn control_characters_are_spelled_out() {
+async fn control_characters_are_escaped() {
     let shell = Shell::start().await;
     let tenant = &shell.tenant;
-    shell.run_with("publish jobs", &[HOSTILE]).ok();
+    shell.run_with("publish jobs", &[CONTROL_CHARACTERS]).ok();
     let token = &shell.run("consume jobs --no-ack --json").json()["deliveryToken"];
-    let giving_up = json!({"deliveryToken": token, "reason": HOSTILE});
+    let giving_up = json!({"deliveryToken": token, "reason": CONTROL_CHARACTERS});
     tenant
         .post("/v1/queue/dead-letter", giving_up)
         .await
         .expect(200);
     shell.run("kv create bucket").ok();
-    shell.run_with("kv put bucket key", &[HOSTILE]).ok();
+    shell
+        .run_with("kv put bucket key", &[CONTROL_CHARACTERS])
+        .ok();
     shell.run("stream create log").ok();
-    shell.run_with("stream publish log", &[HOSTILE]).ok();
+    shell
+        .run_with("stream publish log", &[CONTROL_CHARACTERS])
+        .ok();
 
     for words in [
         "tail jobs --from-beginning -n 1",
@@ -53,7 +57,7 @@ async fn control_characters_are_spelled_out() {
         "stream read log",
     ] {
         let shown = on_terminal(&shell, words);
-        assert!(shown.contains(SPELLED), "{words}: {shown:?}");
+        assert!(shown.contains(ESCAPED), "{words}: {shown:?}");
         assert!(
             !shown.contains(|c: char| c.is_control() && c != '\n'),
             "{words}: {shown:?}"

@@ -4,7 +4,7 @@ use super::Shell;
 use crate::harness::{Process, Signal, json, until};
 
 /// Says that it has started, and ends when the test lets it, or removes its directory.
-const HELD: &str =
+const BLOCKING_COMMAND: &str =
     r#"echo "$(cat)" >> started; while [ -e started ] && [ ! -e go ]; do sleep 0.05; done"#;
 
 async fn started(shell: &Shell, count: usize) {
@@ -64,7 +64,7 @@ async fn the_lease_is_extended_while_the_command_runs() {
     let shell = Shell::start().await;
     shell.run("group set jobs default --lease 4s").ok();
     shell.run("publish jobs 1").ok();
-    let mut worker = shell.spawn("work jobs -n 1 -- sh -c", &[HELD]);
+    let mut worker = shell.spawn("work jobs -n 1 -- sh -c", &[BLOCKING_COMMAND]);
     started(&shell, 1).await;
     let rival = shell.tenant.post(
         "/v1/queue/consume",
@@ -80,7 +80,7 @@ async fn the_lease_is_extended_while_the_command_runs() {
 async fn it_leases_what_it_can_run_and_finishes_that_when_stopped() {
     let shell = Shell::start().await;
     shell.feed("publish jobs", "1\n2\n3\n4\n5\n").ok();
-    let mut worker = shell.spawn("work jobs --concurrency 3 -- sh -c", &[HELD]);
+    let mut worker = shell.spawn("work jobs --concurrency 3 -- sh -c", &[BLOCKING_COMMAND]);
     started(&shell, 3).await;
     assert_eq!(shell.unsettled("jobs").await, [2, 3]);
     interrupt(&mut worker).await;
@@ -94,7 +94,7 @@ async fn a_second_signal_kills_the_command_and_returns_its_message() {
     let shell = Shell::start().await;
     shell.run("group set jobs default --lease 1h").ok();
     shell.run("publish jobs 1").ok();
-    let mut worker = shell.spawn("work jobs -- sh -c", &[HELD]);
+    let mut worker = shell.spawn("work jobs -- sh -c", &[BLOCKING_COMMAND]);
     started(&shell, 1).await;
     interrupt(&mut worker).await;
     worker.signal(Signal::TERM);
@@ -107,7 +107,7 @@ async fn a_worker_and_a_tail_outlive_a_restart_of_the_server() {
     let mut shell = Shell::start().await;
     shell.write("go", "");
     shell.run("publish jobs 1").ok();
-    let mut worker = shell.spawn("work jobs -n 2 -- sh -c", &[HELD]);
+    let mut worker = shell.spawn("work jobs -n 2 -- sh -c", &[BLOCKING_COMMAND]);
     let mut tail = shell.spawn("tail jobs -n 2 --from-beginning", &[]);
     started(&shell, 1).await;
     until("the ack", async || shell.unsettled("jobs").await == [0, 0]).await;

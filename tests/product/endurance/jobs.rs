@@ -1,4 +1,4 @@
-//! What has been confirmed about each job of a queue, and so what the queue still owes.
+//! What has been confirmed about each job of a queue, and so which jobs it must still deliver.
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
@@ -13,7 +13,7 @@ struct Job {
     acked_at: Option<Instant>,
 }
 
-/// A job is its number.
+/// Jobs are identified by their index.
 #[derive(Clone, Default)]
 pub(super) struct Jobs {
     all: Arc<Mutex<Vec<Job>>>,
@@ -26,7 +26,7 @@ impl Jobs {
         change(all.get_mut(number).expect("a job that was published"))
     }
 
-    pub(super) fn invent(&self) -> usize {
+    pub(super) fn add(&self) -> usize {
         let mut all = self.all.lock().unwrap();
         all.push(Job::default());
         all.len() - 1
@@ -36,7 +36,7 @@ impl Jobs {
         self.with(number, |job| job.is_published = true);
     }
 
-    /// A delivery may cross an ack on the wire, but not be asked for after its confirmation.
+    /// A delivery may race with an ack, but a pull made after the ack was confirmed must not get it.
     pub(super) fn delivered(&self, number: usize, asked_at: Instant) {
         let acked_at = self.with(number, |job| job.acked_at);
         let is_back = acked_at.is_some_and(|acked_at| acked_at < asked_at);
@@ -63,10 +63,10 @@ impl Jobs {
     }
 
     /// Call it once the queue says that it is empty.
-    pub(super) fn assert_none_owed(&self) {
+    pub(super) fn assert_none_lost(&self) {
         let all = self.all.lock().unwrap();
-        let is_owed = |number: &usize| all[*number].is_published && all[*number].possible_acks == 0;
-        let owed: Vec<_> = (0..all.len()).filter(is_owed).collect();
-        assert!(owed.is_empty(), "these jobs were lost: {owed:?}");
+        let is_lost = |number: &usize| all[*number].is_published && all[*number].possible_acks == 0;
+        let lost: Vec<_> = (0..all.len()).filter(is_lost).collect();
+        assert!(lost.is_empty(), "these jobs were lost: {lost:?}");
     }
 }

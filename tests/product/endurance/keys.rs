@@ -40,7 +40,7 @@ impl Keys {
         for index in 0..KEYS {
             let (keys, mut random) = (self.clone(), random.fork());
             tasks.spawn(async move {
-                for _ in 0..MOST_STEPS {
+                for _ in 0..MAX_STEPS {
                     let exists = keys.keys.lock().unwrap()[index].value.is_some();
                     let is_put = !exists || random.u8(..4) > 0;
                     let value = is_put.then(|| unique("").repeat(random.usize(1..200)));

@@ -18,12 +18,12 @@ use tokio::task::JoinSet;
 
 use self::keys::Keys;
 use self::queue::Queue;
-use self::streams::{Ballast, WorkQueue};
+use self::streams::{LargeWrites, WorkQueue};
 use crate::harness::*;
 
 const DEFAULT_ROUNDS: u64 = 12;
-/// Of one task in one round. It bounds the load if the test stalls.
-const MOST_STEPS: usize = 5000;
+/// The most steps of one task in one round. It bounds the load if the test stalls.
+const MAX_STEPS: usize = 5000;
 
 /// The tasks of one round. Each ends with `None` when it finds the server gone.
 type Tasks = JoinSet<Option<()>>;
@@ -71,7 +71,7 @@ async fn kills_under_mixed_load_lose_nothing_and_bring_nothing_back() {
     let mut ledger = Ledger::create(&tenant).await;
     let (keys, queue) = (Keys::create(&tenant).await, Queue::create(&tenant).await);
     let work_queue = WorkQueue::create(&server).await;
-    let ballast = Ballast::create(&server).await;
+    let large_writes = LargeWrites::create(&server).await;
 
     for round in 1..=rounds {
         let (mut tasks, nats) = (Tasks::new(), server.nats().await);
@@ -80,7 +80,7 @@ async fn kills_under_mixed_load_lose_nothing_and_bring_nothing_back() {
         keys.run(&mut tasks, &mut random);
         queue.run(&mut tasks);
         work_queue.run(&mut tasks, &nats);
-        ballast.run(&mut tasks, &nats);
+        large_writes.run(&mut tasks, &nats);
         tokio::join!(
             ledger.advance(random.usize(1..100)),
             keys.written.advance("KV writes", random.u64(1..30)),
@@ -89,7 +89,9 @@ async fn kills_under_mixed_load_lose_nothing_and_bring_nothing_back() {
                 .jobs
                 .acks
                 .advance("stream acks", random.u64(1..30)),
-            ballast.written.advance("large writes", random.u64(1..25)),
+            large_writes
+                .written
+                .advance("large writes", random.u64(1..25)),
         );
         server.kill().await;
         tokio::join!(ledger.stop(), stop(tasks));
@@ -103,7 +105,7 @@ async fn kills_under_mixed_load_lose_nothing_and_bring_nothing_back() {
         }
         server.start_again().await;
         keys.audit().await;
-        ballast.audit(&server).await;
+        large_writes.audit(&server).await;
     }
 
     ledger.audit(&tenant).await;
@@ -121,7 +123,7 @@ async fn kills_under_mixed_load_lose_nothing_and_bring_nothing_back() {
         keys.written.total(),
         queue.jobs.acks.total(),
         work_queue.jobs.acks.total(),
-        ballast.written.total(),
+        large_writes.written.total(),
         String::from_utf8_lossy(&check.stdout),
     );
 }

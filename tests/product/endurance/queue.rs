@@ -1,4 +1,4 @@
-//! `/v1/queue`, with workers that ack, nack, dead-letter and walk away.
+//! `/v1/queue`, with workers that ack, nack, dead-letter and abandon leases.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -39,7 +39,7 @@ impl Queue {
         for is_worker in [false, true, true] {
             let queue = self.clone();
             tasks.spawn(async move {
-                for _ in 0..MOST_STEPS {
+                for _ in 0..MAX_STEPS {
                     match is_worker {
                         true => queue.work().await?,
                         false => queue.publish().await?,
@@ -56,7 +56,7 @@ impl Queue {
     }
 
     async fn publish(&self) -> Option<()> {
-        let number = self.jobs.invent();
+        let number = self.jobs.add();
         let mut body = json!({"topic": "jobs", "payload": number});
         if number.is_multiple_of(7) {
             body["delayMs"] = json!(300);
@@ -107,7 +107,7 @@ impl Queue {
             topic["delayed"] == 0 && group["backlog"] == 0 && group["inFlight"] == 0
         })
         .await;
-        self.jobs.assert_none_owed();
+        self.jobs.assert_none_lost();
 
         let mut missing = self.dead.lock().unwrap().clone();
         let mut after = String::new();

@@ -1,4 +1,4 @@
-//! JetStream on the broker port: a work queue, and large messages that keep the log turning over.
+//! JetStream on the broker port: a work queue, and large messages that make the log roll over.
 
 use std::time::Instant;
 
@@ -15,10 +15,10 @@ async fn publish(context: &Context, subject: &'static str, data: Vec<u8>) -> Opt
 }
 
 async fn connect(server: &Server) -> Context {
-    patient(&server.nats().await)
+    jetstream_context(&server.nats().await)
 }
 
-fn patient(nats: &async_nats::Client) -> Context {
+fn jetstream_context(nats: &async_nats::Client) -> Context {
     let mut context = jetstream::new(nats.clone());
     context.set_timeout(TIMEOUT);
     context
@@ -48,23 +48,23 @@ impl WorkQueue {
     }
 
     pub(super) fn run(&self, tasks: &mut Tasks, nats: &async_nats::Client) {
-        let (jobs, context) = (self.jobs.clone(), patient(nats));
+        let (jobs, context) = (self.jobs.clone(), jetstream_context(nats));
         tasks.spawn(async move {
-            for _ in 0..MOST_STEPS {
-                let number = jobs.invent();
+            for _ in 0..MAX_STEPS {
+                let number = jobs.add();
                 publish(&context, "work", number.to_string().into()).await?;
                 jobs.published(number);
             }
             Some(())
         });
         for _ in 0..2 {
-            let (jobs, context) = (self.jobs.clone(), patient(nats));
+            let (jobs, context) = (self.jobs.clone(), jetstream_context(nats));
             tasks.spawn(async move {
                 let consumer = context
                     .get_consumer_from_stream("worker", "work")
                     .await
                     .ok()?;
-                for _ in 0..MOST_STEPS {
+                for _ in 0..MAX_STEPS {
                     work(&consumer, &jobs).await?;
                 }
                 Some(())
@@ -75,12 +75,12 @@ impl WorkQueue {
     pub(super) async fn drain_and_audit(&self, server: &Server) {
         let mut stream = connect(server).await.get_stream("work").await.unwrap();
         let consumer = stream.get_consumer("worker").await.unwrap();
-        until("the stream to be worked off", async || {
+        until("the stream to be drained", async || {
             work(&consumer, &self.jobs).await.unwrap();
             stream.info().await.unwrap().state.messages == 0
         })
         .await;
-        self.jobs.assert_none_owed();
+        self.jobs.assert_none_lost();
     }
 }
 
@@ -102,17 +102,17 @@ async fn work(consumer: &PullConsumer, jobs: &Jobs) -> Option<()> {
 
 /// Writes enough that kills also meet rolls, checkpoints and the reclaiming of space.
 #[derive(Clone, Default)]
-pub(super) struct Ballast {
+pub(super) struct LargeWrites {
     last_confirmed: Arc<AtomicU64>,
     pub(super) written: Progress,
 }
 
-impl Ballast {
+impl LargeWrites {
     const SIZE: usize = 512 << 10;
 
     pub(super) async fn create(server: &Server) -> Self {
         let config = stream::Config {
-            name: "ballast".to_owned(),
+            name: "large_writes".to_owned(),
             max_messages: 1,
             ..Default::default()
         };
@@ -121,14 +121,17 @@ impl Ballast {
     }
 
     pub(super) fn run(&self, tasks: &mut Tasks, nats: &async_nats::Client) {
-        let (ballast, context) = (self.clone(), patient(nats));
+        let (large_writes, context) = (self.clone(), jetstream_context(nats));
         tasks.spawn(async move {
             for _ in 0..100 {
-                let next = ballast.last_confirmed.load(Ordering::Relaxed) + 1;
-                let sequence = publish(&context, "ballast", vec![next as u8; Self::SIZE]).await?;
+                let next = large_writes.last_confirmed.load(Ordering::Relaxed) + 1;
+                let sequence =
+                    publish(&context, "large_writes", vec![next as u8; Self::SIZE]).await?;
                 assert_eq!(sequence, next);
-                ballast.last_confirmed.store(sequence, Ordering::Relaxed);
-                ballast.written.add();
+                large_writes
+                    .last_confirmed
+                    .store(sequence, Ordering::Relaxed);
+                large_writes.written.add();
             }
             Some(())
         });
@@ -136,7 +139,11 @@ impl Ballast {
 
     /// Only the last message is there, whole, and none that the limit had pushed out.
     pub(super) async fn audit(&self, server: &Server) {
-        let stream = connect(server).await.get_stream("ballast").await.unwrap();
+        let stream = connect(server)
+            .await
+            .get_stream("large_writes")
+            .await
+            .unwrap();
         let state = &stream.cached_info().state;
         let confirmed = self
             .last_confirmed

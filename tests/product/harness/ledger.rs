@@ -1,4 +1,4 @@
-//! Publishers that remember what was acknowledged, to hold the bus to it afterwards.
+//! Publishers that record what was acknowledged, to check afterwards that it is stored.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};

@@ -1,11 +1,15 @@
-//! What the product tests stand on. Start with `Server::start().await` and `server.tenant()`.
+//! The product tests' harness. Start with `Server::start().await` and `server.tenant()`.
 //!
 //! | Variable | Effect |
 //! |---|---|
 //! | `BUSLANE_TEST_BUS_URL` | `Server::start` runs on this three-node cluster, which all tests share |
 //! | `NATS_SERVER` | The program that `NatsServer` and `NatsCluster` run, in the ignored tests |
 
-#![allow(dead_code, unused_imports, reason = "a toolbox")]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "not every helper is used in every configuration"
+)]
 
 mod certificates;
 mod client;

@@ -9,7 +9,7 @@ use tempfile::NamedTempFile;
 
 use super::eventually;
 
-/// The binary under test, deaf to the settings of whoever runs the tests.
+/// The binary under test, without the settings of whoever runs the tests.
 pub(crate) fn buslane() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_buslane"));
     for (name, _) in std::env::vars_os() {

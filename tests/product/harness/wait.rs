@@ -11,7 +11,7 @@ pub(crate) async fn within<T>(what: &str, future: impl IntoFuture<Output = T>) -
     outcome.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
-/// Asks again and again, until there is an answer.
+/// Polls until `probe` returns a value.
 pub(crate) async fn eventually<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let polling = async {
         loop {

@@ -150,7 +150,7 @@ async fn each_deliver_policy_starts_where_it_says() {
 }
 
 #[tokio::test]
-async fn original_pace_is_honoured() {
+async fn the_original_replay_policy_is_honoured() {
     let (_server, acme) = start_with_orders().await;
     acme.publish_words("a1").await;
     let config = json!({"durable_name": "c", "replay_policy": "original"});

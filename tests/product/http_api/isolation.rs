@@ -69,7 +69,7 @@ async fn orgs_a_and_a_b_see_nothing_of_each_other() {
         a.delete(&format!("/v1/kv/{name}")).await.expect(404);
     }
 
-    // Neither the name nor the subjects are taken, which would also have told of the neighbour.
+    // Neither the name nor the subjects are taken, and a conflict would have revealed the other org.
     a.post("/v1/mq/stream", json!({"name": "b-c", "subjects": [">"]}))
         .await
         .expect(201);
@@ -115,7 +115,7 @@ async fn nothing_in_a_request_selects_the_org() {
 }
 
 #[tokio::test]
-async fn a_physical_looking_subject_is_the_callers_own() {
+async fn a_subject_that_looks_physical_stays_in_the_callers_namespace() {
     let (server, a, _) = neighbours().await;
     let victim = Tenant(server.tenant());
     victim.orders(json!({})).await;
@@ -200,7 +200,7 @@ async fn subjects_and_filters_capture_only_the_orgs_own() {
 }
 
 #[tokio::test]
-async fn a_malformed_or_steering_header_is_refused() {
+async fn a_malformed_or_control_header_is_refused() {
     let (_server, acme) = start_with_orders().await;
     acme.publish_words("kept").await;
     let reserved = "Nats-Trace-Dest Nats-Trace-Only Nats-Trace-Hop Nats-Trace-Origin-Account \
@@ -270,7 +270,7 @@ async fn an_expected_stream_is_mapped_in_and_hidden_on_the_way_out() {
 }
 
 #[tokio::test]
-async fn a_platform_stream_on_a_tenants_subject_is_neither_shown_nor_steered() {
+async fn a_platform_stream_on_a_tenants_subject_is_neither_shown_nor_controlled() {
     let (server, a, a_b) = neighbours().await;
     let subjects = vec![a.physical("audit.>"), a_b.physical("audit.>")];
     let name = format!("AUDIT{}", a.0.org);
@@ -379,7 +379,7 @@ async fn the_reply_subject_is_the_servers_own_choice() {
 }
 
 #[tokio::test]
-async fn buckets_and_streams_do_not_meet() {
+async fn buckets_and_streams_have_separate_namespaces() {
     let (_server, acme) = start().await;
     acme.post("/v1/kv/ORDERS", json!({})).await.expect(201);
     acme.put("/v1/kv/ORDERS/k", json!({"value": "v"}))

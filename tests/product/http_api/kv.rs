@@ -105,8 +105,8 @@ async fn the_longest_history_comes_back_whole() {
 #[tokio::test]
 async fn values_come_back_exactly() {
     let (_server, acme) = start_with_bucket(json!({})).await;
-    let largest = "x".repeat(CEILING);
-    for value in [AWKWARD, &largest] {
+    let largest = "x".repeat(MAX_PAYLOAD);
+    for value in [UNUSUAL_TEXT, &largest] {
         set(&acme, KEY, value).await;
         assert!(acme.get(KEY).await.expect(200)["value"] == value);
     }
@@ -123,7 +123,7 @@ async fn values_come_back_exactly() {
 
 #[tokio::test]
 async fn max_value_is_exact_and_never_blocks_a_delete() {
-    for limit in [1, CEILING - 5] {
+    for limit in [1, MAX_PAYLOAD - 5] {
         let (_server, acme) = start_with_bucket(json!({"maxValue": limit})).await;
         set(&acme, KEY, &"x".repeat(limit)).await;
         let over = json!({"value": "x".repeat(limit + 1)});

@@ -88,7 +88,7 @@ async fn bytes_from_the_broker_port_read_as_lossy_text() {
 }
 
 #[tokio::test]
-async fn a_walk_and_a_pull_stop_short_at_16_mib() {
+async fn a_read_and_a_pull_are_limited_to_16_mib() {
     let (_server, acme) = start_with_orders().await;
     for _ in 0..3 {
         acme.publish("orders.a", &"x".repeat(6 << 20)).await;

@@ -17,12 +17,12 @@ use futures_util::StreamExt as _;
 
 use crate::harness::*;
 
-pub(crate) const CEILING: usize = 8 * 1024 * 1024;
+pub(crate) const MAX_PAYLOAD: usize = 8 * 1024 * 1024;
 const STREAM: &str = "/v1/mq/stream/ORDERS";
 const CONSUMERS: &str = "/v1/mq/stream/ORDERS/consumer";
 const NEVER: &str = "0001-01-01T00:00:00Z";
 /// Text that a careless codec would change.
-pub(crate) const AWKWARD: &str =
+pub(crate) const UNUSUAL_TEXT: &str =
     "naïve 日本語 🚌 \0 \r\n\r\nPUB x 0\r\n \"\\ \u{feff}\u{fffd}\u{10ffff} ";
 
 #[derive(Clone)]

@@ -90,8 +90,8 @@ async fn text_comes_back_exactly() {
     let (server, acme) = start_with_orders().await;
     acme.consumer("reader", json!({})).await;
     respond(&server, &acme, "echo", &[]).await;
-    let largest = "é".repeat(CEILING / 2);
-    for (sequence, data) in (1..).zip([AWKWARD, "", &largest]) {
+    let largest = "é".repeat(MAX_PAYLOAD / 2);
+    for (sequence, data) in (1..).zip([UNUSUAL_TEXT, "", &largest]) {
         acme.publish("orders.a", data).await;
         assert!(words(acme.read(&format!("seq={sequence}")).await) == data);
         assert!(words(acme.pull("reader", json!({})).await) == data);
@@ -101,9 +101,9 @@ async fn text_comes_back_exactly() {
 }
 
 #[tokio::test]
-async fn the_ceiling_counts_headers_and_disturbs_nobody() {
+async fn max_payload_counts_headers_and_a_refusal_affects_no_other_publish() {
     let (_server, acme) = start_with_orders().await;
-    let full = "x".repeat(CEILING);
+    let full = "x".repeat(MAX_PAYLOAD);
     for path in ["/v1/pubsub/publish", REQUEST] {
         let over = json!({"subject": "orders.a", "data": full.clone() + "x"});
         assert_refused(acme.post(path, over).await, 413, "8388608");
@@ -274,7 +274,7 @@ async fn a_reply_is_lossy_text_with_filtered_headers() {
 }
 
 #[tokio::test]
-async fn nobody_is_404_and_silence_is_408() {
+async fn no_responder_is_404_and_no_reply_is_408() {
     let (server, acme) = start().await;
     acme.post(REQUEST, json!({"subject": "ask"}))
         .await

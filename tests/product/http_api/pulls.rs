@@ -86,7 +86,7 @@ async fn a_waiting_pull_answers_with_its_first_message() {
 }
 
 #[tokio::test]
-async fn a_caller_that_has_gone_takes_nothing() {
+async fn a_disconnected_caller_takes_no_message() {
     let (_server, acme) = start_with_consumer("", json!({})).await;
     park(&acme).await.abort();
     acme.await_consumer("c", "num_waiting", 0).await;

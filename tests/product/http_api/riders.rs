@@ -18,7 +18,7 @@ use buslane_bus::{
 
 use super::*;
 
-async fn ride(url: &str, tenant: &Tenant) -> (Bus, Org) {
+async fn dial_bus(url: &str, tenant: &Tenant) -> (Bus, Org) {
     let bus = dial(Cluster::new(url)).await.unwrap();
     (bus, buslane_bus::org(&tenant.0.org).unwrap())
 }
@@ -36,7 +36,7 @@ async fn the_in_process_example_keeps_its_events_from_tenants() {
 async fn copies_of_the_standalone_example_give_out_each_number_once() {
     let (server, acme) = start().await;
     for _ in 0..2 {
-        let (bus, org) = ride(&server.bus, &acme).await;
+        let (bus, org) = dial_bus(&server.bus, &acme).await;
         tokio::spawn(standalone::serve(bus, org));
     }
     let body = json!({"subject": "tickets.next", "timeoutMs": 30_000});
@@ -56,14 +56,14 @@ async fn copies_of_the_standalone_example_give_out_each_number_once() {
 #[tokio::test]
 async fn a_batch_keeps_its_order_and_a_bad_entry_fails_alone() {
     let (server, acme) = start_with_orders().await;
-    let (bus, org) = ride(&server.bus, &acme).await;
+    let (bus, org) = dial_bus(&server.bus, &acme).await;
     let stream: StreamName = qualify(&org, "ORDERS").unwrap();
     let mut batch: Vec<_> = (0..500)
         .map(|number| order(&org, &number.to_string()))
         .collect();
     let unmet = Headers::from_pairs([("Nats-Expected-Stream", "OTHER")]).unwrap();
     batch.insert(100, order(&org, "unmet").with_headers(unmet));
-    batch.insert(101, order(&org, &"x".repeat(CEILING + 1)));
+    batch.insert(101, order(&org, &"x".repeat(MAX_PAYLOAD + 1)));
 
     let mut outcomes = bus.jetstream().publish_batch(&stream, batch).await;
     assert_eq!(
@@ -86,7 +86,7 @@ async fn a_delivery_is_settled_through_a_rebuilt_address() {
     let (server, acme) = start_with_orders().await;
     acme.publish_words("a1 a2").await;
     acme.consumer("c", json!({"ack_wait": "10m"})).await;
-    let (bus, org) = ride(&server.bus, &acme).await;
+    let (bus, org) = dial_bus(&server.bus, &acme).await;
     let (stream, consumer) = (
         qualify(&org, "ORDERS").unwrap(),
         ConsumerName::new("c").unwrap(),
@@ -132,7 +132,7 @@ async fn what_failed_during_an_outage_is_never_sent_and_subscriptions_return() {
     let server = Server::builder().on_bus(&nats.url, 1).start().await;
     let acme = Tenant(server.tenant());
     acme.orders(json!({})).await;
-    let (bus, org) = ride(&nats.url, &acme).await;
+    let (bus, org) = dial_bus(&nats.url, &acme).await;
     let mut heard = bus
         .subscribe(&qualify(&org, "ping").unwrap(), None)
         .await

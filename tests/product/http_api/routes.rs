@@ -155,7 +155,7 @@ async fn every_documented_operation_but_health_needs_a_token_before_its_input() 
 }
 
 #[tokio::test]
-async fn the_description_is_whole() {
+async fn the_openapi_description_is_complete() {
     let server = Server::start().await;
     let reply = Tenant(server.anonymous()).get("/openapi.json").await;
     let references = reply.text.split("\"#/components/schemas/").skip(1);
@@ -199,7 +199,7 @@ async fn health_needs_no_token() {
 }
 
 #[tokio::test]
-async fn a_body_is_read_as_people_send_it() {
+async fn a_body_is_accepted_in_its_common_variants() {
     let (_server, acme) = start_with_orders().await;
     for body in [
         "\u{feff}{\"subject\": \"orders.a\"}",

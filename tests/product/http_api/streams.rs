@@ -202,7 +202,7 @@ async fn the_list_is_sorted_by_the_callers_name_and_paged() {
     let info = acme.get("/v1/mq/info").await.expect(200);
     assert_has(
         &info,
-        json!({"jetstream": true, "max_payload": CEILING, "streams": 4}),
+        json!({"jetstream": true, "max_payload": MAX_PAYLOAD, "streams": 4}),
     );
     assert_fields(
         &info,

@@ -66,7 +66,7 @@ async fn unknown_keys_cause_one_fetch_in_five_seconds() {
 }
 
 #[tokio::test]
-async fn known_keys_outlast_a_broken_issuer() {
+async fn cached_keys_work_while_the_issuer_is_down() {
     let [known, unknown] = ["ES256", "ES256"].map(Key::new);
     let oversized = key_set(&[&unknown]) + &" ".repeat(2 << 20);
     let breakages = [

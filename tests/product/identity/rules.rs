@@ -1,4 +1,4 @@
-//! What a token must be and say.
+//! The checks on a token's signature and claims.
 
 use aws_lc_rs::hmac;
 
@@ -84,7 +84,7 @@ async fn only_the_named_key_and_its_own_algorithm_count() {
 }
 
 #[tokio::test]
-async fn a_key_speaks_only_for_its_own_issuer() {
+async fn a_key_is_valid_only_for_its_own_issuer() {
     let [first, second] = ["ES256", "ES256"].map(Key::new);
     let settings = "orgs = ['acme']\n[[issuers]]\nissuer = 'second'\naudiences = ['bus']\n\
                     orgs = ['*']\njwks_file = 'second.json'";
@@ -181,7 +181,7 @@ async fn a_narrowed_token_is_not_taken_for_a_full_one() {
 }
 
 #[tokio::test]
-async fn an_issuer_speaks_only_for_its_listed_orgs() {
+async fn an_issuer_is_trusted_only_for_its_listed_orgs() {
     let cases = [
         (json!({}), org("acme")),
         (json!({"orgs": [{"org": "ACME"}]}), Err(403)),

@@ -1,6 +1,6 @@
 //! Seeds, credentials and TLS.
 
-use super::carries_a_message;
+use super::assert_round_trip;
 use super::operator_mode::OperatorMode;
 use crate::harness::*;
 
@@ -9,14 +9,14 @@ fn on(seeds: &str) -> Builder {
 }
 
 /// An address that refuses connections for as long as the socket lives.
-fn dead_seed() -> (tokio::net::TcpSocket, String) {
+fn unreachable_seed() -> (tokio::net::TcpSocket, String) {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let url = format!("nats://{}", socket.local_addr().unwrap());
     (socket, url)
 }
 
-async fn assert_turned_away(builder: Builder) {
+async fn assert_start_refused(builder: Builder) {
     let log = builder.refusal().await;
     assert!(log.to_lowercase().contains("authorization"), "{log}");
     assert!(!log.contains("hunter"), "{log}");
@@ -24,7 +24,7 @@ async fn assert_turned_away(builder: Builder) {
 
 #[tokio::test]
 async fn an_unreachable_bus_stops_start_up() {
-    let (_socket, seed) = dead_seed();
+    let (_socket, seed) = unreachable_seed();
     let log = on(&seed).refusal().await;
     assert!(log.contains(&seed) && log.contains("refused"), "{log}");
 }
@@ -34,17 +34,17 @@ async fn another_instances_broker_port_is_a_bus() {
     let first = Server::embedded().await;
     let second = first.sibling().await;
     assert_eq!(second.bus, first.bus);
-    carries_a_message(&second).await;
+    assert_round_trip(&second).await;
 }
 
 #[tokio::test]
 #[ignore = "needs nats-server; run by scripts/interop"]
 async fn one_live_seed_is_enough_and_no_store_opens() {
-    let (_socket, dead) = dead_seed();
+    let (_socket, dead) = unreachable_seed();
     let bus = NatsServer::start("").await;
     let server = on(&format!("{dead}, {}", bus.url)).start().await;
     assert_eq!(server.bus, format!("{dead},{}", bus.url));
-    carries_a_message(&server).await;
+    assert_round_trip(&server).await;
     assert!(!server.directory().join("buslane-data/store").exists());
 }
 
@@ -60,15 +60,15 @@ async fn a_bus_that_cannot_hold_the_streams_stops_start_up() {
 #[ignore = "needs nats-server; run by scripts/interop"]
 async fn a_token_is_presented() {
     let bus = NatsServer::start("authorization { token: hunter2 }").await;
-    assert_turned_away(on(&bus.url)).await;
-    assert_turned_away(on(&bus.url).args(["--bus-token", "hunter3"])).await;
+    assert_start_refused(on(&bus.url)).await;
+    assert_start_refused(on(&bus.url).args(["--bus-token", "hunter3"])).await;
     let in_url = bus.url.replace("//", "//hunter2@");
     for builder in [
         on(&bus.url).env("BUSLANE_BUS_TOKEN", "hunter2"),
         on(&in_url),
     ] {
         let server = builder.args(["--log-level", "trace"]).start().await;
-        carries_a_message(&server).await;
+        assert_round_trip(&server).await;
         assert_eq!(server.bus, bus.url);
         assert!(!server.log().contains("hunter2"));
     }
@@ -79,13 +79,13 @@ async fn a_token_is_presented() {
 async fn a_user_and_password_are_presented() {
     let bus = NatsServer::start("authorization { user: ops, password: 'hunter,@2' }").await;
     let with = |password| on(&bus.url).args(["--bus-user", "ops", "--bus-password", password]);
-    assert_turned_away(with("hunter3")).await;
+    assert_start_refused(with("hunter3")).await;
     for builder in [
         with("hunter,@2"),
         on(&bus.url.replace("//", "//ops:hunter%2C%402@")),
     ] {
         let server = builder.start().await;
-        carries_a_message(&server).await;
+        assert_round_trip(&server).await;
         assert_eq!(server.bus, bus.url);
     }
 }
@@ -100,8 +100,8 @@ async fn a_credentials_file_is_presented() {
             .file("bus.creds", text)
             .args(["--bus-creds", "bus.creds"])
     };
-    assert_turned_away(with(&foreign.credentials)).await;
-    carries_a_message(&with(&own.credentials.replace('\n', "\r\n")).start().await).await;
+    assert_start_refused(with(&foreign.credentials)).await;
+    assert_round_trip(&with(&own.credentials.replace('\n', "\r\n")).start().await).await;
 }
 
 #[tokio::test]
@@ -124,12 +124,12 @@ async fn both_ends_of_tls_are_verified() {
         let log = builder.refusal().await;
         assert!(log.to_lowercase().contains("certificate"), "{log}");
     }
-    carries_a_message(&trusting(&own).args(identity).start().await).await;
+    assert_round_trip(&trusting(&own).args(identity).start().await).await;
 }
 
 #[tokio::test]
 #[ignore = "needs nats-server; run by scripts/interop"]
-async fn tls_is_never_given_up_silently() {
+async fn tls_is_never_downgraded() {
     let own = Certificates::new();
     let plain = NatsServer::start("").await;
     let by_flag = on(&plain.url).args(["--bus-tls-ca", &own.authority]);

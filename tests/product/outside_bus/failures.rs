@@ -49,7 +49,7 @@ async fn an_outage_is_refused_reported_and_survived() {
     publish(&tenant, "before").await.expect(200);
 
     bus.process.kill().await;
-    // The first of these race with the news of the outage, and the last come after it.
+    // The first of these race with the detection of the outage, and the last come after it.
     let racing = (0..20).map(|_| publish(&tenant, "refused"));
     for reply in futures_util::future::join_all(racing).await {
         reply.expect(503);
@@ -73,14 +73,14 @@ async fn an_outage_is_refused_reported_and_survived() {
 
 #[tokio::test]
 #[ignore = "needs nats-server; run by scripts/interop"]
-async fn a_bus_that_falls_silent_counts_as_gone() {
+async fn an_unresponsive_bus_counts_as_unreachable() {
     let mut bus = NatsServer::start("").await;
     let mut server = Server::builder().on_bus(&bus.url, 1).start().await;
     bus.process.signal(Signal::STOP);
     await_health(&server, 503, "degraded").await;
     bus.process.signal(Signal::CONT);
     await_health(&server, 200, "ok").await;
-    super::carries_a_message(&server).await;
+    super::assert_round_trip(&server).await;
 
     bus.process.kill().await;
     server.terminate().await;

@@ -7,7 +7,7 @@ mod operator_mode;
 use crate::harness::*;
 
 /// Asserts that a tenant can store a message and read it back.
-async fn carries_a_message(server: &Server) {
+async fn assert_round_trip(server: &Server) {
     let tenant = server.tenant();
     tenant
         .post("/v1/mq/stream", json!({"name": "s"}))

@@ -166,7 +166,7 @@ async fn a_bad_path_or_query_is_refused_before_the_topic_is_looked_for() {
 }
 
 #[tokio::test]
-async fn null_is_an_absent_field_but_a_payload() {
+async fn null_means_absent_except_as_a_payload() {
     let (_server, jobs) = start().await;
     let absent = json!({"headers": null, "partitionKey": null, "dedupId": null, "delayMs": null});
     jobs.publish_with(Value::Null, absent).await;

@@ -1,4 +1,4 @@
-//! Giving up on a message, and trying it again.
+//! Dead letters and redrives.
 
 use futures_util::future::join_all;
 
@@ -7,7 +7,7 @@ use super::*;
 on_every_storage!(
     a_poison_message_reaches_the_dead_letter_topic_with_its_reason,
     a_last_lease_that_runs_out_dead_letters_too,
-    dead_lettering_by_hand_copies_once,
+    an_explicit_dead_letter_is_copied_once,
     only_its_own_group_sees_a_redriven_message,
 );
 
@@ -61,10 +61,10 @@ async fn a_last_lease_that_runs_out_dead_letters_too(_: &Server, jobs: Topic) {
     jobs.await_counts(0, 0).await;
 }
 
-async fn dead_lettering_by_hand_copies_once(_: &Server, jobs: Topic) {
+async fn an_explicit_dead_letter_is_copied_once(_: &Server, jobs: Topic) {
     jobs.publish_all(["explained", "rejected"]).await;
     let first = jobs.take().await;
-    for answer in join_all((0..4).map(|_| jobs.dead_letter(&first, AWKWARD))).await {
+    for answer in join_all((0..4).map(|_| jobs.dead_letter(&first, UNUSUAL_TEXT))).await {
         assert_eq!(answer, json!({"ok": true, "topic": "jobs.dlq"}));
     }
     jobs.nack(&first).await;
@@ -75,7 +75,10 @@ async fn dead_lettering_by_hand_copies_once(_: &Server, jobs: Topic) {
     }
     jobs.await_counts(0, 0).await;
     let letters = column(&jobs.dlq().history().await.into(), "deadLetter");
-    assert_eq!(column(&letters, "reason"), json!([AWKWARD, "rejected"]));
+    assert_eq!(
+        column(&letters, "reason"),
+        json!([UNUSUAL_TEXT, "rejected"])
+    );
 }
 
 async fn only_its_own_group_sees_a_redriven_message(_: &Server, jobs: Topic) {
@@ -120,7 +123,7 @@ async fn a_shared_dead_letter_topic_returns_each_message_to_its_origin() {
     assert_eq!(payloads(&jobs.await_many(2).await), json!(["jobs", "jobs"]));
     assert_eq!(payloads(&mail.await_many(2).await), json!(["mail", "mail"]));
 
-    // What has nowhere to go stays, and was charged no delivery.
+    // A dead letter that cannot be redriven stays, and no delivery is counted for it.
     let left = failed.await_many(3).await;
     assert_eq!(column(&left.into(), "deliveryCount"), json!([1, 1, 1]));
     assert_no_topic(gone.read("").await);

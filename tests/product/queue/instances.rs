@@ -54,7 +54,7 @@ async fn a_delayed_message_outlives_the_instance_that_took_it() {
 }
 
 #[tokio::test]
-async fn an_instance_without_its_bus_says_so() {
+async fn an_instance_without_its_bus_reports_it_unavailable() {
     let mut node = Server::embedded().await;
     let front = node.sibling().await;
     let jobs = Topic::of(node.tenant()).via(&front);

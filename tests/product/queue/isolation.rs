@@ -5,7 +5,7 @@ use super::*;
 
 on_every_storage!(
     two_orgs_share_nothing_under_one_topic_name,
-    anothers_token_is_answered_like_a_forged_one,
+    another_orgs_token_is_answered_like_a_forged_one,
 );
 
 async fn two_orgs_share_nothing_under_one_topic_name(server: &Server, ours: Topic) {
@@ -44,7 +44,7 @@ async fn two_orgs_share_nothing_under_one_topic_name(server: &Server, ours: Topi
     assert_eq!(names, json!(["jobs", "jobs.dlq"]));
 }
 
-async fn anothers_token_is_answered_like_a_forged_one(server: &Server, ours: Topic) {
+async fn another_orgs_token_is_answered_like_a_forged_one(server: &Server, ours: Topic) {
     let theirs = Topic::of(server.tenant());
     ours.publish("ours").await;
     theirs.publish("theirs").await;
@@ -55,7 +55,7 @@ async fn anothers_token_is_answered_like_a_forged_one(server: &Server, ours: Top
     for operation in ["ack", "nack", "extend", "dead-letter"] {
         let stolen = theirs.settle(operation, &held, json!({})).await.expect(404);
         assert_eq!(stolen["code"], "not_found");
-        for token in [&edited, "", "forged", "$JS.ACK.a.b.1.1.1.1.1", AWKWARD] {
+        for token in [&edited, "", "forged", "$JS.ACK.a.b.1.1.1.1.1", UNUSUAL_TEXT] {
             let reply = ours.call(operation, json!({"deliveryToken": token})).await;
             assert_eq!(reply.expect(404), stolen);
         }

@@ -1,4 +1,4 @@
-//! Who holds a message, and for how long.
+//! Leases, acks, nacks and long polls.
 
 use futures_util::future::join_all;
 
@@ -14,7 +14,7 @@ on_every_storage!(
     a_job_that_extends_outlasts_several_leases_and_runs_once,
     an_old_token_cannot_touch_a_recreated_topic_or_group,
     a_long_poll_answers_as_soon_as_there_is_a_message,
-    a_consumer_that_disconnects_costs_no_message_a_delivery,
+    a_disconnected_consume_does_not_count_as_a_delivery,
     a_bad_token_of_a_batch_fails_alone,
 );
 
@@ -56,12 +56,12 @@ async fn the_message_of_a_worker_that_died_returns_and_its_late_ack_is_refused(
         let next = jobs.await_one().await;
         assert!(SystemTime::now() >= time(&held["leaseExpiresAt"]));
         assert_has(&next, json!({"messageId": id, "deliveryCount": count}));
-        // Were any of these obeyed, the next round would show it.
-        jobs.assert_void(&held).await;
+        // If any of these took effect, the next round would show it.
+        jobs.assert_token_expired(&held).await;
         held = next;
     }
     await_expiry(&held).await;
-    jobs.assert_void(&held).await;
+    jobs.assert_token_expired(&held).await;
     assert_eq!(jobs.await_one().await["deliveryCount"], 4);
 }
 
@@ -86,7 +86,7 @@ async fn a_repeated_nack_leaves_the_next_holder_alone(_: &Server, jobs: Topic) {
 async fn an_acked_message_stays_acked(_: &Server, jobs: Topic) {
     jobs.set_group(json!({"maxDeliveries": 1})).await;
     jobs.publish_all(["held", "acked"]).await;
-    // The first stays out, so the group's floor does not show that the second is settled.
+    // The first stays leased, so the group's floor does not show that the second is settled.
     let acked = &jobs.await_many(2).await[1];
     jobs.ack(acked).await;
     jobs.ack(acked).await;
@@ -150,18 +150,18 @@ async fn an_old_token_cannot_touch_a_recreated_topic_or_group(_: &Server, jobs: 
     jobs.publish("old").await;
     let old = jobs.take().await;
     jobs.remove().await;
-    jobs.assert_void(&old).await;
+    jobs.assert_token_expired(&old).await;
 
     jobs.set(storage).await;
     jobs.publish("new").await;
     let new = jobs.take().await;
     assert_ne!(new["messageId"], old["messageId"]);
-    jobs.assert_void(&old).await;
+    jobs.assert_token_expired(&old).await;
 
     jobs.tenant.delete(&jobs.group_path()).await.expect(204);
     let newer = jobs.take().await;
     assert_has(&newer, json!({"payload": "new", "deliveryCount": 1}));
-    jobs.assert_void(&new).await;
+    jobs.assert_token_expired(&new).await;
     jobs.await_counts(0, 1).await;
     jobs.ack(&newer).await;
 }
@@ -183,7 +183,7 @@ async fn a_long_poll_answers_as_soon_as_there_is_a_message(server: &Server, jobs
     assert_no_topic(jobs.read("").await);
 }
 
-async fn a_consumer_that_disconnects_costs_no_message_a_delivery(server: &Server, jobs: Topic) {
+async fn a_disconnected_consume_does_not_count_as_a_delivery(server: &Server, jobs: Topic) {
     jobs.set_group(json!({"leaseMs": HOUR_MS})).await;
     jobs.park(server).await.abort();
     jobs.await_waiting(server, 0).await;

@@ -43,8 +43,8 @@ use futures_util::TryStreamExt as _;
 
 use crate::harness::*;
 use crate::http_api::{
-    AWKWARD, CEILING, Tenant, assert_fields, assert_has, assert_recent, assert_refused, column,
-    merged,
+    MAX_PAYLOAD, Tenant, UNUSUAL_TEXT, assert_fields, assert_has, assert_recent, assert_refused,
+    column, merged,
 };
 
 /// Longer than any test.
@@ -242,7 +242,7 @@ impl Topic {
     }
 
     /// Asserts that no call takes this delivery's token any more.
-    async fn assert_void(&self, delivery: &Value) {
+    async fn assert_token_expired(&self, delivery: &Value) {
         for operation in ["ack", "nack", "extend", "dead-letter"] {
             assert_gone(self.settle(operation, delivery, json!({})).await);
         }

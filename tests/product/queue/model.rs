@@ -1,4 +1,4 @@
-//! Random operations and restarts, held against a model of what each group has done.
+//! Random operations and restarts, checked against a model of what each group has done.
 //!
 //! Every acknowledged publish must end acked or dead-lettered in every group once the rest has been
 //! drained, and no acked message may return. The topic frees messages as soon as it may, so a

@@ -1,4 +1,4 @@
-//! What goes in comes out: payloads, headers, batches, deduplication and delay.
+//! Publishing: payloads, headers, batches, deduplication and delay.
 
 use std::collections::HashSet;
 
@@ -15,10 +15,10 @@ on_every_storage!(
 );
 
 async fn a_message_arrives_with_all_that_it_was_given(_: &Server, jobs: Topic) {
-    // A header of the bus would lose its padding, and these names would steer it.
+    // A header of the bus would lose its padding, and the bus would act on these names.
     let headers = json!({"Trace": " é 🚌 ", "trace": "", "Status": "404", "Buslane-Queue": "x"});
-    let given = json!({"headers": headers, "partitionKey": AWKWARD});
-    let receipt = jobs.publish_with(AWKWARD, given.clone()).await;
+    let given = json!({"headers": headers, "partitionKey": UNUSUAL_TEXT});
+    let receipt = jobs.publish_with(UNUSUAL_TEXT, given.clone()).await;
     assert_fields(&receipt, "messageId");
     jobs.publish(2).await;
 
@@ -28,7 +28,7 @@ async fn a_message_arrives_with_all_that_it_was_given(_: &Server, jobs: Topic) {
     let lease = "deliveryToken deliveryCount leaseExpiresAt";
     assert_fields(&first, &format!("{message} partitionKey {lease}"));
     assert_has(&first, merged(given, receipt));
-    let expected = json!({"topic": "jobs", "payload": AWKWARD, "deliveryCount": 1});
+    let expected = json!({"topic": "jobs", "payload": UNUSUAL_TEXT, "deliveryCount": 1});
     assert_has(&first, expected);
     assert_recent(&first["publishedAt"]);
     let began = time(&first["leaseExpiresAt"]) - Duration::from_secs(30);
@@ -77,7 +77,7 @@ async fn a_bad_entry_of_a_batch_fails_alone(_: &Server, jobs: Topic) {
         (json!({"payload": 0, "headers": {"a": 1}}), 400, "headers"),
         (json!({}), 400, "payload"),
         (json!(7), 400, "object"),
-        (json!({"payload": "x".repeat(CEILING)}), 413, "ceiling"),
+        (json!({"payload": "x".repeat(MAX_PAYLOAD)}), 413, "ceiling"),
     ];
     let mut messages = Vec::new();
     for (index, (entry, ..)) in bad.iter().enumerate() {
@@ -98,7 +98,7 @@ async fn a_bad_entry_of_a_batch_fails_alone(_: &Server, jobs: Topic) {
 }
 
 async fn a_repeated_dedup_id_stores_nothing(_: &Server, jobs: Topic) {
-    let once = json!({"dedupId": AWKWARD});
+    let once = json!({"dedupId": UNUSUAL_TEXT});
     let first = jobs.publish_with(1, once.clone()).await;
     jobs.ack(&jobs.take().await).await;
     let duplicate = merged(first, json!({"duplicate": true}));
@@ -157,7 +157,7 @@ async fn a_delayed_message_is_never_early_and_holds_nothing_up(_: &Server, jobs:
 }
 
 #[tokio::test]
-async fn more_delayed_messages_than_one_move_takes_arrive_once_each() {
+async fn delayed_messages_beyond_one_batch_arrive_once_each() {
     let (_server, jobs) = start().await;
     for batch in 0..3 {
         let entry = |index| json!({"payload": batch * 500 + index, "delayMs": 300 + index % 3});
@@ -174,7 +174,7 @@ async fn more_delayed_messages_than_one_move_takes_arrive_once_each() {
 async fn the_largest_message_can_be_dead_lettered_and_redriven() {
     let (_server, jobs) = start().await;
     let quotes = 2;
-    let largest = "x".repeat(CEILING - 8 * 1024 - quotes);
+    let largest = "x".repeat(MAX_PAYLOAD - 8 * 1024 - quotes);
     let too_large = json!({"payload": format!("{largest}x")});
     assert_refused(jobs.call_on("publish", too_large).await, 413, "ceiling");
     assert_no_topic(jobs.read("").await);

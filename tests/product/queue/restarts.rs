@@ -53,7 +53,7 @@ async fn a_clean_stop_ends_the_waits_and_costs_no_delivery() {
 async fn a_memory_topic_starts_afresh(jobs: Topic, restart: impl AsyncFnOnce()) {
     jobs.set(json!({"storage": "memory"})).await;
     jobs.publish_all(0..3).await;
-    // This group starts above the sequences that a stream which begins again gives out.
+    // This group starts above the sequences that a recreated stream assigns.
     let settings = json!({"startAt": "new", "maxDeliveries": 7});
     jobs.set_group(settings.clone()).await;
     jobs.publish("old").await;
@@ -68,7 +68,7 @@ async fn a_memory_topic_starts_afresh(jobs: Topic, restart: impl AsyncFnOnce()) 
     let new = jobs.await_one().await;
     assert_has(&new, json!({"payload": "new", "deliveryCount": 1}));
     assert!(ids.iter().all(|old| old["messageId"] != new["messageId"]));
-    jobs.assert_void(&old).await;
+    jobs.assert_token_expired(&old).await;
     assert_has(
         &jobs.info().await,
         json!({"storage": "memory", "messages": 1}),

@@ -1,4 +1,4 @@
-//! What may go, what must stay, and a topic that is full.
+//! Retention, and full topics.
 
 use super::*;
 
@@ -51,7 +51,7 @@ async fn a_sweep_does_not_strand_a_nacked_message(_: &Server, jobs: Topic) {
 }
 
 #[tokio::test]
-async fn nor_does_a_sweep_whose_instance_dies() {
+async fn an_interrupted_sweep_does_not_strand_a_nacked_message() {
     let (mut server, jobs) = start().await;
     sweep_past_a_nacked_message(&jobs).await;
     server.kill().await;
@@ -108,7 +108,7 @@ async fn a_full_topic_refuses_publishes_and_still_settles(_: &Server, jobs: Topi
     assert_eq!(jobs.dlq().redrive().await["moved"], 1);
     jobs.ack(&jobs.take().await).await;
     slow.ack_all(&slow.await_many(2).await).await;
-    // Room is there as soon as every group is done.
+    // Space is freed as soon as every group has settled.
     jobs.await_counts(0, 0).await;
     slow.await_counts(0, 0).await;
     jobs.call_on("publish", entry).await.expect(200);

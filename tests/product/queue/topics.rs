@@ -5,9 +5,9 @@ use futures_util::future::join_all;
 use super::*;
 
 on_every_storage!(
-    a_group_reports_how_far_it_is,
+    a_group_reports_its_progress,
     a_group_can_start_at_new_messages,
-    a_seek_replays_or_skips_and_voids_tokens,
+    a_seek_replays_or_skips_and_expires_tokens,
 );
 
 #[tokio::test]
@@ -104,7 +104,7 @@ async fn racing_first_publishes_make_one_topic_and_lose_nothing() {
     assert_eq!(jobs.history().await.len(), 32);
 }
 
-async fn a_group_reports_how_far_it_is(_: &Server, jobs: Topic) {
+async fn a_group_reports_its_progress(_: &Server, jobs: Topic) {
     assert_has(&jobs.info().await, json!({"messages": 0, "bytes": 0}));
     jobs.publish_all(0..3).await;
     let first = jobs.take().await;
@@ -136,7 +136,7 @@ async fn a_group_can_start_at_new_messages(_: &Server, jobs: Topic) {
     assert_eq!(payloads(&jobs.consume(10, 0).await), json!(["new"]));
 }
 
-async fn a_seek_replays_or_skips_and_voids_tokens(_: &Server, jobs: Topic) {
+async fn a_seek_replays_or_skips_and_expires_tokens(_: &Server, jobs: Topic) {
     let audit = jobs.in_group("audit");
     audit.set_group(json!({})).await;
     for index in 0..3 {
@@ -152,7 +152,7 @@ async fn a_seek_replays_or_skips_and_voids_tokens(_: &Server, jobs: Topic) {
         (json!("2001-01-01T00:00:00+02:00"), json!([0, 1, 2])),
     ] {
         assert_eq!(jobs.seek(to).await.expect(200)["inFlight"], 0);
-        jobs.assert_void(&held).await;
+        jobs.assert_token_expired(&held).await;
         let deliveries = jobs.await_many(list(&expected).len()).await;
         assert_eq!(payloads(&deliveries), expected);
         held = deliveries[0].clone();

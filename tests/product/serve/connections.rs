@@ -37,7 +37,7 @@ async fn garbage_and_oversized_headers_are_refused() {
 }
 
 #[tokio::test]
-async fn a_connection_over_the_limit_is_told_so() {
+async fn a_connection_over_the_limit_gets_503() {
     let args = ["--max-connections", "2", "--header-timeout", "10m"];
     let server = Server::builder().args(args).start().await;
     let held = [send_raw(&server, "").await, send_raw(&server, "").await];

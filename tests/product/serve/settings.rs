@@ -62,7 +62,7 @@ async fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[tokio::test]
-async fn a_wrong_setting_is_refused_with_its_place() {
+async fn a_wrong_setting_is_refused_with_its_location() {
     for (toml, cause) in [
         ("\nprot = 1", r#"buslane.toml: line 2: unknown key "prot""#),
         ("[server]\nport = 1", r#"line 1: unknown key "server""#),
@@ -141,7 +141,7 @@ async fn no_error_quotes_a_secret() {
 }
 
 #[tokio::test]
-async fn the_nodes_settings_reach_it() {
+async fn node_settings_are_applied() {
     let config = "server_name = 'east'\nmax_payload = '256KiB'";
     let server = Server::builder().embedded().config(config).start().await;
     let info = server.nats().await.server_info();

@@ -7,7 +7,7 @@ use super::{read_to_close, send_raw};
 use crate::harness::*;
 
 const BODY: &str = r#"{"subject": "jobs", "data": "late"}"#;
-const GAVE_UP: &str = "closing the connections that are still busy";
+const DRAIN_TIMEOUT_WARNING: &str = "closing the connections that are still busy";
 
 /// A publish whose handler is running and waits for [`BODY`].
 async fn begin_publish(server: &Server, tenant: &Client) -> TcpStream {
@@ -76,7 +76,7 @@ async fn parked_polls_and_idle_connections_do_not_hold_it_up() {
     let _idle = (send_raw(&server, "").await, server.nats().await);
 
     server.terminate().await;
-    assert!(!server.log().contains(GAVE_UP));
+    assert!(!server.log().contains(DRAIN_TIMEOUT_WARNING));
     let answer = poll.await.unwrap();
     assert!(matches!(answer.status, 408 | 503), "{answer:?}");
 }

@@ -1,4 +1,4 @@
-//! What one org's targets do stays that org's trouble.
+//! One org's failing targets do not affect another org.
 
 use super::*;
 

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::*;
 
-async fn aim(client: &Client, url: &str) -> Reply {
+async fn put_webhook(client: &Client, url: &str) -> Reply {
     let target = json!({"kind": "webhook", "url": url});
     let body = json!({"topic": "jobs", "target": target});
     client.put(TRIGGER, body).await
@@ -31,10 +31,10 @@ async fn loopback_is_refused_by_default_however_it_is_written() {
         "0x7f.0.0.1",
         "[::ffff:127.0.0.1]",
     ] {
-        let refusal = aim(&tenant, &format!("http://{host}:{port}")).await;
+        let refusal = put_webhook(&tenant, &format!("http://{host}:{port}")).await;
         assert_refused(refusal, 400, "--allow-target");
     }
-    let other_scheme = aim(&tenant, &format!("ftp://127.0.0.1:{port}")).await;
+    let other_scheme = put_webhook(&tenant, &format!("ftp://127.0.0.1:{port}")).await;
     assert_refused(other_scheme, 400, "http://");
     tenant.get(TOPIC).await.expect(404);
 }
@@ -46,7 +46,7 @@ async fn the_servers_own_ports_are_never_allowed() {
         .into_iter()
         .chain(server.bus.split(','))
     {
-        let refusal = aim(&owner, &format!("http://127.0.0.1:{}", port(url))).await;
+        let refusal = put_webhook(&owner, &format!("http://127.0.0.1:{}", port(url))).await;
         assert_refused(refusal, 400, "own");
     }
 }
@@ -56,7 +56,11 @@ async fn the_config_file_allows_a_range_to_named_orgs_and_every_call_is_checked(
     let (org, target) = (unique("org"), Target::accepting());
     let config = format!("[[trigger_targets]]\nallow = ['127.0.0.1']\norgs = ['{org}']");
     let mut server = Server::builder().config(&config).start().await;
-    assert_refused(aim(&server.tenant(), &target.url).await, 400, "not allowed");
+    assert_refused(
+        put_webhook(&server.tenant(), &target.url).await,
+        400,
+        "not allowed",
+    );
     let owner = Owner(server.tenant_named(&org));
     owner.trigger(target.webhook(), json!({})).await;
     owner.change_group(json!({"maxDeliveries": 1})).await;

@@ -17,7 +17,7 @@ async fn two_instances_start_one_run_for_each_message() {
     for (number, through) in [(1000, &owner), (1001, &elsewhere)] {
         through.change(json!({"paused": true})).await;
         owner.publish(number..number + 1).await;
-        assert_eq!(owner.take_by_hand().await["payload"], number);
+        assert_eq!(owner.consume_and_ack().await["payload"], number);
         through.change(json!({"paused": false})).await;
     }
     assert_eq!(target.count(), 1000);

@@ -70,7 +70,7 @@ async fn deliveries_resume_unaided_after_the_target_was_down() {
     })
     .await;
 
-    target.come_up();
+    target.serve();
     owner.await_drained().await;
     assert_eq!(numbers(&target.calls()), Vec::from_iter(0..200));
     owner.await_state("active").await;
@@ -100,7 +100,7 @@ async fn a_run_whose_ack_was_lost_with_the_bus_is_not_started_again() {
 
 /// The memory that a process has written to, in KiB.
 #[cfg(target_os = "linux")]
-fn own_memory(process: &Process) -> u64 {
+fn dirty_memory(process: &Process) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
     let line = status.lines().find(|line| line.starts_with("RssAnon:"));
     let size = line.unwrap().split_whitespace().nth(1);
@@ -128,9 +128,9 @@ async fn resuming_on_a_large_backlog_leaves_it_on_the_bus() {
             .publish_all(std::iter::repeat_n(payload.clone(), 1000))
             .await;
     }
-    // Or memory that the publishes freed would hide the growth.
+    // Otherwise memory that the publishes freed would hide the growth.
     server.restart().await;
-    let before = own_memory(&server.process);
+    let before = dirty_memory(&server.process);
 
     owner.change(json!({"paused": false})).await;
     for count in (8..=ANSWERED + 8).step_by(200) {
@@ -138,6 +138,6 @@ async fn resuming_on_a_large_backlog_leaves_it_on_the_bus() {
     }
     let left = BACKLOG - ANSWERED as u64 - 8;
     assert_eq!(owner.unsettled().await, [left, 8]);
-    let growth = own_memory(&server.process).saturating_sub(before);
+    let growth = dirty_memory(&server.process).saturating_sub(before);
     assert!(growth < BACKLOG * PAYLOAD_BYTES / 1024 / 3, "{growth} KiB");
 }

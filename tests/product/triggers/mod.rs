@@ -89,11 +89,11 @@ impl Owner {
         ["backlog", "inFlight"].map(|field| group[field].as_u64().unwrap())
     }
 
-    /// Waits as long as the group keeps getting on, so that a slow machine fails nothing.
+    /// Waits as long as the group makes progress, so that a slow machine does not fail the test.
     async fn await_drained(&self) {
         let mut left = u64::MAX;
         while left > 0 {
-            left = eventually("the group to get on", async || {
+            left = eventually("the group to make progress", async || {
                 Some(self.unsettled().await.iter().sum()).filter(|now| *now < left)
             })
             .await;
@@ -116,7 +116,7 @@ impl Owner {
     }
 
     /// Takes and acks the next message of the trigger's group, which the trigger has left alone.
-    async fn take_by_hand(&self) -> Value {
+    async fn consume_and_ack(&self) -> Value {
         let body = json!({"topic": "jobs", "consumerGroup": "run", "waitMs": 1000});
         let delivery = eventually("a message", async || {
             let answer = self.settle("consume", body.clone()).await.expect(200);

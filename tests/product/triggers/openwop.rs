@@ -33,8 +33,8 @@ async fn a_run_gets_the_trigger_data_on_the_route_of_the_hosts_version() {
 
 /// A fifth of the calls fail, half of those after the run has started. From the 600th on they wait.
 fn faulty_host(gate: &Gate) -> StandInHost {
-    let (dice, gate) = (Mutex::new(fastrand::Rng::with_seed(5)), gate.clone());
-    StandInHost::start(2, move |call| match dice.lock().unwrap().u8(..30) {
+    let (random, gate) = (Mutex::new(fastrand::Rng::with_seed(5)), gate.clone());
+    StandInHost::start(2, move |call| match random.lock().unwrap().u8(..30) {
         0 => Fault::Before(Answer::status(503)),
         1 => Fault::Before(Answer::status(408)),
         2 => Fault::Before(refusal(409, "idempotency_in_flight")),

@@ -130,7 +130,7 @@ async fn a_group_goes_with_the_last_trigger_on_it_only_if_a_trigger_made_it() {
     owner.delete(TRIGGER).await.expect(204);
     owner.publish(3..4).await;
     assert_eq!(owner.get(GROUP).await.expect(200)["maxDeliveries"], 10);
-    assert_eq!(owner.take_by_hand().await["payload"], 3);
+    assert_eq!(owner.consume_and_ack().await["payload"], 3);
     assert_eq!(numbers(&target.calls()), [0, 1, 2]);
 }
 
@@ -149,7 +149,7 @@ async fn a_change_holds_for_the_very_next_message() {
 
     owner.change(json!({"paused": true})).await;
     owner.publish(10..11).await;
-    let left = owner.take_by_hand().await;
+    let left = owner.consume_and_ack().await;
     // An outside bus may already have sent the message to the pull that the pause ends.
     assert!(left["deliveryCount"] == 1 || on_cluster(), "{left}");
     assert_eq!(targets[1].count(), 5);

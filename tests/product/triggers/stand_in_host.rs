@@ -7,7 +7,7 @@ use super::*;
 
 pub(super) const API_KEY: &str = "key-of-the-host";
 
-/// What a test has happen to a call.
+/// A fault that a test injects into a call.
 pub(super) enum Fault {
     None,
     /// This answer, with no run started.

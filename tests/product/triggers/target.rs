@@ -72,7 +72,7 @@ impl Gate {
 }
 
 #[derive(Default)]
-struct Seen {
+struct CallLog {
     calls: Mutex<Vec<Call>>,
     open: AtomicUsize,
     most_open: AtomicUsize,
@@ -81,7 +81,7 @@ struct Seen {
 pub(super) struct Target {
     pub(super) url: String,
     pub(super) router: Router,
-    seen: Arc<Seen>,
+    seen: Arc<CallLog>,
     /// Bound but not listening, so that connections are refused and the port stays the test's.
     socket: Option<TcpSocket>,
     _serving: Option<AbortOnDropHandle<()>>,
@@ -109,7 +109,7 @@ impl Target {
         answer: impl Fn(Call) -> Answering + Send + Sync + 'static,
     ) -> Self {
         let mut target = Self::down(answer);
-        target.come_up();
+        target.serve();
         target
     }
 
@@ -118,7 +118,7 @@ impl Target {
     ) -> Self {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-        let (seen, answer) = (Arc::<Seen>::default(), Arc::new(answer));
+        let (seen, answer) = (Arc::<CallLog>::default(), Arc::new(answer));
         let record = seen.clone();
         let handle = move |method: Method, uri: Uri, headers, body: Bytes| {
             let mut calls = record.calls.lock().unwrap();
@@ -153,7 +153,7 @@ impl Target {
         self.socket.take().unwrap().listen(1024).unwrap()
     }
 
-    pub(super) fn come_up(&mut self) {
+    pub(super) fn serve(&mut self) {
         let serving = axum::serve(self.listen(), self.router.clone());
         let serving = tokio::spawn(async { serving.await.unwrap() });
         self._serving = Some(AbortOnDropHandle::new(serving));

@@ -59,9 +59,13 @@ async fn every_message_arrives_under_one_id_through_failures_and_a_kill() {
     let (mut server, owner) = start().await;
     let (accepted, gate) = (Arc::new(Mutex::new(Vec::new())), Gate::default());
     let (record, held) = (accepted.clone(), gate.clone());
-    let dice = Mutex::new(fastrand::Rng::with_seed(5));
+    let random = Mutex::new(fastrand::Rng::with_seed(5));
     let target = Target::start(move |call| {
-        let (fails, index, held) = (dice.lock().unwrap().u8(..5) == 0, call.index, held.clone());
+        let (fails, index, held) = (
+            random.lock().unwrap().u8(..5) == 0,
+            call.index,
+            held.clone(),
+        );
         if !fails {
             record.lock().unwrap().push(call);
         }
@@ -191,7 +195,7 @@ async fn the_status_settles_a_call_whose_body_stalls_or_never_ends() {
 }
 
 #[tokio::test]
-async fn a_manual_run_holds_its_place_until_it_settles() {
+async fn a_manual_run_counts_towards_concurrency_until_it_settles() {
     let ((server, owner), target) = (start().await, Target::accepting());
     let settings = json!({"settle": "manual", "concurrency": 3});
     owner.trigger(target.webhook(), settings).await;

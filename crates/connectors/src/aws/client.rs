@@ -74,7 +74,7 @@ impl Client {
         })
     }
 
-    /// Gives the body of a successful answer. A refusal holds the body of the other kind.
+    /// Returns the body of a successful answer. The body of any other goes into the error.
     pub(super) async fn post(
         &self,
         headers: &[(&str, &str)],
@@ -139,7 +139,7 @@ fn fixed_credentials(
     }))
 }
 
-/// What the signer needs of its surroundings, from the libraries that are in the build anyway.
+/// The hashing, file and HTTP calls that the signer needs, from the libraries that are in the build anyway.
 #[derive(Clone, Debug)]
 struct Platform(reqwest::Client);
 

@@ -92,7 +92,7 @@ impl Encoded {
     }
 }
 
-/// Marks that do not decode came from some other program, and are left as they are.
+/// Encoding attributes that do not decode came from another program, and are left as they are.
 pub(super) fn decode(body: String, mut attributes: BTreeMap<String, String>) -> Inbound {
     let decoded = match attributes.get(ENCODING).map(String::as_str) {
         Some("empty") if body == "-" => Some(Vec::new()),

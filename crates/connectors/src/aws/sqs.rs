@@ -17,9 +17,9 @@ use super::encoding::{self, Destination, Encoded, FIFO_SUFFIX, MAX_ENTRIES, REQU
 use crate::messages::{MEBIBYTE, ensure, is_name, text};
 use crate::settings::{self, Kind, Settings};
 
-/// How long what a dead instance had read stays out of the next one's sight.
+/// How long a message that an instance read and never confirmed waits before it is redelivered.
 const VISIBILITY_SECONDS: u64 = 15;
-/// Fourteen days, the most there is.
+/// Fourteen days, SQS's maximum.
 const RETENTION_SECONDS: &str = "1209600";
 
 pub(crate) struct Sqs {
@@ -231,7 +231,7 @@ impl Sender for Queue {
 #[async_trait]
 impl Receiver for Reader {
     async fn receive(&mut self) -> Result<Vec<Inbound>, Failure> {
-        // One that finds nothing must not hold up the others for long.
+        // A receive that finds nothing must not hold up the others for long.
         let wait_seconds = if self.width > 1 {
             1
         } else {

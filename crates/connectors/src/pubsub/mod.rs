@@ -32,13 +32,13 @@ const GOOGLE: &str = "https://pubsub.googleapis.com";
 const MAX_REQUEST_BYTES: usize = 9_000_000;
 const MAX_ANSWER_BYTES: usize = 64 * MEBIBYTE;
 const REQUESTS_AT_ONCE: usize = 32;
-/// How long what a dead instance had read stays out of the next one's sight.
+/// How long a message that an instance read and never confirmed waits before it is redelivered.
 const ACK_DEADLINE_SECONDS: i32 = 15;
 
 pub(crate) struct PubSub {
     endpoint: Endpoint,
     project: String,
-    /// An emulator takes none.
+    /// `None` for an emulator, which takes no credentials.
     credentials: Option<Arc<Credentials>>,
     max_message_bytes: usize,
 }
@@ -66,7 +66,7 @@ fn failure(status: Status) -> Failure {
     }
 }
 
-/// Whether a lookup found nothing. Whoever may only use a thing is denied the lookup.
+/// Whether a lookup found nothing. An account that may only use a resource is denied the lookup.
 fn is_missing<T>(lookup: Result<T, Status>) -> Result<bool, Failure> {
     match lookup {
         Err(status) if status.code() == Code::NotFound => Ok(true),
@@ -103,7 +103,7 @@ impl PubSub {
             .http2_keep_alive_interval(Duration::from_secs(300));
         let mut credentials = None;
         if address.is_secure {
-            // This checks `ca`, which tonic would take in silence.
+            // This checks `ca`, since tonic ignores an invalid one.
             tls(settings)?;
             let config = match &settings.ca {
                 Some(pem) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(pem)),
@@ -253,7 +253,7 @@ impl Topic {
         }
     }
 
-    /// Sends the messages of one key in order, and gives the places of those that failed.
+    /// Sends the messages of one key in order, and returns the indexes of those that failed.
     async fn publish_in_order(&self, messages: Vec<(usize, &Outbound)>) -> Vec<(usize, Failure)> {
         let sizes = messages.iter().map(|(_, message)| message.size());
         let ranges = requests(sizes, MAX_BATCH, MAX_REQUEST_BYTES);
@@ -305,7 +305,7 @@ impl Receiver for Reader {
             ..PullRequest::default()
         };
         let pull = self.subscriber.pull(self.topic.request(pull).await?);
-        // What was on its way when a pull is given up comes again after the ack deadline.
+        // Messages in transit when a pull is cancelled are redelivered after the ack deadline.
         let received = match timeout(2 * RECEIVE_WAIT, pull).await {
             Ok(answer) => answer.map_err(failure)?.into_inner().received_messages,
             Err(_) => Vec::new(),

@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use tokio_util::compat::TokioAsyncReadCompatExt as _;
 
 use self::runtime::Dialed;
-use crate::messages::{MEBIBYTE, ensure, gather, text};
+use crate::messages::{MEBIBYTE, ensure, next_batch, text};
 use crate::network::{Address, Dialer, Schemes};
 use crate::settings::{self, Kind, Settings};
 
@@ -214,7 +214,7 @@ impl Sender for Queue {
             .map(|message| self.publish(message))
             .collect();
         let mut outcomes = join_all(publishes).await;
-        // A return does not say which publish it is for, so one that fails puts all in doubt.
+        // A returned message does not say which publish it was, so one return fails the whole batch.
         let is_refusal = |outcome: &&Result<_, _>| matches!(outcome, Err(Failure::Refused(_)));
         if let Some(refusal) = outcomes.iter().find(is_refusal).cloned() {
             for outcome in outcomes.iter_mut().filter(|outcome| outcome.is_ok()) {
@@ -229,7 +229,7 @@ impl Sender for Queue {
 impl Receiver for Reader {
     async fn receive(&mut self) -> Result<Vec<Inbound>, Failure> {
         let deliveries = (&mut self.deliveries).map_err(failure);
-        let batch = gather(deliveries, |delivery| delivery.data.len()).await?;
+        let batch = next_batch(deliveries, |delivery| delivery.data.len()).await?;
         self.batch = batch.iter().map(|delivery| delivery.delivery_tag).collect();
         Ok(batch.into_iter().map(inbound).collect())
     }

@@ -335,7 +335,7 @@ mod tests {
     }
 
     #[test]
-    fn a_subject_that_is_not_text_costs_only_its_message() {
+    fn a_non_utf8_subject_fails_only_its_message() {
         assert_eq!(
             whole(b"PUB \xff 1\r\nx\r\n"),
             Operation::Refused(Violation::PublishSubject)

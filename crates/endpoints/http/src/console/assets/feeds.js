@@ -25,7 +25,7 @@ const PAGE_BYTES = 8 * 2 ** 20;
 /**
  * @typedef {object} Feed
  * @property {(signal: AbortSignal) => Promise<{ last: bigint, page: number }>} measure
- *   The last place that was written, and how many messages make a page of a bearable size.
+ *   The last place that was written, and how many messages make a page of a reasonable size.
  * @property {(after: bigint, limit: number, signal: AbortSignal) => Promise<Item[]>} read
  *   Oldest first. Only an empty answer means the end.
  * @property {(after: bigint, signal: AbortSignal) => AsyncGenerator<Item[]>} follow

@@ -38,7 +38,7 @@
 
 /** @typedef {{ name: string, type: string, isRequired: boolean, description?: string, depth: number }} Property */
 
-/** A schema that holds itself would otherwise unfold for ever. */
+/** A schema that refers to itself would otherwise expand for ever. */
 const MAX_DEPTH = 4;
 
 export class Schemas {
@@ -107,7 +107,7 @@ export class Schemas {
   }
 
   /**
-   * The least that has the schema's shape.
+   * The smallest value that matches the schema.
    * @param {Schema} given
    * @returns {unknown}
    */

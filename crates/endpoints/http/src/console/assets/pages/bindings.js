@@ -1,5 +1,5 @@
 import { path, write } from "../api.js";
-import { takeCensus } from "../census.js";
+import { loadStats } from "../stats.js";
 import { openForm } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
@@ -53,7 +53,7 @@ export function bindingsPage(signal) {
     ),
     live(
       signal,
-      () => takeCensus(signal),
+      () => loadStats(signal),
       ({ topics }) => {
         const items = topics.items.flatMap(({ name, binding }) =>
           binding ? [{ name, binding }] : [],

@@ -1,5 +1,5 @@
 import { get, isRefusal, path, write } from "../api.js";
-import { redriveGroup, takeCensus, waiting } from "../census.js";
+import { redriveGroup, loadStats, waiting } from "../stats.js";
 import { topicFeed } from "../feeds.js";
 import { age, count, parseCount, plural } from "../format.js";
 import { messageBrowser } from "../ui/browser.js";
@@ -65,7 +65,7 @@ export function deadLettersPage(signal) {
     heading("Dead letters", "Messages that failed, kept until you redrive or discard them."),
     live(
       signal,
-      () => takeCensus(signal),
+      () => loadStats(signal),
       ({ deadLetters }) => {
         const items = [...deadLetters.values()].map(({ topic, sources }) => ({
           ...topic,

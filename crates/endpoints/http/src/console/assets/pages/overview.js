@@ -1,5 +1,5 @@
 import { isRefusal } from "../api.js";
-import { backlog, inFlight, oldestAge, publishRate, sum, takeCensus, waiting } from "../census.js";
+import { backlog, inFlight, oldestAge, publishRate, sum, loadStats, waiting } from "../stats.js";
 import { age, count, plural } from "../format.js";
 import { publishForm } from "../forms/topic.js";
 import { orgName } from "../org.js";
@@ -22,7 +22,7 @@ import { table } from "../ui/table.js";
 import { TOPIC_COLUMNS } from "./topics.js";
 import { listTriggers } from "./triggers.js";
 
-/** @import { Census } from "../census.js" */
+/** @import { Stats } from "../stats.js" */
 /** @import { Trigger } from "../types.js" */
 
 const SHOWN = 6;
@@ -45,18 +45,18 @@ export function overviewPage(signal) {
     ),
     live(
       signal,
-      () => Promise.all([takeCensus(signal), triggers()]),
-      ([census, triggers]) => (census.topics.total ? dashboard(census, triggers) : firstSteps()),
+      () => Promise.all([loadStats(signal), triggers()]),
+      ([stats, triggers]) => (stats.topics.total ? dashboard(stats, triggers) : firstSteps()),
     ),
   );
 }
 
 /**
- * @param {Census} census
+ * @param {Stats} stats
  * @param {Trigger[]} triggers
  */
-function dashboard(census, triggers) {
-  const { topics, working, deadLetters, history } = census;
+function dashboard(stats, triggers) {
+  const { topics, working, deadLetters, history } = stats;
   const failed = [...deadLetters.values()].map(({ topic }) => waiting(topic)).filter(Boolean);
   const oldest = Math.max(0, ...working.map(oldestAge));
   const busiest = working.toSorted(
@@ -91,7 +91,7 @@ function dashboard(census, triggers) {
       },
     ),
     charts(history),
-    attention(census, triggers),
+    attention(stats, triggers),
     working.length > 0 &&
       card(
         "Busiest topics",
@@ -102,7 +102,7 @@ function dashboard(census, triggers) {
 }
 
 /**
- * @param {Census} census
+ * @param {Stats} stats
  * @param {Trigger[]} triggers
  */
 function attention({ topics, deadLetters }, triggers) {

@@ -1,4 +1,4 @@
-import { backlog, inFlight, measureTopic, oldestAge } from "../census.js";
+import { backlog, inFlight, measureTopic, oldestAge } from "../stats.js";
 import { topicFeed } from "../feeds.js";
 import { age, count, duration, plural, size } from "../format.js";
 import { deleteGroup, groupForm, seekForm, takeOne } from "../forms/group.js";

@@ -1,4 +1,4 @@
-import { backlog, inFlight, oldestAge, publishRate, takeCensus } from "../census.js";
+import { backlog, inFlight, oldestAge, publishRate, loadStats } from "../stats.js";
 import { age, rate, size } from "../format.js";
 import { publishForm, topicForm } from "../forms/topic.js";
 import { h } from "../ui/dom.js";
@@ -53,7 +53,7 @@ export function topicsPage(signal) {
     ),
     live(
       signal,
-      () => takeCensus(signal),
+      () => loadStats(signal),
       ({ topics }) =>
         topics.total
           ? list(topics)

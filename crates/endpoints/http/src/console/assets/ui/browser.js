@@ -177,7 +177,7 @@ export function messageBrowser(pageSignal, feed, title, whenEmpty) {
       : await feed.read(edge ?? floor, page, signal);
     const [first] = isNewestFirst ? await feed.read(floor, 1, signal) : [];
     signal.throwIfAborted();
-    // The tail has dropped rows meanwhile, so these would not join on.
+    // The tail has dropped rows meanwhile, so these would leave a gap.
     if (rows.at(-1)?.item.place !== edge) return;
     rows.push(...items.map(row));
     isComplete = !items.length || first?.place === items.at(-1)?.place;
@@ -199,14 +199,14 @@ export function messageBrowser(pageSignal, feed, title, whenEmpty) {
   /** @param {AbortSignal} signal */
   async function follow(signal) {
     while (!signal.aborted) {
-      // A browser has six connections to a server, so a hidden tab gives its own back.
+      // A browser has six connections to a server, so a hidden tab closes its own.
       const hidden = new AbortController();
       document.addEventListener("visibilitychange", () => hidden.abort(), {
         signal: hidden.signal,
       });
       try {
         const newest = await feed.measure(signal);
-        // After a long absence, or when the log was made anew, catching up would be in vain.
+        // After a long absence, or when the log was recreated, it skips ahead instead of catching up.
         if (newest.last < last || (last > 0n && newest.last > last + 10_000n)) return restart();
         for await (const items of feed.follow(last, AbortSignal.any([signal, hidden.signal])))
           receive(items);

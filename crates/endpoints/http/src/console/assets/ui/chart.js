@@ -3,7 +3,7 @@
 import { clock, count, duration, rate, short } from "../format.js";
 import { h, render, svg } from "./dom.js";
 
-/** @import { Sample } from "../census.js" */
+/** @import { Sample } from "../stats.js" */
 /** @typedef {[label: string, field: Exclude<keyof Sample, "time">]} Line */
 
 const SPANS_MS = [30_000, 60_000, 120_000, 300_000, 600_000];
@@ -39,7 +39,7 @@ export function charts(history) {
   );
 }
 
-/** The least round number that is as high, and whose half is whole. @param {number} value */
+/** Rounds up to a round number whose half is an integer. @param {number} value */
 function ceiling(value) {
   const scale = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
   const steps = scale > 1 ? [1, 1.2, 1.6, 2, 3, 4, 6, 8] : [2, 4, 6, 8];

@@ -68,8 +68,8 @@ function record(topic) {
   if (!last || gap > MAX_GAP_MS) return void readings.set(topic.name, { time, topic });
 
   const written = Number(BigInt(topic.lastOffset ?? 0) - BigInt(last.topic.lastOffset ?? 0));
-  // Offsets leap when a topic gets its first message or is made anew; then its size is the count.
-  const hasLeapt = written > Math.max(topic.messages, gap * 100);
+  // Offsets jump when a topic gets its first message or is recreated; then its size is the count.
+  const hasJumped = written > Math.max(topic.messages, gap * 100);
   const before = new Map(last.topic.groups.map((group) => [group.name, group.deliveries ?? 0]));
   const delivered = sum(topic.groups, ({ name, deliveries = 0 }) =>
     Math.max(0, deliveries - (before.get(name) ?? 0)),
@@ -77,7 +77,7 @@ function record(topic) {
   readings.set(topic.name, {
     time,
     topic,
-    published: (Math.max(0, hasLeapt ? topic.messages : written) * 1000) / gap,
+    published: (Math.max(0, hasJumped ? topic.messages : written) * 1000) / gap,
     delivered: (delivered * 1000) / gap,
   });
 }
@@ -101,7 +101,7 @@ function extend(key, topics) {
 }
 
 /**
- * @typedef {object} Census
+ * @typedef {object} Stats
  * @property {Listed<Topic>} topics All of them.
  * @property {Topic[]} working Those that take no dead letters.
  * @property {Map<string, { topic: Topic, sources: string[] }>} deadLetters
@@ -110,9 +110,9 @@ function extend(key, topics) {
 
 /**
  * @param {AbortSignal} signal
- * @returns {Promise<Census>}
+ * @returns {Promise<Stats>}
  */
-export async function takeCensus(signal) {
+export async function loadStats(signal) {
   /** @type {Listed<Topic>} */
   const topics = await getAll("queue/topic", "topics", signal);
   topics.items.forEach(record);
@@ -124,7 +124,7 @@ export async function takeCensus(signal) {
       senders.set(deadLetterTopic, (senders.get(deadLetterTopic) ?? new Set()).add(name));
     }
   }
-  /** @type {Census["deadLetters"]} */
+  /** @type {Stats["deadLetters"]} */
   const deadLetters = new Map();
   for (const topic of topics.items) {
     const sources = [...(senders.get(topic.name) ?? [])];
