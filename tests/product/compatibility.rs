@@ -1,5 +1,5 @@
-//! What the first release left behind: queue and trigger records, a key file, and the tokens and
-//! secrets that it handed out. The store's own format is tested in `store`.
+//! Compatibility with the first release: its queue and trigger records, its key file, the tokens
+//! and secrets that it handed out, and its metrics. The store's own format is tested in `store`.
 //!
 //! `tests/fixtures/make_data_directory.py` made the fixture, and shows what it holds. A lease lasts
 //! at most 12 hours and a delay 30 days, so what is expected of those depends on the fixture's age.
@@ -17,6 +17,17 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::harness::*;
 use crate::http_api::{assert_has, column};
+
+/// The released items of `buslane_api` that another crate defines, which `scripts/semver` cannot
+/// see under these paths. The test is that this compiles.
+#[expect(unused_imports)]
+mod released_paths {
+    use buslane_api::identity::{
+        Access, AuthError, Authenticator, IssuerConfig, IssuerError, Keyring, KeyringError, Prefix,
+        Principal, Scope, TokenId, revoke,
+    };
+    use buslane_api::{Quota, Quotas};
+}
 
 const LEASE: Duration = Duration::from_secs(12 * 3600);
 const LONG_DELAY: Duration = Duration::from_secs(30 * 86_400);
@@ -271,4 +282,32 @@ async fn released_triggers_call_their_target_with_their_headers_and_secrets() {
         .await
         .expect(200);
     assert_called("paused", "held").await;
+}
+
+#[tokio::test]
+async fn released_metrics_keep_their_names_and_types() {
+    let page = Server::embedded().await.ops_get("/metrics").await;
+    let content_type = "text/plain; version=0.0.4; charset=utf-8";
+    assert_eq!(page.headers["content-type"], content_type);
+    let counters = "http_requests_total quota_refusals_total queue_dead_letters_total \
+        stored_messages_total stored_bytes_total deliveries_total damaged_messages_total";
+    let gauges = "build_info ready http_parked_requests queue_backlog_messages \
+        queue_unsettled_messages broker_connections streams consumers messages disk_used_bytes \
+        disk_free_bytes memory_stream_bytes";
+    let histograms = "http_request_duration_seconds sync_duration_seconds";
+    for (kind, names) in [
+        ("counter", counters),
+        ("gauge", gauges),
+        ("histogram", histograms),
+    ] {
+        for name in names.split_whitespace() {
+            let line = format!("# TYPE buslane_{name} {kind}\n");
+            assert!(page.text.contains(&line), "{line}");
+        }
+    }
+    // A bound is a label, so `1.0` would be another series than `1`.
+    for bound in ["0.0001", "0.0025", "1", "+Inf"] {
+        let series = format!("buslane_sync_duration_seconds_bucket{{le=\"{bound}\"}} ");
+        assert!(page.text.contains(&series), "{series}");
+    }
 }

@@ -147,3 +147,21 @@ async fn node_settings_are_applied() {
     let info = server.nats().await.server_info();
     assert_eq!((&*info.server_name, info.max_payload), ("east", 256 << 10));
 }
+
+#[tokio::test]
+async fn a_size_reads_the_same_in_a_flag_a_variable_and_the_file() {
+    let builder = || Server::builder().embedded();
+    for (builder, expected) in [
+        (builder().args(["--max-payload", "1.5MiB"]), 3 << 19),
+        (builder().env("BUSLANE_MAX_PAYLOAD", "1.5MiB"), 3 << 19),
+        (builder().config("max_payload = '2MB'"), 2_000_000),
+    ] {
+        let server = builder.start().await;
+        assert_eq!(server.nats().await.server_info().max_payload, expected);
+    }
+    let quotas = "[quotas]\ndisk_bytes = '1TiB'\nmemory_bytes = '10GB'";
+    let server = builder().config(quotas).start().await;
+    let limits = server.tenant().get("/v1/usage").await.expect(200)["limits"].take();
+    assert_eq!(limits["disk_bytes"], 1_u64 << 40);
+    assert_eq!(limits["memory_bytes"], 10_000_000_000_u64);
+}
