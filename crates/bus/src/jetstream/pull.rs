@@ -22,8 +22,10 @@ use super::{JetStream, api_request, pipeline};
 use crate::port::{ELECTION_BACKOFF, TIMEOUT, no_answer, with_timeout};
 use crate::{ConsumerName, Error, StreamName, Subscription};
 
-/// A wait is renewed this often, because a leader that dies takes its waiting requests with it.
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// On a cluster a wait is renewed, because a leader that dies takes its waiting requests with it.
+/// The longer a pull has waited, the less often that is.
+const SHORTEST_RENEWAL: Duration = Duration::from_secs(5);
+const LONGEST_RENEWAL: Duration = Duration::from_secs(30);
 /// How long after its expiry a request's end is still expected.
 const GRACE: Duration = Duration::from_secs(2);
 /// After this long, a request that should end at once is suspected of being held.
@@ -226,39 +228,44 @@ struct Puller<'a> {
 }
 
 impl Puller<'_> {
+    /// Its steps are boxed, so that a pull which waits takes little memory.
     async fn run(&mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let started = Instant::now();
         let mut stop = pin!(stop);
         let mut backoff = ELECTION_BACKOFF;
-        let mut end = self.take_ready().await?;
+        let mut end = Box::pin(self.take_ready()).await?;
         while self.taken.is_empty() {
             let remaining = self.pull.wait.saturating_sub(started.elapsed());
             if end == End::Absent {
                 // This is what fails when the consumer or its stream does not exist.
-                self.info().await?;
+                Box::pin(self.info()).await?;
                 if started.elapsed() > TIMEOUT.max(self.pull.wait) {
                     return Err(no_answer());
                 }
                 backoff.wait().await;
-                end = self.take_ready().await?;
+                end = Box::pin(self.take_ready()).await?;
             } else if remaining.is_zero() {
                 break;
             } else {
-                let wait = remaining.clamp(Duration::from_millis(1), LONGEST_WAIT);
+                let renewal = match self.jetstream.bus.is_embedded() {
+                    true => remaining,
+                    false => (started.elapsed() / 8).clamp(SHORTEST_RENEWAL, LONGEST_RENEWAL),
+                };
+                let wait = remaining.min(renewal).max(Duration::from_millis(1));
                 let request = PullRequest {
                     batch: 1,
                     expires: wait.into(),
                     ..Default::default()
                 };
-                let (subject, mut inbox) = self.send(&request).await?;
+                let (subject, mut inbox) = Box::pin(self.send(&request)).await?;
                 tokio::select! {
                     biased;
                     reply = inbox.recv() => end = self.accept(reply)?.map_or(End::Done, |(end, _)| end),
-                    () = &mut stop => return self.stop_waiting(&subject, inbox).await,
-                    () = sleep(wait + GRACE) => self.abandon(inbox).await?,
+                    () = &mut stop => return Box::pin(self.stop_waiting(&subject, inbox)).await,
+                    () = sleep(wait + GRACE) => Box::pin(self.abandon(inbox)).await?,
                 }
                 if !self.taken.is_empty() {
-                    self.take_ready().await?;
+                    Box::pin(self.take_ready()).await?;
                 }
             }
         }

@@ -226,7 +226,7 @@ impl Runner {
         wait: Duration,
     ) -> Result<Vec<Leased>> {
         let (queue, group) = (self.triggers.queue(), &dispatcher.config.group);
-        let stop = self.superseded(dispatcher);
+        let stop = std::pin::pin!(self.superseded(dispatcher));
         match queue.pull_leases(&topic, group, batch, wait, stop).await {
             Ok(pulled) => Ok(pulled.leases),
             Err(error) if error.is_missing() => {
@@ -315,5 +315,19 @@ impl Runner {
             _ = self.runs.join_next() => {}
             () = interruption => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_runners_task_is_small() {
+        fn size_of_result<Task>(_: fn(Runner) -> Task) -> usize {
+            size_of::<Task>()
+        }
+        let size = size_of_result(Runner::run);
+        assert!(size < 3 * 1024, "{size}");
     }
 }
