@@ -10,6 +10,7 @@
 
 mod redrive;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ use crate::delivery::{Claim, ClaimState, ENDED, StoredClaim, Ticket};
 use crate::envelope::{Envelope, Stored};
 use crate::error::{Error, Result, if_present};
 use crate::topics::{IfAbsent, Topic, TopicGroup};
-use crate::{DeadLetter, GroupName, Headroom, Queue, Source, TopicName, Write};
+use crate::{DeadLetter, GroupName, Headroom, Queue, Source, Storage, TopicName, Write};
 
 /// How long a dead letter that found no space waits before a consume of its group tries again.
 const NO_SPACE_DELAY: Duration = Duration::from_secs(5);
@@ -99,6 +100,16 @@ impl Queue {
         envelope.dead = Some(letter);
         let id = format!("dead.{}.{}", ticket.consumer, ticket.sequence);
         let (envelope, payload, id) = (&envelope, &payload, &id);
+        // The copy may make its topic, which takes space too.
+        if self.find(&source.org, target).await?.is_none() {
+            let topic_alone = Write {
+                source: Source::Copy,
+                storage: Storage::File,
+                messages: 1,
+                bytes: 0,
+            };
+            decide_copy(self.headroom(&source.org, topic_alone).await, false)?;
+        }
         self.prepare_for_dead_letters(&source.org, target).await?;
         self.on_topic(&source.org, target, IfAbsent::Create, |target| async move {
             let copy = envelope.outgoing(target.main.clone(), payload.clone(), Some(id.clone()))?;
@@ -112,7 +123,7 @@ impl Queue {
     async fn store_copies(
         &self,
         source: &Topic,
-        target: &std::sync::Arc<Topic>,
+        target: &Arc<Topic>,
         copies: Vec<Outgoing>,
         is_private: bool,
     ) -> Result<Original> {
