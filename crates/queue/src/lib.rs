@@ -49,6 +49,8 @@ mod publish;
 mod read;
 mod retries;
 mod statistics;
+#[cfg(test)]
+mod tests;
 mod topics;
 mod triggers;
 
