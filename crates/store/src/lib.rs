@@ -46,7 +46,7 @@ pub use job::{Finished, Job};
 pub use lane::{Durability, Lane, LaneId};
 pub use maintenance::{MaintenanceStep, Pace};
 pub use repair::RepairScan;
-pub use search::{KeyFilter, Summary};
+pub use search::{KeyFilter, Search, Summary, Work};
 pub use store::{Entry, Options, Store};
 
 /// The earlier name of [`Job`].

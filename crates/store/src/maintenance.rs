@@ -108,6 +108,7 @@ impl Store {
         if self.writer.is_poisoned {
             return Err(Error::Poisoned);
         }
+        let has_discarded = self.lanes.free_discarded();
         if self.pending_bytes() > 0 {
             return Ok(MaintenanceStep::More);
         }
@@ -126,7 +127,10 @@ impl Store {
             }
             self.choose_sparse_segment(pace);
         }
-        self.copy_live_entries()
+        match self.copy_live_entries()? {
+            MaintenanceStep::Done if has_discarded => Ok(MaintenanceStep::More),
+            step => Ok(step),
+        }
     }
 
     /// Takes back the result of a job. A failed one loses nothing, and is tried again later.

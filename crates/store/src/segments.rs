@@ -16,7 +16,7 @@ use crate::format::index::{self, MemoryIndex, PageDirectory, Slot};
 use crate::format::record::{self, Record};
 use crate::format::segment::{HEADER, Header};
 use crate::windows::Windows;
-use crate::{Entry, LaneId};
+use crate::{Entry, LaneId, Work};
 
 /// Each takes up to two file descriptors.
 const OPEN_SEGMENTS: NonZeroUsize = NonZeroUsize::new(96).unwrap();
@@ -43,6 +43,7 @@ pub(crate) struct Segments {
     pub(crate) table: HashMap<u64, Segment>,
     /// Bytes written or freed since maintenance last looked.
     pub(crate) churn: u64,
+    pub(crate) work: Work,
     open: LruCache<u64, OpenSegment>,
     pages: LruCache<(u64, usize), Vec<Slot>>,
     windows: Windows,
@@ -54,6 +55,7 @@ impl Segments {
             directory,
             table: HashMap::default(),
             churn: 0,
+            work: Work::default(),
             open: LruCache::new(OPEN_SEGMENTS),
             pages: LruCache::new(CACHED_PAGES),
             windows: Windows::default(),

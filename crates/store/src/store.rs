@@ -130,6 +130,7 @@ impl Store {
 
     /// Removes every entry before `end`, and returns how many there were.
     pub fn remove_before(&mut self, id: LaneId, end: u64) -> Result<u64> {
+        self.lanes.prepare_removal_before(id, end);
         let lane = self.lanes.get_mut(id)?;
         let before = lane.len();
         lane.remove_before(&mut self.segments, end)?;
@@ -156,6 +157,7 @@ impl Store {
         let Some((segment, slot)) = lane.slot(&mut self.segments, sequence)? else {
             return Ok(None);
         };
+        self.segments.work.bytes += u64::from(slot.length);
         match self.writer.pending_record(segment, &slot) {
             Some(bytes) => segments::verify(bytes, &self.writer.header, &slot, &self.directory),
             None => self.segments.read(segment, &slot),

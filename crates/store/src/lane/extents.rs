@@ -26,6 +26,10 @@ impl Extents {
         self.0.iter()
     }
 
+    pub(crate) fn resident_bytes(&self) -> u64 {
+        (self.0.len() * size_of::<Extent>()) as u64
+    }
+
     #[inline]
     fn index_of(&self, sequence: u64) -> usize {
         self.0.partition_point(|extent| extent.last < sequence)

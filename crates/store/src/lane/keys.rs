@@ -3,22 +3,35 @@
 //! A key has a number for as long as any entry has it. Records and slots carry the number, so a
 //! search by key reads no entry.
 
-use std::collections::BTreeMap;
 use std::hash::BuildHasher;
-use std::ops::Bound;
+use std::ops::Range;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
+use super::sorted::SortedKeys;
 use crate::codec::{Decoder, Encode, Malformed};
 
 /// A key with no more entries than this knows each of them.
 const FEW: usize = 64;
 
-/// Keys are also kept in order once there are this many and they have been searched by prefix this
-/// often. That doubles their memory, which a lane that is only read by exact key should not pay.
-const ORDERED_FROM: (usize, u8) = if cfg!(test) { (3, 2) } else { (1024, 16) };
+/// A lane with this many keys sorts them once it is searched by prefix. Keeping them sorted slows
+/// down each new key, which a lane that is only read by exact key should not pay for.
+const SORTED_FROM: usize = if cfg!(test) { 3 } else { 256 };
+/// How many keys one search sorts, so that no single search pays for them all.
+const SORT_STEP: u32 = if cfg!(test) { 5 } else { 8192 };
+
+/// How many gaps a lane remembers, and the shortest that is worth it.
+const GAPS: usize = 16;
+const SHORTEST_GAP: u64 = if cfg!(test) { 2 } else { 256 };
+
+/// The memory of a key's place in the tables, which stays until another key takes it.
+const PLACE_BYTES: u64 = 64;
+/// The memory of a key's name beyond its length, and of its place in the sorted list.
+const NAME_BYTES: u64 = 32;
+/// The memory of each listed sequence after a key's first, with its share of spare capacity.
+const SEQUENCE_BYTES: u64 = 16;
 
 pub(crate) struct Key {
     pub(crate) name: Box<str>,
@@ -28,8 +41,7 @@ pub(crate) struct Key {
 pub(crate) enum Entries {
     /// In ascending order.
     Few(SmallVec<[u64; 1]>),
-    /// `first` and `last` bound the key's entries. Each was once one of them, so if it is still
-    /// live it is exact.
+    /// No entry lies before `first` or after `last`. Searches tighten both.
     Many { count: u64, first: u64, last: u64 },
 }
 
@@ -38,6 +50,14 @@ impl Entries {
         match self {
             Self::Few(sequences) => sequences.len() as u64,
             Self::Many { count, .. } => *count,
+        }
+    }
+
+    #[inline]
+    fn heap_bytes(&self) -> u64 {
+        match self {
+            Self::Few(sequences) => SEQUENCE_BYTES * sequences.len().saturating_sub(1) as u64,
+            Self::Many { .. } => 0,
         }
     }
 
@@ -64,8 +84,14 @@ pub(crate) struct Keys {
     /// Numbers that have been free. Recovery takes numbers from the log, so some may be in use.
     freed: Vec<u32>,
     hasher: RandomState,
-    ordered: Option<BTreeMap<Box<str>, u32>>,
-    prefix_searches: u8,
+    /// Holds every key whose number is below `sorted_below`.
+    sorted: SortedKeys,
+    sorted_below: u32,
+    /// Ranges in which a key with many entries has none, oldest first. They stay true, since new
+    /// entries only ever come after them.
+    gaps: Vec<(u32, Range<u64>)>,
+    /// The memory of the keys' names and listed sequences.
+    heap_bytes: u64,
 }
 
 fn name_of(by_number: &[Option<Key>], number: u32) -> &str {
@@ -101,29 +127,74 @@ impl Keys {
             .filter_map(|(number, key)| Some((number, key.as_ref()?)))
     }
 
-    /// Includes every key that begins with `prefix`.
-    pub(crate) fn candidates<'a>(
-        &'a self,
-        prefix: &'a str,
-    ) -> impl Iterator<Item = (u32, &'a Key)> {
-        let ordered = self.ordered.as_ref().filter(|_| !prefix.is_empty());
-        let all = ordered.is_none().then(|| self.iter());
-        let from = (Bound::Included(prefix), Bound::Unbounded);
-        let some = ordered
-            .into_iter()
-            .flat_map(move |ordered| ordered.range::<str, _>(from));
-        let some = some.take_while(move |(name, _)| name.starts_with(prefix));
-        let some = some.filter_map(|(_, number)| Some((*number, self.get(*number)?)));
-        some.chain(all.into_iter().flatten())
+    pub(crate) fn resident_bytes(&self) -> u64 {
+        match self.by_name.is_empty() {
+            true => 0,
+            false => PLACE_BYTES * self.by_number.len() as u64 + self.heap_bytes,
+        }
     }
 
-    pub(crate) fn expect_prefix_search(&mut self) {
-        if self.ordered.is_none() && self.len() >= ORDERED_FROM.0 {
-            self.prefix_searches += 1;
-            if self.prefix_searches == ORDERED_FROM.1 {
-                let names = self.iter().map(|(number, key)| (key.name.clone(), number));
-                self.ordered = Some(names.collect());
+    pub(super) fn into_table(self) -> Vec<Option<Key>> {
+        self.by_number
+    }
+
+    /// The sorted keys that begin with `prefix`, and then every number that is not sorted yet,
+    /// whether or not a key has it.
+    pub(crate) fn candidates(&self, prefix: &str) -> impl Iterator<Item = u32> {
+        let sorted = (self.sorted).with_prefix(prefix, |number| self.name(number));
+        let unsorted = self.sorted_below..self.by_number.len() as u32;
+        sorted.chain(unsorted)
+    }
+
+    /// Sorts some more keys. Once all are sorted, each new one is sorted as it comes.
+    pub(crate) fn sort_some(&mut self) {
+        if self.sorted_below == u32::MAX || self.len() < SORTED_FROM {
+            return;
+        }
+        let end = self.by_number.len() as u32;
+        let step_end = end.min(self.sorted_below.saturating_add(SORT_STEP));
+        for number in self.sorted_below..step_end {
+            if self.get(number).is_some() {
+                (self.sorted).insert(number, |number| name_of(&self.by_number, number));
             }
+        }
+        self.sorted_below = if step_end == end { u32::MAX } else { step_end };
+    }
+
+    /// For a key with many entries: none lies at or after `from` and before the result.
+    #[inline]
+    pub(crate) fn skip_gaps(&self, number: u32, mut from: u64) -> u64 {
+        while let Some((_, gap)) =
+            (self.gaps.iter()).find(|(key, gap)| *key == number && gap.contains(&from))
+        {
+            from = gap.end;
+        }
+        from
+    }
+
+    /// Remembers that a key with many entries has none in `gap`, so that no search scans it again.
+    pub(crate) fn record_gap(&mut self, number: u32, gap: Range<u64>) {
+        let key = self.by_number.get_mut(number as usize);
+        let entries = key.and_then(Option::as_mut).map(|key| &mut key.entries);
+        let Some(Entries::Many { first, last, .. }) = entries else {
+            return;
+        };
+        if gap.start <= *first {
+            *first = gap.end.max(*first);
+        } else if gap.end > *last {
+            *last = (gap.start - 1).min(*last);
+        } else if gap.end >= gap.start + SHORTEST_GAP {
+            let touches = |(key, known): &&mut (u32, Range<u64>)| {
+                *key == number && known.start <= gap.end && gap.start <= known.end
+            };
+            if let Some((_, known)) = self.gaps.iter_mut().find(touches) {
+                *known = known.start.min(gap.start)..known.end.max(gap.end);
+                return;
+            }
+            if self.gaps.len() == GAPS {
+                self.gaps.remove(0);
+            }
+            self.gaps.push((number, gap));
         }
     }
 
@@ -143,7 +214,11 @@ impl Keys {
     #[inline]
     pub(crate) fn add(&mut self, number: u32, name: &str, sequence: u64) {
         match self.by_number.get_mut(number as usize) {
-            Some(Some(key)) => key.entries.push(sequence),
+            Some(Some(key)) => {
+                self.heap_bytes -= key.entries.heap_bytes();
+                key.entries.push(sequence);
+                self.heap_bytes += key.entries.heap_bytes();
+            }
             _ => self.insert(number, name, Entries::Few(SmallVec::from_buf([sequence]))),
         }
     }
@@ -157,12 +232,13 @@ impl Keys {
             }
             self.by_number.resize_with(number as usize + 1, || None);
         }
+        self.heap_bytes += NAME_BYTES + name.len() as u64 + entries.heap_bytes();
         self.by_number[number as usize] = Some(Key {
             name: name.into(),
             entries,
         });
-        if let Some(ordered) = &mut self.ordered {
-            ordered.insert(name.into(), number);
+        if number < self.sorted_below {
+            (self.sorted).insert(number, |number| name_of(&self.by_number, number));
         }
         let rehash = |number: &u32| self.hasher.hash_one(name_of(&self.by_number, *number));
         (self.by_name).insert_unique(self.hasher.hash_one(name), number, rehash);
@@ -173,35 +249,33 @@ impl Keys {
         let Some(Some(key)) = self.by_number.get_mut(number as usize) else {
             return;
         };
+        self.heap_bytes -= key.entries.heap_bytes();
         match &mut key.entries {
             Entries::Few(sequences) => {
                 if let Ok(index) = sequences.binary_search(&sequence) {
                     sequences.remove(index);
                 }
+                if sequences.capacity() > 4 * sequences.len().max(1) {
+                    sequences.shrink_to_fit();
+                }
             }
             Entries::Many { count, .. } => *count -= 1,
         }
+        self.heap_bytes += key.entries.heap_bytes();
         if key.entries.count() == 0 {
+            self.heap_bytes -= NAME_BYTES + key.name.len() as u64;
             let hash = self.hasher.hash_one(&*key.name);
             if let Ok(entry) = self.by_name.find_entry(hash, |found| *found == number) {
                 entry.remove();
             }
-            if let Some(ordered) = &mut self.ordered {
-                ordered.remove(&key.name);
+            if number < self.sorted_below {
+                (self.sorted).remove(number, |number| name_of(&self.by_number, number));
             }
             self.by_number[number as usize] = None;
             self.freed.push(number);
             if self.by_name.is_empty() && self.by_number.len() > FEW {
                 *self = Self::default();
             }
-        }
-    }
-
-    /// The bounds of a key that has many entries, for a search to tighten.
-    pub(crate) fn bounds_mut(&mut self, number: u32) -> Option<(&mut u64, &mut u64)> {
-        match &mut self.by_number.get_mut(number as usize)?.as_mut()?.entries {
-            Entries::Few(_) => None,
-            Entries::Many { first, last, .. } => Some((first, last)),
         }
     }
 

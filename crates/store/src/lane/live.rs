@@ -22,6 +22,19 @@ impl LiveSet {
         self.count
     }
 
+    /// How many runs there are besides the newest.
+    pub(crate) fn earlier_runs(&self) -> usize {
+        self.earlier.len()
+    }
+
+    /// How many live sequences are no less than `from`.
+    pub(crate) fn count_from(&self, from: u64) -> u64 {
+        match self.run_from(0) {
+            Some((first, _)) if from <= first => self.count,
+            _ => (self.runs_from(from).map(|(first, last)| last - first + 1)).sum(),
+        }
+    }
+
     /// Adds a run that lies above every other.
     #[inline]
     pub(crate) fn push(&mut self, (first, last): Run) {

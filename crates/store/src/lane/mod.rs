@@ -3,13 +3,16 @@
 //! The same methods serve a change that is being made and one that recovery replays, so the two
 //! cannot disagree.
 
+mod discarded;
 mod extents;
 pub(crate) mod keys;
 mod live;
+mod sorted;
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use discarded::Discarded;
 use extents::{Extent, Extents};
 use foldhash::HashMap;
 use keys::Keys;
@@ -20,6 +23,9 @@ use crate::codec::{Decoder, Encode, Malformed};
 use crate::error::{Error, Result};
 use crate::format::index::Slot;
 use crate::segments::Segments;
+
+/// The memory of a run of live sequences, with its share of a tree node.
+const RUN_BYTES: u64 = 32;
 
 /// Names a lane. No two lanes that a store has logged share an id.
 pub type LaneId = u64;
@@ -109,6 +115,16 @@ impl Lane {
     pub fn count_of(&self, key: &str) -> u64 {
         let key = self.keys.find(key).and_then(|number| self.keys.get(number));
         key.map_or(0, |key| key.entries.count())
+    }
+
+    /// About how much memory its keys take.
+    pub fn key_bytes(&self) -> u64 {
+        self.keys.resident_bytes()
+    }
+
+    /// About how much memory it takes to know which entries are live, and where they lie.
+    pub fn location_bytes(&self) -> u64 {
+        RUN_BYTES * self.live.earlier_runs() as u64 + self.extents.resident_bytes()
     }
 
     pub(crate) fn new(id: LaneId, durability: Durability) -> Self {
@@ -206,6 +222,7 @@ impl Lane {
         segments: &mut Segments,
         sequence: u64,
     ) -> Result<Option<(u64, Slot)>> {
+        segments.work.entries += 1;
         if let Some(held) = &self.held {
             return Ok(held.get(&sequence).map(|entry| (0, entry.slot)));
         }
@@ -242,30 +259,60 @@ impl Lane {
     pub(crate) fn scan<T>(
         &self,
         segments: &mut Segments,
-        mut from: u64,
+        from: u64,
         mut visit: impl FnMut(&Slot) -> ControlFlow<T>,
     ) -> Result<Option<T>> {
-        if let Some(held) = &self.held {
-            let visited = held.range(from..).try_for_each(|(_, one)| visit(&one.slot));
-            return Ok(visited.break_value());
-        }
-        while let Some((first, last)) = self.live.run_from(from) {
-            let extent = self.extent_of(first)?;
-            let end = (self.id, last.min(extent.last));
-            let slots = segments.run(extent.segment, self.id, first)?;
-            from = first;
-            for slot in slots.iter().take_while(|slot| slot.place() <= end) {
-                // An index rebuilt from a damaged segment can have a gap. The next turn reports it.
-                if slot.sequence != from {
-                    break;
-                }
+        let mut visited = 0;
+        let mut visit = |slot: &Slot| {
+            visited += 1;
+            visit(slot)
+        };
+        let found = match &self.held {
+            Some(held) => {
+                let flow = held.range(from..).try_for_each(|(_, one)| visit(&one.slot));
+                Ok(flow.break_value())
+            }
+            None => self.scan_segments(segments, from, visit),
+        };
+        segments.work.entries += visited;
+        found
+    }
+
+    #[inline]
+    fn scan_segments<T>(
+        &self,
+        segments: &mut Segments,
+        from: u64,
+        mut visit: impl FnMut(&Slot) -> ControlFlow<T>,
+    ) -> Result<Option<T>> {
+        let Some((mut next, mut run_last)) = self.live.run_from(from) else {
+            return Ok(None);
+        };
+        // Most scans end within their first run, and never need this.
+        let mut later_runs = None;
+        loop {
+            let extent = self.extent_of(next)?;
+            let slots = segments.run(extent.segment, self.id, next)?;
+            let first = next;
+            // Slots mostly follow one another without a gap. Where they do not, the outer loop
+            // looks the next one up.
+            while let Some(slot) = slots.get((next - first) as usize)
+                && slot.place() == (self.id, next)
+                && (next == first || next <= extent.last)
+            {
                 if let ControlFlow::Break(found) = visit(slot) {
                     return Ok(Some(found));
                 }
-                from = slot.sequence + 1;
+                next += 1;
+                if next > run_last {
+                    let runs = later_runs.get_or_insert_with(|| self.live.runs_from(next));
+                    let Some(run) = runs.next() else {
+                        return Ok(None);
+                    };
+                    (next, run_last) = run;
+                }
             }
         }
-        Ok(None)
     }
 
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
@@ -297,6 +344,7 @@ pub(crate) struct Lanes {
     pub(crate) last_id: LaneId,
     /// What a lane that does not exist reads as.
     nothing: Lane,
+    discarded: Discarded,
 }
 
 impl Lanes {
@@ -324,6 +372,20 @@ impl Lanes {
     pub(crate) fn drop_lane(&mut self, segments: &mut Segments, id: LaneId) {
         if let Some(mut lane) = self.by_id.remove(&id) {
             lane.extents.clear(segments);
+            self.discarded.take_from(&mut lane);
         }
+    }
+
+    /// Call it before [`Lane::remove_before`]. If that will empty a large lane, its memory is then
+    /// left for [`Self::free_discarded`].
+    pub(crate) fn prepare_removal_before(&mut self, id: LaneId, end: u64) {
+        if let Some(lane) = (self.by_id.get_mut(&id)).filter(|lane| lane.next(end).is_none()) {
+            self.discarded.take_from(lane);
+        }
+    }
+
+    /// Frees a part of what dropped and emptied lanes held, and returns whether more is left.
+    pub(crate) fn free_discarded(&mut self) -> bool {
+        self.discarded.free_some()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Durability, Entry, Error, KeyFilter, LaneId, Store};
+use crate::{Durability, Entry, Error, KeyFilter, LaneId, Search, Store};
 
 const KEYS: [&str; 7] = ["hot", "hot", "hot", "hot", "a", "b", "rare"];
 
@@ -129,6 +129,7 @@ impl Model {
             for kept in lane.entries.values() {
                 *keys.entry(kept.key.as_str()).or_default() += 1;
             }
+            assert_eq!(found.key_bytes() == 0, keys.is_empty());
             assert_eq!(found.keys().collect::<BTreeMap<_, _>>(), keys);
             for (sequence, kept) in &lane.entries {
                 assert_eq!(store.read(id, *sequence).unwrap(), Some(kept.entry()));
@@ -202,6 +203,20 @@ impl ModelLane {
             later.first().copied()
         );
         assert_eq!(store.count(id, at, filter).unwrap(), later.len() as u64);
+        let (end, wanted) = (rng.u64(at..=self.last + 2), rng.usize(1..200));
+        let (mut from, mut found, pause) = (Some(at), Vec::new(), 1 << rng.u8(..12));
+        while let Some(start) = from.filter(|_| found.len() < wanted) {
+            let left = (wanted - found.len()) as u64;
+            let mut search = Search::new(id, start..end, left).pausing_after(pause);
+            while let batch = (store.next_matches(&mut search, filter, rng.usize(1..9))).unwrap()
+                && !batch.is_empty()
+            {
+                found.extend(batch);
+            }
+            from = search.paused_at();
+        }
+        let expected = later.iter().copied().filter(|one| *one < end);
+        assert_eq!(found, expected.take(wanted).collect::<Vec<_>>());
         let last = earlier().next_back().map(|(one, _)| *one);
         assert_eq!(store.find_last(id, at, filter).unwrap(), last);
         let of_each: BTreeMap<_, _> = earlier().map(|(one, kept)| (&kept.key, *one)).collect();
