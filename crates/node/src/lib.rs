@@ -11,6 +11,7 @@
 
 mod batch;
 mod engine;
+pub mod extension;
 mod flow;
 pub mod footprint;
 mod intake;

@@ -57,6 +57,16 @@ pub(crate) const LARGEST_SEQUENCE: u64 = 1 << 62;
 /// What one batched direct get sends at most, give or take its last message.
 pub(crate) const DIRECT_GET_BYTES: usize = 32 * MEBIBYTE;
 pub(crate) const DIRECT_GET_SUBJECTS: usize = 1024;
+/// What one `BUSLANE.READ` sends at most, give or take its last message.
+pub(crate) const READ_BYTES: usize = MEBIBYTE;
+pub(crate) const READ_MESSAGES: u64 = 2048;
+/// Messages that one `BUSLANE.READ` or `BUSLANE.PURGE` passes over in its search for matches.
+pub(crate) const SEARCHED_MESSAGES: u64 = 16_384;
+/// Streams in one `BUSLANE.LIST`.
+pub(crate) const LIST_STREAMS: usize = 128;
+/// Messages or message ids that one step of a long removal takes, so that other streams have their
+/// turn in between.
+pub(crate) const REMOVALS_PER_STEP: u64 = 4096;
 /// Subjects, and gaps, in one stream info.
 pub(crate) const STREAM_DETAILS: usize = 100_000;
 

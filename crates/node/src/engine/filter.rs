@@ -1,12 +1,18 @@
 //! A set of subject patterns, in the form that the store searches by.
 
-use buslane_store::KeyFilter;
+use buslane_store::{KeyFilter, LaneId, Store};
 use buslane_wire::subject;
+
+use super::context::StoreResult;
+
+/// Up to this many patterns are counted one by one, if no subject can match two of them.
+const COUNTED_APART: usize = 8;
 
 pub(super) enum Filter {
     All,
     Exact(Box<str>),
-    Patterns(Box<[String]>),
+    /// With the length of the text that all their matches begin with.
+    Patterns(Box<[String]>, usize),
 }
 
 impl Filter {
@@ -16,7 +22,17 @@ impl Filter {
             [] => Self::All,
             [only] if only.is_empty() || only == ">" => Self::All,
             [only] if subject::is_literal(only) => Self::Exact(only.as_str().into()),
-            _ => Self::Patterns(patterns.into()),
+            [first, ..] => {
+                let shared = |one: &String| {
+                    let pairs = literal_start(one).char_indices().zip(first.chars());
+                    let same = pairs.take_while(|((_, own), other)| own == other).last();
+                    same.map_or(0, |((index, own), _)| index + own.len_utf8())
+                };
+                Self::Patterns(
+                    patterns.into(),
+                    patterns.iter().map(shared).min().unwrap_or(0),
+                )
+            }
         }
     }
 
@@ -25,7 +41,7 @@ impl Filter {
         match self {
             Self::All => true,
             Self::Exact(wanted) => **wanted == *subject,
-            Self::Patterns(all) => all.iter().any(|one| subject::matches(one, subject)),
+            Self::Patterns(all, _) => all.iter().any(|one| subject::matches(one, subject)),
         }
     }
 
@@ -34,16 +50,34 @@ impl Filter {
         match self {
             Self::All => search(KeyFilter::All),
             Self::Exact(wanted) => search(KeyFilter::Exact(wanted)),
-            Self::Patterns(all) => {
-                let prefix = if let [only] = &**all {
-                    literal_start(only)
-                } else {
-                    ""
-                };
-                search(KeyFilter::Matching(prefix, &|key| self.matches(key)))
+            Self::Patterns(all, prefix) => {
+                search(KeyFilter::Matching(&all[0][..*prefix], &|key| {
+                    self.matches(key)
+                }))
             }
         }
     }
+
+    /// How many matches lie at or after `from`.
+    pub(super) fn count(&self, lane: LaneId, from: u64, store: &mut Store) -> StoreResult<u64> {
+        match self {
+            Self::Patterns(all, _) if all.len() <= COUNTED_APART && are_disjoint(all) => {
+                let count = |one: &String| search_by(one, |keys| store.count(lane, from, keys));
+                all.iter().map(count).sum()
+            }
+            _ => self.search(|keys| store.count(lane, from, keys)),
+        }
+    }
+}
+
+/// An empty pattern is left to [`Filter::matches`], since [`search_by`] takes it for everything.
+fn are_disjoint(patterns: &[String]) -> bool {
+    patterns.iter().enumerate().all(|(index, one)| {
+        !one.is_empty()
+            && !patterns[..index]
+                .iter()
+                .any(|other| subject::overlaps(one, other))
+    })
 }
 
 /// Searches by one pattern without keeping it. An empty one matches everything.

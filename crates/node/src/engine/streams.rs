@@ -1,6 +1,7 @@
 //! All streams, by id and by name.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use buslane_store::codec::{Decoder, Malformed};
@@ -45,6 +46,12 @@ impl Streams {
     /// In order.
     pub(super) fn names(&self) -> impl Iterator<Item = &Arc<str>> {
         self.by_name.keys()
+    }
+
+    /// The first name from `start` on.
+    pub(super) fn first_name(&self, start: Bound<&str>) -> Option<&Arc<str>> {
+        let mut names = self.by_name.range::<str, _>((start, Bound::Unbounded));
+        names.next().map(|(name, _)| name)
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Stream> {

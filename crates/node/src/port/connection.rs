@@ -47,7 +47,7 @@ async fn greet_and_run(
         server_id: shared.info.id.clone(),
         server_name: shared.info.name.clone(),
         version: shared.info.version.clone(),
-        go: "none".to_owned(),
+        go: crate::extension::MARKER.to_owned(),
         host: address.ip().to_string(),
         port: address.port(),
         proto: 1,

@@ -42,8 +42,21 @@ fn contradicts_itself(request: &GetRequest) -> bool {
         || (request.up_to_seq > 0 && request.up_to_time.is_some())
 }
 
+/// Refuses a request that does not ask for exactly one message.
+pub(super) fn check_single(request: &GetRequest) -> Result<(), ErrorCode> {
+    let is_batch = request.batch > 0 || request.max_bytes > 0;
+    match is_batch || names_nothing(request) || contradicts_itself(request) {
+        true => Err(ErrorCode::BAD_REQUEST),
+        false => Ok(()),
+    }
+}
+
 /// Where a search begins.
-fn start_of(request: &GetRequest, stream: &Stream, context: &mut Context) -> StoreResult<u64> {
+pub(super) fn start_of(
+    request: &GetRequest,
+    stream: &Stream,
+    context: &mut Context,
+) -> StoreResult<u64> {
     let Some(time) = request.start_time else {
         return Ok(request.seq);
     };
@@ -52,7 +65,11 @@ fn start_of(request: &GetRequest, stream: &Stream, context: &mut Context) -> Sto
 }
 
 /// The sequence that a request for one message means.
-fn locate(request: &GetRequest, stream: &Stream, context: &mut Context) -> StoreResult<u64> {
+pub(super) fn locate(
+    request: &GetRequest,
+    stream: &Stream,
+    context: &mut Context,
+) -> StoreResult<u64> {
     let (id, start) = (stream.id, start_of(request, stream, context)?);
     let store = &mut context.store;
     let found = match (request.last_by_subj.as_str(), request.next_by_subj.as_str()) {
@@ -66,10 +83,7 @@ fn locate(request: &GetRequest, stream: &Stream, context: &mut Context) -> Store
 impl Engine {
     pub(super) fn get_message(&mut self, stream: &str, body: &[u8]) -> Reply {
         let request: GetRequest = parse_optional(body)?;
-        let is_batch = request.batch > 0 || request.max_bytes > 0;
-        if is_batch || names_nothing(&request) || contradicts_itself(&request) {
-            return Err(ErrorCode::BAD_REQUEST.into());
-        }
+        check_single(&request)?;
         let (stream, context) = (self.streams.require(stream)?, &mut self.context);
         let seq = locate(&request, stream, context)?;
         let message = stream.read(seq, context, |entry, _| StoredMessage {

@@ -1,6 +1,7 @@
 //! The subjects that the engine serves: `$JS.API`, acknowledgements and flow control.
 
 mod consumers;
+mod extension;
 mod messages;
 mod streams;
 
@@ -23,6 +24,9 @@ const PULL_PREFIX: &str = "$JS.API.CONSUMER.MSG.NEXT.";
 const DIRECT_GET_PREFIX: &str = "$JS.API.DIRECT.GET.";
 const FLOW_PREFIX: &str = "$JS.FC.";
 const LEVEL_TOO_HIGH: &str = "412 Required Api Level";
+
+/// The kind of reply that is not JSON, unless it is a refusal.
+const BINARY_KIND: &str = "buslane_read";
 
 /// A reply's fields, as a JSON object.
 type Reply = Result<Vec<u8>, Failure>;
@@ -153,9 +157,14 @@ impl Engine {
         };
         self.requests.total += 1;
         self.requests.errors += u64::from(outcome.is_err());
-        let fields = outcome.unwrap_or_else(|error| refusal(kind, &error));
-        let prefix = format!("{{\"type\":\"io.nats.jetstream.api.v1.{kind}_response\",");
-        let body = [prefix.as_bytes(), fields.get(1..).unwrap_or(b"}")].concat();
+        let body = match outcome {
+            Ok(bytes) if kind == BINARY_KIND => bytes,
+            outcome => {
+                let fields = outcome.unwrap_or_else(|error| refusal(kind, &error));
+                let prefix = format!("{{\"type\":\"io.nats.jetstream.api.v1.{kind}_response\",");
+                [prefix.as_bytes(), fields.get(1..).unwrap_or(b"}")].concat()
+            }
+        };
         self.context.output.answer(requester, &[], &body);
         // Only now, so that a new consumer's counts are reported before its first delivery.
         match self.streams.named(stream) {
@@ -238,6 +247,15 @@ fn route<'a>(tokens: &[&'a str]) -> (&'static str, &'a str, Handler) {
         }),
         ["CONSUMER", "PAUSE", stream, _] => ("consumer_pause", stream, |engine, at, body| {
             engine.pause_consumer(at[2], at[3], body)
+        }),
+        ["BUSLANE", "READ", stream] => (BINARY_KIND, stream, |engine, at, body| {
+            engine.read_messages(at[2], body)
+        }),
+        ["BUSLANE", "PURGE", stream] => ("buslane_purge", stream, |engine, at, body| {
+            engine.purge_step(at[2], body)
+        }),
+        ["BUSLANE", "LIST", _] => ("buslane_list", "", |engine, at, body| {
+            engine.list_by_prefix(at[2], body)
         }),
         _ => ("system", "", |_, at, _| {
             let text = format!("{API_PREFIX}{} is not supported", at.join("."));

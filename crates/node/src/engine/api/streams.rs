@@ -8,11 +8,11 @@ use buslane_wire::jetstream::{
     AccountInfo, AccountLimits, ApiError, ApiStatistics, ErrorCode, PageRequest, PurgeRequest,
     PurgeResponse, StreamConfig, StreamInfo, StreamInfoRequest, StreamPage, Success,
 };
-use buslane_wire::subject;
 use serde::Serialize;
 
 use super::{Reply, expect_empty, page, parse_optional, reply};
 use crate::engine::Engine;
+use crate::engine::filter::search_by;
 use crate::engine::settings::{self, first_fault, invalid};
 use crate::engine::stream::{Stream, config};
 use crate::limits;
@@ -135,20 +135,30 @@ impl Engine {
         reply(&Success { success: true })
     }
 
-    pub(super) fn purge_stream(&mut self, name: &str, body: &[u8]) -> Reply {
-        let request: PurgeRequest = parse_optional(body)?;
+    pub(super) fn check_purge(
+        &mut self,
+        name: &str,
+        request: &PurgeRequest,
+    ) -> Result<(), ApiError> {
         if (request.seq > 0 && request.keep > 0) || request.seq > limits::LARGEST_SEQUENCE {
             return Err(ErrorCode::BAD_REQUEST.into());
         }
-        let stream = self.streams.require(name)?;
-        if stream.config.sealed {
-            return Err(ErrorCode::STREAM_SEALED.into());
-        } else if stream.config.deny_purge {
-            return Err((ErrorCode::PURGE_FAILED.because("stream purge not permitted")).into());
+        let config = &self.streams.require(name)?.config;
+        if config.sealed {
+            Err(ErrorCode::STREAM_SEALED.into())
+        } else if config.deny_purge {
+            Err(ErrorCode::PURGE_FAILED.because("stream purge not permitted"))
+        } else {
+            Ok(())
         }
+    }
+
+    pub(super) fn purge_stream(&mut self, name: &str, body: &[u8]) -> Reply {
+        let request: PurgeRequest = parse_optional(body)?;
+        self.check_purge(name, &request)?;
         reply(&PurgeResponse {
             success: true,
-            purged: stream.purge(&request, &mut self.context)?,
+            purged: (self.streams.require(name)?).purge(&request, &mut self.context)?,
         })
     }
 
@@ -161,16 +171,27 @@ impl Engine {
             offset: 0,
             limit: 0,
         };
-        let lane = self.context.store.lane(stream.id);
+        let (id, store) = (stream.id, &mut self.context.store);
         if request.deleted_details {
-            details.info.state.deleted = gaps(lane).take(limits::STREAM_DETAILS).collect();
+            let gaps = gaps(store.lane(id));
+            details.info.state.deleted = gaps.take(limits::STREAM_DETAILS).collect();
         }
-        let mut subjects = subject_counts(lane, &request.subjects_filter);
+        let mut subjects = match request.subjects_filter.as_str() {
+            "" => Vec::new(),
+            pattern => search_by(pattern, |keys| store.key_counts(id, keys)),
+        };
         if !subjects.is_empty() {
             (details.total, details.limit) = (subjects.len(), limits::STREAM_DETAILS);
             details.offset = request.offset.max(0);
-            subjects.sort_unstable();
-            let page = subjects.drain(page(request.offset, details.total, details.limit));
+            // Only the page is put in order, by the map that takes it.
+            let page = page(request.offset, details.total, details.limit);
+            for bound in [page.end, page.start] {
+                if (1..subjects.len()).contains(&bound) {
+                    subjects.select_nth_unstable(bound);
+                }
+                subjects.truncate(page.end);
+            }
+            let page = subjects.drain(page);
             let page = page.map(|(subject, count)| (subject.to_owned(), count));
             details.info.state.subjects = BTreeMap::from_iter(page);
         }
@@ -219,19 +240,6 @@ impl Engine {
         names.sort_unstable();
         names.dedup();
         Ok(take(&mut names.iter(), names.len()))
-    }
-}
-
-fn subject_counts<'a>(lane: &'a Lane, pattern: &'a str) -> Vec<(&'a str, u64)> {
-    match pattern {
-        "" => Vec::new(),
-        _ if subject::is_literal(pattern) => {
-            Vec::from_iter(Some((pattern, lane.count_of(pattern))).filter(|(_, count)| *count > 0))
-        }
-        _ => (lane
-            .keys()
-            .filter(|(key, _)| subject::matches(pattern, key)))
-        .collect(),
     }
 }
 

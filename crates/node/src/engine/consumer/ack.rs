@@ -201,7 +201,7 @@ impl Consumer {
         context: &mut Context,
     ) {
         if (self.backlog).includes(self.progress.position.cursor, sequence) {
-            return self.backlog.shrink();
+            return self.backlog.shrink(1);
         }
         if !self.progress.is_open(sequence) {
             return;
@@ -221,6 +221,19 @@ impl Consumer {
         }
         self.close(sequence, context);
         self.last_ack = Some(context.now);
+    }
+
+    /// A purge has removed these matching messages, which are in order. Those that the consumer
+    /// has settled or never delivered cost it nothing each.
+    pub(in crate::engine) fn messages_purged(&mut self, sequences: &[u64], context: &mut Context) {
+        let (cursor, selection_end) = (self.progress.position.cursor, self.backlog.selection_end());
+        let first_open = self.progress.first_open().unwrap_or(cursor).min(cursor);
+        let rest = &sequences[sequences.partition_point(|one| *one < first_open)..];
+        let end = rest.partition_point(|one| *one < cursor || *one <= selection_end);
+        for sequence in &rest[..end] {
+            self.message_gone(*sequence, false, context);
+        }
+        self.backlog.shrink((rest.len() - end) as u64);
     }
 
     /// The stream has removed every message before `end` at once.

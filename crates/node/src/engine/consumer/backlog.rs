@@ -33,6 +33,11 @@ impl Backlog {
         self.selection_end
     }
 
+    pub(super) fn resident_bytes(&self) -> u64 {
+        let selected = self.selection.as_ref().map_or(0, VecDeque::capacity);
+        (selected * size_of::<u64>()) as u64
+    }
+
     /// Applies the deliver policy, and returns the cursor of a new consumer.
     pub(super) fn find_start(
         &mut self,
@@ -122,7 +127,7 @@ impl Backlog {
             return Ok(count);
         }
         let from = cursor.max(self.selection_end + 1);
-        let later = self.filter.search(|keys| store.count(lane, from, keys))?;
+        let later = self.filter.count(lane, from, store)?;
         let selection = self.select(cursor, lane, store)?.iter();
         let selected = selection.filter(|one| store.lane(lane).contains(**one));
         let count = later + selected.count() as u64;
@@ -143,8 +148,8 @@ impl Backlog {
     }
 
     #[inline]
-    pub(super) fn shrink(&mut self) {
-        self.count = self.count.map(|count| count.saturating_sub(1));
+    pub(super) fn shrink(&mut self, by: u64) {
+        self.count = self.count.map(|count| count.saturating_sub(by));
     }
 
     pub(super) fn recount(&mut self) {

@@ -11,6 +11,11 @@ use crate::engine::output::{Readiness, Requester};
 
 /// How soon a reader that is behind is looked at again.
 const CONGESTION_PAUSE: Time = 2 * MILLISECOND;
+/// A pull with fewer bytes left than this may not take the next message, so that is found out
+/// before the message is read.
+const CHECK_SIZE_BELOW: usize = 8 << 20;
+/// The most that a message's weight counts beyond its subject, headers and payload.
+const LARGEST_FRAMING: usize = 34;
 
 /// Why delivering stopped.
 enum Halt {
@@ -50,7 +55,7 @@ impl Consumer {
                     backlog + due.take(most.saturating_sub(backlog) as usize).count() as u64
                 };
                 let available = pull.is_no_wait().then_some(available);
-                if pulls.add(pull, self.config.max_waiting, available, output) {
+                if pulls.add(pull, self.config.max_waiting, available, now, output) {
                     context.ready_consumers.push(self.address.slot);
                 }
                 self.last_active = now;
@@ -149,6 +154,39 @@ impl Consumer {
         self.deliver(sequence, None, context)
     }
 
+    /// What [`Self::deliver`] returns if the message's time or size alone keeps it from the reader.
+    #[inline]
+    fn decline_unread(
+        &mut self,
+        sequence: u64,
+        earlier: Option<Unsettled>,
+        context: &mut Context,
+    ) -> StoreResult<Option<Option<Halt>>> {
+        let replayed = self.replayed.filter(|_| earlier.is_none());
+        let may_not_fit = !self.config.headers_only
+            && matches!(&self.readers, Readers::Pull(pulls) if pulls.first_takes_less_than(CHECK_SIZE_BELOW));
+        if replayed.is_none() && !may_not_fit {
+            return Ok(None);
+        }
+        let Some(summary) = context.store.summary(self.address.stream, sequence)? else {
+            return Ok(None);
+        };
+        if let Some((stored, sent)) = replayed {
+            let due = sent + (summary.time - stored);
+            if summary.time < self.created && due > context.now + MILLISECOND {
+                return Ok(Some(Some(Halt::Blocked(due))));
+            }
+        }
+        let least_size = (summary.weight as usize).saturating_sub(LARGEST_FRAMING);
+        if may_not_fit
+            && let Readers::Pull(pulls) = &mut self.readers
+            && pulls.offer(least_size, &mut context.output).is_none()
+        {
+            return Ok(Some(self.pass_over(sequence, earlier, context)));
+        }
+        Ok(None)
+    }
+
     /// Offers one message to the reader whose turn it is. Nothing changes if it cannot be read.
     #[inline]
     fn deliver(
@@ -157,6 +195,9 @@ impl Consumer {
         earlier: Option<Unsettled>,
         context: &mut Context,
     ) -> StoreResult<Option<Halt>> {
+        if let Some(outcome) = self.decline_unread(sequence, earlier, context)? {
+            return Ok(outcome);
+        }
         let backlog = self.num_pending(&mut context.store)?;
         let (now, output, scratch) = (context.now, &mut context.output, &mut context.scratch);
         let Some(entry) = context.store.read(self.address.stream, sequence)? else {
@@ -164,12 +205,6 @@ impl Consumer {
             return Ok(None);
         };
         let time = entry.time;
-        if let (None, Some((stored, sent))) = (earlier, self.replayed) {
-            let due = sent + (time - stored);
-            if time < self.created && due > now + MILLISECOND {
-                return Ok(Some(Halt::Blocked(due)));
-            }
-        }
         let ack_subject = AckSubject {
             stream: &self.stream,
             consumer: &self.config.name,
@@ -241,7 +276,7 @@ impl Consumer {
         context.statistics.deliveries += 1;
         if earlier.is_none() {
             (position.cursor, position.delivered.stream) = (sequence + 1, sequence);
-            self.backlog.shrink();
+            self.backlog.shrink(1);
         }
         if self.config.ack_policy == AckPolicy::None {
             position.floor = position.delivered;

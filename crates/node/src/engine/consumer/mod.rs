@@ -1,6 +1,6 @@
 //! A consumer: a named reader's place in one stream.
 //!
-//! `progress` is what it has delivered, `backlog` what it has not, and `pull` and `push` are who
+//! `progress` is what it has delivered, `backlog` what it has not, and `pulls` and `push` are who
 //! reads. `deliver` brings the three together, and `ack` takes the readers' answers.
 
 mod ack;
@@ -10,7 +10,9 @@ mod deliver;
 mod outstanding;
 mod progress;
 mod pull;
+mod pulls;
 mod push;
+mod waiting;
 
 use std::sync::Arc;
 
@@ -22,7 +24,7 @@ use buslane_wire::{Nanoseconds, Timestamp};
 pub(super) use deliver::Scratch;
 use progress::Progress;
 pub(super) use progress::{Change, Pair, Position, Unsettled};
-use pull::{Ending, Pulls};
+use pulls::{Ending, Pulls};
 use push::Push;
 
 use super::advisory::Event;
@@ -31,6 +33,7 @@ use super::journal::{self, Note};
 use super::output::{Output, Requester};
 use super::settings;
 use super::timers::Alarm;
+use crate::footprint;
 
 enum Readers {
     Pull(Pulls),
@@ -287,7 +290,7 @@ impl Consumer {
             self.last_active = context.now;
         }
         match &mut self.readers {
-            Readers::Pull(pulls) => pulls.drop_abandoned(&mut context.output),
+            Readers::Pull(pulls) => pulls.drop_abandoned(context.now, &mut context.output),
             Readers::Push(push) => {
                 push.look_for_reader(&self.config, context.now, &mut context.output);
                 context.ready_consumers.push(self.address.slot);
@@ -347,6 +350,11 @@ impl Consumer {
         }
         context.ready_consumers.push(self.address.slot);
         self.has_reader() || now < self.inactive_at()
+    }
+
+    /// The memory of what it has delivered and not settled, and of what it has selected to deliver.
+    pub(super) fn delivery_bytes(&self) -> u64 {
+        footprint::UNSETTLED_DELIVERY * self.progress.open_count() + self.backlog.resident_bytes()
     }
 
     fn num_pending(&mut self, store: &mut Store) -> StoreResult<u64> {

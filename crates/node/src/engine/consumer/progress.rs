@@ -92,6 +92,19 @@ impl Progress {
         self.unsettled.len() as u64
     }
 
+    pub(super) fn open_count(&self) -> u64 {
+        self.unsettled_count() + self.exhausted.len() as u64
+    }
+
+    /// The oldest message that was delivered and never settled.
+    pub(super) fn first_open(&self) -> Option<u64> {
+        let unsettled = self.unsettled.first().map(|(sequence, _)| sequence);
+        unsettled
+            .into_iter()
+            .chain(self.exhausted.first().copied())
+            .min()
+    }
+
     pub(super) fn redelivered_count(&self) -> u64 {
         self.repeated + self.exhausted.len() as u64
     }

@@ -1,6 +1,5 @@
-//! The pulls that wait on a consumer. They take turns, a message each.
+//! One pull request: what it asks for, and what is left of that.
 
-use std::collections::VecDeque;
 use std::fmt::Display;
 
 use buslane_wire::headers::name;
@@ -14,7 +13,7 @@ use crate::engine::settings;
 pub(super) struct Pull {
     inbox: Box<str>,
     messages_left: i64,
-    /// Zero for no limit.
+    has_byte_limit: bool,
     bytes_left: i64,
     expires: Time,
     /// Whether it ends as soon as the consumer has nothing for it.
@@ -54,6 +53,7 @@ impl Pull {
         Ok(Self {
             inbox: inbox.into(),
             messages_left: request.batch.max(0),
+            has_byte_limit: request.max_bytes > 0,
             bytes_left: request.max_bytes.max(0),
             expires: match request.expires.is_zero() {
                 true => NEVER,
@@ -70,16 +70,78 @@ impl Pull {
         self.is_no_wait
     }
 
-    fn readiness(&self, output: &mut Output) -> Readiness {
+    pub(super) fn inbox(&self) -> &str {
+        &self.inbox
+    }
+
+    pub(super) fn messages_left(&self) -> u64 {
+        self.messages_left as u64
+    }
+
+    pub(super) fn ends_when_empty(&self) -> bool {
+        self.ends_when_empty
+    }
+
+    pub(super) fn has_heartbeats(&self) -> bool {
+        self.heartbeat != NEVER
+    }
+
+    pub(super) fn has_expired(&self, now: Time) -> bool {
+        self.expires <= now
+    }
+
+    pub(super) fn next_alarm(&self) -> Time {
+        self.expires.min(self.next_heartbeat)
+    }
+
+    /// Whether its `max_bytes` has room for a message of this size.
+    pub(super) fn takes(&self, size: usize) -> bool {
+        !self.has_byte_limit || size as i64 <= self.bytes_left
+    }
+
+    pub(super) fn has_bytes_left(&self) -> bool {
+        self.bytes_left > 0
+    }
+
+    pub(super) fn is_out_of_bytes(&self) -> bool {
+        self.has_byte_limit && self.bytes_left == 0
+    }
+
+    #[inline]
+    pub(super) fn count_delivery(&mut self, size: usize, now: Time) {
+        self.bytes_left -= if self.has_byte_limit { size as i64 } else { 0 };
+        self.messages_left = (self.messages_left - 1).max(0);
+        self.next_heartbeat = now.saturating_add(self.heartbeat);
+        self.ends_when_empty = self.is_no_wait;
+    }
+
+    /// Ends the pull if it has expired, or sends a heartbeat that is due. Returns whether it waits
+    /// on, and then its next alarm lies after `now`.
+    pub(super) fn tick(&mut self, now: Time, heartbeat: Heartbeat, output: &mut Output) -> bool {
+        if self.has_expired(now) {
+            self.end("408 Request Timeout", output);
+            return false;
+        }
+        if self.next_heartbeat <= now {
+            if self.readiness(output) == Readiness::Absent {
+                return false;
+            }
+            heartbeat.send(&self.inbox, None, output);
+            self.next_heartbeat = now.saturating_add(self.heartbeat);
+        }
+        true
+    }
+
+    pub(super) fn readiness(&self, output: &mut Output) -> Readiness {
         output.readiness(&self.inbox, |_| true)
     }
 
-    fn send_status(&self, status: &str, output: &mut Output) {
+    pub(super) fn send_status(&self, status: &str, output: &mut Output) {
         output.status(&mut Requester::Inbox(&self.inbox), status, &[]);
     }
 
     /// Clients work out their next pull from what is left of this one.
-    fn end(&self, status: &str, output: &mut Output) {
+    pub(super) fn end(&self, status: &str, output: &mut Output) {
         let left: [(&str, &dyn Display); 2] = [
             (name::PENDING_MESSAGES, &self.messages_left),
             (name::PENDING_BYTES, &self.bytes_left),
@@ -107,189 +169,4 @@ fn parse_request(body: &[u8]) -> Result<PullRequest, String> {
         Some(_) => Err("Not a Overflow Priority consumer".to_owned()),
         None => Ok(request),
     }
-}
-
-#[derive(Default)]
-pub(super) struct Pulls {
-    waiting: VecDeque<Pull>,
-    /// No pull expires or is owed a heartbeat before this.
-    earliest: Option<Time>,
-    /// False only if no pull has `ends_when_empty` set.
-    any_ends_when_empty: bool,
-    /// Whether the first pull has been found ready since the turn last passed.
-    is_first_ready: bool,
-}
-
-impl Pulls {
-    pub(super) fn len(&self) -> usize {
-        self.waiting.len()
-    }
-
-    pub(super) fn next_alarm(&self) -> Time {
-        (self.earliest.filter(|_| self.len() > 0)).unwrap_or(NEVER)
-    }
-
-    /// Returns whether the pull now waits. For a `no_wait` pull, `available` counts what could be
-    /// delivered now, up to a bound.
-    pub(super) fn add(
-        &mut self,
-        pull: Pull,
-        max_waiting: i64,
-        available: Option<impl FnOnce(u64) -> u64>,
-        output: &mut Output,
-    ) -> bool {
-        if available.is_some() || self.len() as i64 >= max_waiting {
-            self.drop_abandoned(output);
-        }
-        let mut refusal = available.and_then(|available| {
-            let claims = self.waiting.iter().map(|pull| pull.messages_left as u64);
-            let claimed = claims.fold(0, u64::saturating_add);
-            match available(claimed.max(1)) {
-                0 => pull.ends_when_empty.then_some("404 No Messages"),
-                count => (count < claimed).then_some("408 Requests Pending"),
-            }
-        });
-        if refusal.is_none() && self.len() as i64 >= max_waiting {
-            // A client that expects heartbeats would pull again at once. Silence slows it down.
-            if pull.heartbeat != NEVER {
-                return false;
-            }
-            refusal = Some("409 Exceeded MaxWaiting");
-        }
-        if let Some(status) = refusal {
-            pull.send_status(status, output);
-            return false;
-        }
-        let alarm = pull.expires.min(pull.next_heartbeat);
-        self.earliest = Some(alarm.min(self.next_alarm()));
-        self.any_ends_when_empty |= pull.ends_when_empty;
-        self.waiting.push_back(pull);
-        true
-    }
-
-    pub(super) fn begin_round(&mut self) {
-        self.is_first_ready = false;
-    }
-
-    /// Brings a pull that can take a message to the front, if there is one.
-    #[inline]
-    pub(super) fn readiness(&mut self, now: Time, output: &mut Output) -> Readiness {
-        let mut congested = 0;
-        while congested < self.waiting.len() && !self.is_first_ready {
-            let pull = &self.waiting[0];
-            if pull.expires <= now {
-                pull.end("408 Request Timeout", output);
-                self.waiting.pop_front();
-                continue;
-            }
-            match pull.readiness(output) {
-                Readiness::Ready => self.is_first_ready = true,
-                Readiness::Absent => drop(self.waiting.pop_front()),
-                Readiness::Congested => {
-                    self.waiting.rotate_left(1);
-                    congested += 1;
-                }
-            }
-        }
-        match (self.is_first_ready, congested) {
-            (true, _) => Readiness::Ready,
-            (false, 0) => Readiness::Absent,
-            (false, _) => Readiness::Congested,
-        }
-    }
-
-    /// The inbox of the first pull, unless a message of this size ends that pull instead.
-    #[inline]
-    pub(super) fn offer(&mut self, size: usize, output: &mut Output) -> Option<&str> {
-        let pull = self.waiting.front()?;
-        if settings::exceeds(size as u64, pull.bytes_left) {
-            pull.end("409 Message Size Exceeds MaxBytes", output);
-            self.waiting.pop_front();
-            self.is_first_ready = false;
-            return None;
-        }
-        self.waiting.front().map(|pull| &*pull.inbox)
-    }
-
-    /// The first pull was given a message of this size.
-    #[inline]
-    pub(super) fn delivered(&mut self, size: usize, now: Time, output: &mut Output) {
-        let Some(pull) = self.waiting.front_mut() else {
-            return;
-        };
-        let is_limited = pull.bytes_left > 0;
-        pull.bytes_left -= if is_limited { size as i64 } else { 0 };
-        pull.messages_left = (pull.messages_left - 1).max(0);
-        if pull.messages_left == 0 || (is_limited && pull.bytes_left == 0) {
-            if pull.bytes_left > 0 {
-                pull.end("409 Batch Completed", output);
-            }
-            self.waiting.pop_front();
-            self.is_first_ready = false;
-            return;
-        }
-        pull.next_heartbeat = now.saturating_add(pull.heartbeat);
-        pull.ends_when_empty = pull.is_no_wait;
-        self.any_ends_when_empty |= pull.is_no_wait;
-        if self.waiting.len() > 1 {
-            self.waiting.rotate_left(1);
-            self.is_first_ready = false;
-        }
-    }
-
-    /// The consumer has nothing more for now.
-    #[inline]
-    pub(super) fn end_no_wait_pulls(&mut self, output: &mut Output) {
-        if std::mem::take(&mut self.any_ends_when_empty) {
-            self.waiting.retain(|pull| {
-                if pull.ends_when_empty {
-                    pull.send_status("404 No Messages", output);
-                }
-                !pull.ends_when_empty
-            });
-        }
-    }
-
-    /// Ends the pulls that have expired, and sends the heartbeats that are due.
-    pub(super) fn tick(&mut self, now: Time, heartbeat: Heartbeat, output: &mut Output) {
-        if self.next_alarm() > now {
-            return;
-        }
-        let mut earliest = NEVER;
-        self.waiting.retain_mut(|pull| {
-            if pull.expires <= now {
-                pull.end("408 Request Timeout", output);
-                return false;
-            }
-            if pull.next_heartbeat <= now {
-                if pull.readiness(output) == Readiness::Absent {
-                    return false;
-                }
-                heartbeat.send(&pull.inbox, None, output);
-                pull.next_heartbeat = now.saturating_add(pull.heartbeat);
-            }
-            earliest = earliest.min(pull.expires).min(pull.next_heartbeat);
-            true
-        });
-        self.earliest = Some(earliest);
-    }
-
-    pub(super) fn drop_abandoned(&mut self, output: &mut Output) {
-        (self.waiting).retain(|pull| pull.readiness(output) != Readiness::Absent);
-    }
-
-    pub(super) fn end_all(&mut self, why: Ending, output: &mut Output) {
-        for pull in self.waiting.drain(..) {
-            match why {
-                Ending::Deleted => pull.send_status("409 Consumer Deleted", output),
-                Ending::Shutdown => pull.end("409 Server Shutdown", output),
-            }
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Ending {
-    Deleted,
-    Shutdown,
 }

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use buslane_wire::subject;
 use smallvec::SmallVec;
 
+use super::memory::consumer_bytes;
 use crate::engine::consumer::{Consumer, config};
 use crate::engine::context::Slot;
 use crate::routing::Tree;
@@ -20,6 +22,10 @@ pub(in crate::engine) struct Consumers {
     vacant: Vec<Slot>,
     names: BTreeMap<Box<str>, Slot>,
     index: Option<Box<Tree<Slot>>>,
+    /// The memory of the consumers with `mem_storage`, without their deliveries.
+    pub(super) memory_bytes: u64,
+    /// The same for the others.
+    pub(super) index_bytes: u64,
 }
 
 fn patterns(consumer: &Consumer) -> impl Iterator<Item = &str> {
@@ -47,7 +53,7 @@ impl Consumers {
         self.slots.get(slot as usize)?.as_deref()
     }
 
-    /// The caller must not change its filter; [`Self::take`] is for that.
+    /// The caller must not change its config; [`Self::take`] is for that.
     #[inline]
     pub(in crate::engine) fn get_mut(&mut self, slot: Slot) -> Option<&mut Consumer> {
         self.slots.get_mut(slot as usize)?.as_deref_mut()
@@ -98,6 +104,7 @@ impl Consumers {
         if let Some(index) = &mut self.index {
             patterns(&consumer).for_each(|pattern| index.insert(pattern, slot));
         }
+        *self.total_for(&consumer) += consumer_bytes(&consumer.config);
         self.names
             .insert(consumer.config.name.as_str().into(), slot);
         self.slots[slot as usize] = Some(consumer);
@@ -107,6 +114,7 @@ impl Consumers {
         let consumer = self.slots.get_mut(slot as usize)?.take()?;
         self.names.remove(consumer.config.name.as_str());
         self.vacant.push(slot);
+        *self.total_for(&consumer) -= consumer_bytes(&consumer.config);
         if let Some(index) = &mut self.index {
             for pattern in patterns(&consumer) {
                 index.remove(pattern, &|found| *found == slot);
@@ -116,6 +124,25 @@ impl Consumers {
             *self = Self::default();
         }
         Some(consumer)
+    }
+
+    fn total_for(&mut self, consumer: &Consumer) -> &mut u64 {
+        match consumer.config.mem_storage {
+            true => &mut self.memory_bytes,
+            false => &mut self.index_bytes,
+        }
+    }
+
+    /// Whether a consumer other than `except` wants a subject of this pattern.
+    pub(super) fn overlap(&self, pattern: &str, except: Option<Slot>) -> bool {
+        if let Some(index) = &self.index {
+            let mut is_found = false;
+            index.overlapping(pattern, &mut |slot| is_found |= Some(*slot) != except);
+            return is_found;
+        }
+        let others = self.names.values().filter(|slot| Some(**slot) != except);
+        let mut theirs = others.filter_map(|slot| self.get(*slot)).flat_map(patterns);
+        theirs.any(|their| subject::overlaps(pattern, their))
     }
 
     pub(super) fn into_all(self) -> impl Iterator<Item = Box<Consumer>> {

@@ -28,6 +28,11 @@ pub(super) struct SeenIds {
 }
 
 impl SeenIds {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.arrivals.len()
+    }
+
     /// The message that had this id after `since`.
     pub(super) fn find(&self, id: Fingerprint, since: Time) -> Option<u64> {
         let (sequence, time) = self.messages.get(&id)?;
@@ -46,11 +51,15 @@ impl SeenIds {
         self.arrivals.front().map(|(time, _)| *time)
     }
 
+    /// Forgets a bounded number of the ids that came no later than `time`.
     pub(super) fn forget_until(&mut self, time: Time) {
-        while self.oldest().is_some_and(|oldest| oldest <= time) {
+        for _ in 0..limits::REMOVALS_PER_STEP {
+            if self.oldest().is_none_or(|oldest| oldest > time) {
+                break;
+            }
             self.forget_oldest();
         }
-        if self.arrivals.len() < self.arrivals.capacity() / 8 {
+        if self.arrivals.len() < self.arrivals.capacity() / 4 {
             self.arrivals.shrink_to_fit();
             self.messages.shrink_to_fit();
         }

@@ -10,9 +10,10 @@ use crate::engine::context::{
     Context, MILLISECOND, NEVER, SECOND, StoreResult, Time, after, split_refusal,
 };
 use crate::engine::timers::Alarm;
+use crate::limits;
 
-/// The most removals in one turn, so that a mass expiry does not hold up other streams.
-const REMOVALS_PER_TURN: usize = 8192;
+/// A marker has no payload, so a message that weighs this much beyond its subject is not one.
+const LARGEST_MARKER: usize = 4096;
 /// The least time between turns, so that a steady flow expires in batches that share a commit.
 const TURN_INTERVAL: Time = 10 * MILLISECOND;
 
@@ -24,6 +25,11 @@ pub(super) struct Lifetimes {
 }
 
 impl Lifetimes {
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.ends.len()
+    }
+
     pub(super) fn add(&mut self, sequence: u64, end: Time) {
         self.ends.insert(sequence, end);
         self.by_end.insert((end, sequence));
@@ -37,6 +43,9 @@ impl Lifetimes {
 
     pub(super) fn remove_before(&mut self, first_kept: u64) {
         let kept = self.ends.split_off(&first_kept);
+        if kept.is_empty() {
+            *self = Self::default();
+        }
         for (sequence, end) in std::mem::replace(&mut self.ends, kept) {
             self.by_end.remove(&(end, sequence));
         }
@@ -64,6 +73,8 @@ impl Stream {
 
     pub(in crate::engine) fn wake(&mut self, context: &mut Context) -> StoreResult<()> {
         self.alarm = Alarm::default();
+        self.trim(context)?;
+        self.remove_more_unwanted(context)?;
         self.expire(context)
     }
 
@@ -73,12 +84,13 @@ impl Stream {
         if let Some(seen) = &mut self.seen {
             seen.forget_until(now - window.0);
             match seen.oldest() {
+                Some(oldest) if after(oldest, window) <= now => self.wake_by(now + 1, context),
                 Some(oldest) => self.wake_by(after(oldest, window).max(now + SECOND), context),
                 None => self.seen = None,
             }
         }
         self.lifetimes.take_if(|all| all.ends.is_empty());
-        for _ in 0..REMOVALS_PER_TURN {
+        for _ in 0..limits::REMOVALS_PER_STEP {
             match self.next_to_expire(context)? {
                 Some((end, sequence)) if end <= now => self.remove_expired(sequence, context)?,
                 next => {
@@ -109,24 +121,41 @@ impl Stream {
         Ok(by_age.into_iter().chain(by_lifetime).min())
     }
 
+    /// The message's subject, if it is the last there and no marker. Only a small message is read.
+    fn subject_to_mark(
+        &mut self,
+        sequence: u64,
+        context: &mut Context,
+    ) -> StoreResult<Option<String>> {
+        let Some(summary) = context.store.summary(self.id, sequence)? else {
+            return Ok(None);
+        };
+        let (subject, weight) = (summary.key.to_owned(), summary.weight as usize);
+        if context.store.lane(self.id).count_of(&subject) > 1 {
+            return Ok(None);
+        } else if weight > subject.len() + LARGEST_MARKER {
+            return Ok(Some(subject));
+        }
+        let is_marker = self.read(sequence, context, |entry, _| {
+            let headers = HeaderBlock::from_raw(entry.head);
+            headers.get(name::MARKER_REASON).is_some()
+                || headers.get(name::KV_OPERATION) == Some("PURGE")
+        })?;
+        Ok((is_marker == Some(false)).then_some(subject))
+    }
+
     /// The last message of a subject leaves a marker, unless it is one.
     fn remove_expired(&mut self, sequence: u64, context: &mut Context) -> StoreResult<()> {
         let marker_lifetime = self.config.subject_delete_marker_ttl;
-        let mut marked = None;
-        if !marker_lifetime.is_zero() {
-            marked = self.read(sequence, context, |entry, _| {
-                let headers = HeaderBlock::from_raw(entry.head);
-                let is_marker = headers.get(name::MARKER_REASON).is_some()
-                    || headers.get(name::KV_OPERATION) == Some("PURGE");
-                (!is_marker).then(|| entry.key.to_owned())
-            })?;
-        }
+        let marked = match marker_lifetime.is_zero() {
+            true => None,
+            false => self.subject_to_mark(sequence, context)?,
+        };
         self.remove(sequence, Cause::Evicted, context)?;
         if let Some(lifetimes) = &mut self.lifetimes {
             lifetimes.remove(sequence);
         }
-        let lane = context.store.lane(self.id);
-        let Some(subject) = marked.flatten().filter(|one| lane.count_of(one) == 0) else {
+        let Some(subject) = marked else {
             return Ok(());
         };
         let lifetime = Nanoseconds::from_seconds(marker_lifetime.0 / SECOND);

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use buslane_wire::jetstream::{
     AckPolicy, ApiError, ConsumerAction, ConsumerConfig, DeliverPolicy, ErrorCode, RetentionPolicy,
 };
-use buslane_wire::subject;
 
 use super::Stream;
 use crate::engine::consumer::{Consumer, Placement, config};
@@ -118,14 +117,10 @@ impl Stream {
     /// No message of a work queue may belong to two consumers.
     fn check_work_queue_filter(&self, config: &ConsumerConfig) -> Result<(), ApiError> {
         let own = config::patterns(config);
-        let overlaps = |other: &Consumer| {
-            let theirs = config::patterns(&other.config);
-            let is_shared = |one: &String| theirs.iter().any(|their| subject::overlaps(one, their));
-            other.config.name != config.name
-                && (own.is_empty() || theirs.is_empty() || own.iter().any(is_shared))
-        };
+        let mut own = (own.iter().map(String::as_str)).chain(own.is_empty().then_some(">"));
+        let slot = self.consumers.slot_of(&config.name);
         let is_work_queue = self.config.retention == RetentionPolicy::WorkQueue;
-        match is_work_queue && self.consumers.iter().any(overlaps) {
+        match is_work_queue && own.any(|pattern| self.consumers.overlap(pattern, slot)) {
             true => Err(ErrorCode::WORK_QUEUE_OVERLAP.into()),
             false => Ok(()),
         }

@@ -9,7 +9,9 @@ mod dedup;
 mod directives;
 mod expiry;
 mod membership;
+mod memory;
 mod publish;
+mod purge;
 mod removal;
 
 use std::sync::Arc;
@@ -32,10 +34,8 @@ use super::journal::{self, Note};
 use super::output::{Output, ReceiptPrefix};
 use super::settings;
 use super::timers::Alarm;
+use crate::limits;
 use crate::routing::{Capture, StreamId};
-
-/// What a memory stream's message takes beyond its bytes.
-const MEMORY_OVERHEAD: u64 = 128;
 
 pub(super) struct Stream {
     pub(super) id: StreamId,
@@ -52,8 +52,10 @@ pub(super) struct Stream {
     ageing_from: u64,
     /// A stream that never held a message shows first sequence 1 once it has been purged.
     was_emptied: bool,
+    /// On an interest stream: messages from here on may be needed by no consumer.
+    unwanted_from: Option<u64>,
     alarm: Alarm,
-    /// Its share of the memory for memory streams.
+    /// Its share of [`Context::memory_used`].
     memory: u64,
 }
 
@@ -73,6 +75,7 @@ impl Stream {
             lifetimes: None,
             ageing_from: 0,
             was_emptied: false,
+            unwanted_from: None,
             alarm: Alarm::default(),
             memory: 0,
         }
@@ -98,7 +101,12 @@ impl Stream {
         self.consumers.iter_mut().for_each(|one| one.start(context));
         self.forget_dead_lifetimes(context);
         let has_old = !self.config.max_age.is_zero() && !context.store.lane(self.id).is_empty();
-        if has_old || self.seen.is_some() || self.lifetimes.is_some() {
+        // Only in a large stream can a restart have interrupted the removal of unwanted messages.
+        let is_large = context.store.lane(self.id).len() > limits::REMOVALS_PER_STEP;
+        let is_interest = self.config.retention == RetentionPolicy::Interest;
+        self.unwanted_from = (is_large && is_interest && !self.consumers.is_empty()).then_some(0);
+        let has_surplus = self.unwanted_from.is_some() || self.oldest_over_limit(context).is_some();
+        if has_old || has_surplus || self.seen.is_some() || self.lifetimes.is_some() {
             self.wake_by(context.now, context);
         }
     }
@@ -169,12 +177,7 @@ impl Stream {
                 context.ready_consumers.push(slot);
             }
         }
-        if !self.is_logged() {
-            let lane = context.store.lane(self.id);
-            let memory = lane.weight() + MEMORY_OVERHEAD * lane.len();
-            context.memory_used += memory;
-            context.memory_used -= std::mem::replace(&mut self.memory, memory);
-        }
+        self.count_memory(context);
         Ok(())
     }
 

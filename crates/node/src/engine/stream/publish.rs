@@ -8,7 +8,8 @@ use buslane_wire::jetstream::{ApiError, DiscardPolicy, ErrorCode, PurgeRequest, 
 use buslane_wire::{HeaderBlock, MessageRef, Nanoseconds};
 
 use super::directives::{Directives, Lifetime, number};
-use super::{MEMORY_OVERHEAD, Stream, dedup};
+use super::memory::{MEMORY_FRAMING, MESSAGE_OVERHEAD};
+use super::{Stream, dedup};
 use crate::engine::context::{Context, Failure, NEVER, SECOND, StoreResult, Time, after};
 use crate::engine::filter::search_by;
 use crate::engine::journal::Note;
@@ -180,7 +181,7 @@ impl Stream {
         let framing = match (self.is_logged(), message.headers.is_empty()) {
             (true, true) => 30,
             (true, false) => 34,
-            (false, _) => 16,
+            (false, _) => MEMORY_FRAMING,
         };
         (framing + message.subject.len() + message.size()) as u32
     }
@@ -240,7 +241,7 @@ impl Stream {
         if self.is_logged() {
             return context.claim_disk(weight as usize + 64);
         }
-        match context.memory_used + u64::from(weight) + MEMORY_OVERHEAD > context.memory_limit {
+        match context.memory_used + u64::from(weight) + MESSAGE_OVERHEAD > context.memory_limit {
             true => Err(ErrorCode::OUT_OF_MEMORY.into()),
             false => Ok(()),
         }

@@ -1,19 +1,12 @@
 //! How messages leave a stream, and how its consumers learn of it.
 
-use std::ops::ControlFlow;
-
 use buslane_store::KeyFilter;
-use buslane_wire::jetstream::{DiscardPolicy, PurgeRequest, RetentionPolicy};
-use buslane_wire::subject;
+use buslane_wire::jetstream::{DiscardPolicy, RetentionPolicy};
 
 use super::Stream;
-use crate::engine::consumer::config::patterns;
 use crate::engine::context::{Context, StoreResult};
-use crate::engine::filter::search_by;
 use crate::engine::settings::exceeds;
-
-/// How many sequences a long removal looks up at a time.
-const STRIDE: usize = 4096;
+use crate::limits::REMOVALS_PER_STEP;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::engine) enum Cause {
@@ -21,7 +14,6 @@ pub(in crate::engine) enum Cause {
     Acknowledged,
     /// A limit, its age or a request takes it. An open delivery of it is announced.
     Evicted,
-    Purged,
 }
 
 impl Stream {
@@ -55,7 +47,7 @@ impl Stream {
         context.store.remove(self.id, sequence)
     }
 
-    fn remove_before(&mut self, end: u64, context: &mut Context) -> StoreResult<u64> {
+    pub(super) fn remove_before(&mut self, end: u64, context: &mut Context) -> StoreResult<u64> {
         let removed = context.store.remove_before(self.id, end)?;
         self.was_emptied |= end == u64::MAX;
         if removed > 0 {
@@ -69,57 +61,31 @@ impl Stream {
         Ok(removed)
     }
 
-    /// Removes up to `most` of the messages before `end` that match, oldest first.
-    fn remove_matching(
-        &mut self,
-        pattern: &str,
-        (end, most): (u64, u64),
-        cause: Cause,
-        context: &mut Context,
-    ) -> StoreResult<u64> {
-        let (id, mut from, mut removed) = (self.id, 0, 0);
-        while removed < most {
-            let mut found = Vec::new();
-            search_by(pattern, |keys| match keys {
-                // One key's messages are found without passing over all the others.
-                KeyFilter::Exact(_) => {
-                    (context.store.find_next(id, from, keys)).map(|next| found.extend(next))
-                }
-                _ => context.store.visit(id, from, keys, |summary| {
-                    found.push(summary.sequence);
-                    match found.len() < STRIDE && summary.sequence < end {
-                        true => ControlFlow::Continue(()),
-                        false => ControlFlow::Break(()),
-                    }
-                }),
-            })?;
-            found.retain(|sequence| *sequence < end);
-            let Some(last) = found.last() else { break };
-            from = last + 1;
-            for sequence in found {
-                removed += u64::from(removed < most && self.remove(sequence, cause, context)?);
-            }
-        }
-        Ok(removed)
-    }
-
-    /// Restores `max_msgs` and `max_bytes`. Under `discard: new` they only ever refuse.
+    /// Restores `max_msgs` and `max_bytes`. Under `discard: new` they only ever refuse. After a
+    /// limit was lowered by very much, the stream's alarm continues the work.
     #[inline]
     pub(super) fn trim(&mut self, context: &mut Context) -> StoreResult<()> {
-        let has_limit = self.config.max_msgs > 0 || self.config.max_bytes > 0;
-        if !has_limit || self.config.discard == DiscardPolicy::New {
-            return Ok(());
-        }
-        loop {
-            let lane = context.store.lane(self.id);
-            let is_over = exceeds(lane.len(), self.config.max_msgs)
-                || exceeds(lane.weight(), self.config.max_bytes);
-            let Some(oldest) = is_over.then(|| lane.next(0)).flatten() else {
-                break;
+        for _ in 0..REMOVALS_PER_STEP {
+            let Some(oldest) = self.oldest_over_limit(context) else {
+                return Ok(());
             };
             self.remove(oldest, Cause::Evicted, context)?;
         }
+        self.wake_by(context.now + 1, context);
         Ok(())
+    }
+
+    /// The message that `max_msgs` or `max_bytes` takes next.
+    #[inline]
+    pub(super) fn oldest_over_limit(&self, context: &Context) -> Option<u64> {
+        let has_limit = self.config.max_msgs > 0 || self.config.max_bytes > 0;
+        if !has_limit || self.config.discard == DiscardPolicy::New {
+            return None;
+        }
+        let lane = context.store.lane(self.id);
+        let is_over = exceeds(lane.len(), self.config.max_msgs)
+            || exceeds(lane.weight(), self.config.max_bytes);
+        is_over.then(|| lane.next(0))?
     }
 
     /// Restores `max_msgs_per_subject` for one subject.
@@ -142,89 +108,30 @@ impl Stream {
         (over.iter()).try_for_each(|subject| self.trim_subject(subject, context))
     }
 
-    /// On an interest stream, removes whatever no consumer needs any more.
+    /// On an interest stream, removes whatever no consumer needs any more. In a large stream, the
+    /// alarm continues the work.
     pub(super) fn remove_unwanted(&mut self, context: &mut Context) -> StoreResult<()> {
-        match self.config.retention {
-            RetentionPolicy::Interest if self.consumers.is_empty() => {
-                self.remove_before(u64::MAX, context).map(drop)
-            }
-            RetentionPolicy::Interest => {
-                let everything = (u64::MAX, u64::MAX);
-                (self.remove_matching("", everything, Cause::Acknowledged, context)).map(drop)
-            }
-            _ => Ok(()),
-        }
+        self.unwanted_from = Some(0);
+        self.remove_more_unwanted(context)
     }
 
-    /// Returns how many messages went.
-    pub(in crate::engine) fn purge(
-        &mut self,
-        request: &PurgeRequest,
-        context: &mut Context,
-    ) -> StoreResult<u64> {
-        let (id, pattern) = (self.id, request.filter.as_str());
-        let end = if request.seq == 0 {
-            u64::MAX
-        } else {
-            request.seq
-        };
-        let mut surplus = u64::MAX;
-        if request.keep > 0 {
-            let count = search_by(pattern, |keys| context.store.count(id, 0, keys))?;
-            surplus = count.saturating_sub(request.keep);
-        }
-        let purged = if surplus == 0 {
-            0
-        } else if matches!(pattern, "" | ">") {
-            let lane = context.store.lane(id);
-            let (first_kept, time) = (nth(lane.runs(), surplus), lane.last_time());
-            // A purge up to a sequence that has not been reached makes it the next one.
-            (context.store).advance(id, request.seq.saturating_sub(1), time)?;
-            self.remove_before(first_kept.unwrap_or(end), context)?
-        } else {
-            self.remove_matching(pattern, (end, surplus), Cause::Purged, context)?
-        };
-        self.move_consumers_past_purge(pattern, context)?;
-        Ok(purged)
-    }
-
-    /// A consumer that reads only what was purged moves to the first such message that is left;
-    /// one that reads more as well moves to the stream's first.
-    fn move_consumers_past_purge(
-        &mut self,
-        pattern: &str,
-        context: &mut Context,
-    ) -> StoreResult<()> {
-        if self.consumers.is_empty() {
+    pub(super) fn remove_more_unwanted(&mut self, context: &mut Context) -> StoreResult<()> {
+        let is_interest = self.config.retention == RetentionPolicy::Interest;
+        let Some(mut from) = self.unwanted_from.take().filter(|_| is_interest) else {
             return Ok(());
+        };
+        if self.consumers.is_empty() {
+            return self.remove_before(u64::MAX, context).map(drop);
         }
-        let lane = context.store.lane(self.id);
-        let next = lane.last_sequence() + 1;
-        let first = lane.next(0).unwrap_or(next);
-        let first_match = search_by(pattern, |keys| context.store.find_next(self.id, 0, keys))?;
-        for consumer in self.consumers.iter_mut() {
-            let own = patterns(&consumer.config);
-            let within = own
-                .iter()
-                .filter(|one| subject::covers(pattern, one))
-                .count();
-            if within > 0 && within == own.len() {
-                consumer.skip_to(first_match.unwrap_or(next), context);
-            } else if pattern.is_empty() || within > 0 || consumer.matches(pattern) {
-                consumer.skip_to(first, context);
-            }
+        for _ in 0..REMOVALS_PER_STEP {
+            let Some(sequence) = context.store.lane(self.id).next(from) else {
+                return Ok(());
+            };
+            self.remove(sequence, Cause::Acknowledged, context)?;
+            from = sequence + 1;
         }
+        self.unwanted_from = Some(from);
+        self.wake_by(context.now + 1, context);
         Ok(())
     }
-}
-
-/// The sequence that has `index` others before it.
-fn nth(runs: impl Iterator<Item = (u64, u64)>, mut index: u64) -> Option<u64> {
-    for (first, last) in runs {
-        if index <= last - first {
-            return Some(first + index);
-        }
-        index -= last - first + 1;
-    }
-    None
 }

@@ -1,6 +1,8 @@
 //! The engine on a simulated disk, with time in the test's hands.
 
+mod cost;
 mod faults;
+mod memory;
 mod model;
 mod rules;
 mod simulation;
