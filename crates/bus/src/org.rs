@@ -51,6 +51,11 @@ impl Org {
         }
     }
 
+    /// What the names of this org's scratch namespaces begin with.
+    pub(crate) fn scratch_prefix(&self) -> String {
+        format!("{self}{SCRATCH_SEPARATOR}")
+    }
+
     pub(crate) fn is_scratch_of(&self, owner: &Self) -> bool {
         let parts = self.0.split_once(SCRATCH_SEPARATOR);
         parts.is_some_and(|(name, _)| name == owner.as_str())

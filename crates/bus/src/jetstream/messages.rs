@@ -1,5 +1,6 @@
 //! Writing, reading and deleting the messages of a stream.
 
+use buslane_node::extension::ReadRequest;
 use buslane_wire::Headers;
 use buslane_wire::headers::name::{EXPECTED_LAST_MESSAGE_ID, EXPECTED_LAST_SEQUENCE, MESSAGE_ID};
 use buslane_wire::jetstream::{
@@ -21,6 +22,18 @@ pub enum Get<'a> {
     Last(&'a Filter),
     /// The first match at or after this sequence.
     Next(&'a Filter, u64),
+}
+
+impl Get<'_> {
+    pub(super) fn request(self) -> GetRequest {
+        let mut body = GetRequest::default();
+        match self {
+            Self::Sequence(sequence) => body.seq = sequence,
+            Self::Last(filter) => body.last_by_subj = filter.to_string(),
+            Self::Next(filter, from) => (body.next_by_subj, body.seq) = (filter.to_string(), from),
+        }
+        body
+    }
 }
 
 impl JetStream {
@@ -139,18 +152,35 @@ impl JetStream {
         stream: &StreamName,
         which: Get<'_>,
     ) -> Result<Option<StoredMessage>, Error> {
-        let mut body = GetRequest::default();
-        match which {
-            Get::Sequence(0) => return self.stream_info(stream).await.map(|_| None),
-            Get::Sequence(sequence) => body.seq = sequence,
-            Get::Last(filter) => body.last_by_subj = filter.to_string(),
-            Get::Next(filter, from) => (body.next_by_subj, body.seq) = (filter.to_string(), from),
+        if which == Get::Sequence(0) {
+            return self.stream_info(stream).await.map(|_| None);
+        } else if self.bus.nats_hints().is_none() {
+            return self.get_from_node(stream, which, false).await;
         }
-        let request = api_request(format_args!("STREAM.MSG.GET.{stream}"), &body)?;
+        let request = api_request(format_args!("STREAM.MSG.GET.{stream}"), &which.request())?;
         match self.read::<GetResponse>(request).await {
             Ok(found) => Ok(Some(found.message)),
             Err(error) if error.code() == Some(ErrorCode::MESSAGE_NOT_FOUND) => Ok(None),
             Err(error) => Err(error),
+        }
+    }
+
+    pub(super) async fn get_from_node(
+        &self,
+        stream: &StreamName,
+        which: Get<'_>,
+        metadata_only: bool,
+    ) -> Result<Option<StoredMessage>, Error> {
+        let mut request = ReadRequest::new(which.request());
+        request.metadata_only = metadata_only;
+        // As a batch, a long search is made in steps.
+        request.get.batch = matches!(which, Get::Next(..)).into();
+        loop {
+            let mut reply = self.read_from_node(stream, &request).await?;
+            match (reply.messages.pop(), reply.continue_from) {
+                (None, Some(from)) => request.get.seq = from,
+                (found, _) => return Ok(found),
+            }
         }
     }
 
@@ -168,7 +198,7 @@ impl JetStream {
         let is_missing = match error.code() {
             Some(ErrorCode::SEQUENCE_NOT_FOUND) => true,
             Some(ErrorCode::MESSAGE_DELETE) => {
-                self.get(stream, Get::Sequence(sequence)).await?.is_none()
+                (self.peek(stream, Get::Sequence(sequence)).await?).is_none()
             }
             _ => false,
         };

@@ -7,17 +7,22 @@ mod bucket;
 mod consumers;
 mod holdings;
 mod messages;
+mod name_search;
 mod peek;
 mod pull;
 mod reserve;
 mod scan;
+#[cfg(test)]
+mod server_tests;
 mod streams;
 
 use std::fmt;
 use std::time::Duration;
 
+use buslane_node::extension::{ReadReply, ReadRequest};
 use buslane_wire::Message;
 use buslane_wire::jetstream::{API_PREFIX, ErrorCode, OtherFields, parse_reply};
+use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -32,12 +37,20 @@ pub use reserve::Reserve;
 pub use streams::Purge;
 
 use crate::port::{ELECTION_BACKOFF, TIMEOUT, is_transient, no_answer, with_timeout};
-use crate::{Bus, Error};
+use crate::{Bus, Error, StreamName};
 
 /// A cluster drops a request that reaches it between two leaders, so a read is asked again.
 const READ_AGAIN_AFTER: Duration = Duration::from_secs(3);
 
-/// Streams, consumers and buckets. Every call but a pull ends within about ten seconds.
+/// What makes requests cheaper on a server without buslane's own. No answer depends on it.
+#[derive(Default)]
+pub(crate) struct NatsHints {
+    buckets: name_search::Offsets,
+    queue_spaces: name_search::Offsets,
+    large: peek::LargeMessages,
+}
+
+/// Streams, consumers and buckets. Every request but a pull ends within about ten seconds.
 #[derive(Clone)]
 pub struct JetStream {
     bus: Bus,
@@ -55,27 +68,43 @@ impl JetStream {
 
     /// Makes a call that changes nothing.
     async fn read<T: DeserializeOwned>(&self, request: Message) -> Result<T, Error> {
-        self.call(request, READ_AGAIN_AFTER).await
+        self.call(request, READ_AGAIN_AFTER, parse_json).await
+    }
+
+    /// Reads messages from a buslane node.
+    async fn read_from_node(
+        &self,
+        stream: &StreamName,
+        body: &ReadRequest,
+    ) -> Result<ReadReply, Error> {
+        let request = api_request(format_args!("BUSLANE.READ.{stream}"), body)?;
+        let parse = |reply: &Bytes| match ReadReply::decode(reply) {
+            Some(found) => Ok(found),
+            None => parse_json::<Value>(reply).and(Err(Error::unavailable("unreadable messages"))),
+        };
+        self.call(request, READ_AGAIN_AFTER, parse).await
     }
 
     /// Makes a call that is repeated only if it was turned away untouched.
     async fn write<T: DeserializeOwned>(&self, request: Message) -> Result<T, Error> {
-        match self.call(request.clone(), 2 * TIMEOUT).await {
+        match self.call(request.clone(), 2 * TIMEOUT, parse_json).await {
             Err(error) if self.may_use_reserve(&error) => {
-                self.call(self.mark_for_reserve(request), 2 * TIMEOUT).await
+                self.call(self.mark_for_reserve(request), 2 * TIMEOUT, parse_json)
+                    .await
             }
             outcome => outcome,
         }
     }
 
-    async fn call<T: DeserializeOwned>(
+    async fn call<T>(
         &self,
         request: Message,
         again_after: Duration,
+        parse: fn(&Bytes) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let attempt = || async {
             let reply = self.bus.call(request.clone()).await?.await?;
-            Ok(parse_reply(&reply.payload)?)
+            parse(&reply.payload)
         };
         with_timeout(async {
             let mut backoff = ELECTION_BACKOFF;
@@ -109,6 +138,10 @@ impl JetStream {
             }
         }
     }
+}
+
+fn parse_json<T: DeserializeOwned>(reply: &Bytes) -> Result<T, Error> {
+    Ok(parse_reply(reply)?)
 }
 
 /// Checks the fields of a config that have no type here. Fields such as `mirror`, `sources` and

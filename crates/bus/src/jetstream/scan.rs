@@ -1,11 +1,13 @@
 //! Reading a run of messages without a consumer.
 //!
-//! A batched direct get is fast, but any replica may answer it, and a replica may lag. So the
-//! leader gives the first message and has the last word on whether there are more. What a replica
-//! sends in between counts only while each message names the one before it.
+//! A buslane node sends them in pages. On nats-server a batched direct get is fast, but any replica
+//! may answer it, and a replica may lag. So the leader gives the first message and decides whether
+//! there are more. What a replica sends in between counts only while each message names the one
+//! before it.
 
 use std::time::Duration;
 
+use buslane_node::extension::ReadRequest;
 use buslane_wire::Message;
 use buslane_wire::headers::name::{LAST_SEQUENCE, SEQUENCE, SUBJECT, TIME_STAMP};
 use buslane_wire::jetstream::{GetRequest, StoredMessage};
@@ -20,8 +22,8 @@ const SILENCE: Duration = Duration::from_secs(2);
 
 impl JetStream {
     /// Up to `limit` matches at or after the sequence `from`, with none left out. It stops short
-    /// once it has about `max_bytes`. The stream should have `allow_direct`, which makes it fast,
-    /// and which adds headers of its own to some of the messages.
+    /// once it has about `max_bytes`. For nats-server the stream should have `allow_direct`, which
+    /// makes it fast, and which adds headers of its own to some of the messages.
     pub async fn scan(
         &self,
         stream: &StreamName,
@@ -30,7 +32,36 @@ impl JetStream {
         limit: usize,
         max_bytes: usize,
     ) -> Result<Vec<StoredMessage>, Error> {
-        let size = |message: &StoredMessage| message.hdrs.len() + message.data.len();
+        if self.bus.nats_hints().is_some() {
+            return Box::pin(self.scan_on_nats(stream, filter, from, limit, max_bytes)).await;
+        }
+        let (mut found, mut bytes) = (Vec::new(), 0);
+        while found.len() < limit && bytes < max_bytes {
+            let request = ReadRequest::new(batch_request(
+                filter,
+                from,
+                limit - found.len(),
+                max_bytes - bytes,
+            ));
+            let page = self.read_from_node(stream, &request).await?;
+            bytes += page.messages.iter().map(size).sum::<usize>();
+            found.extend(page.messages);
+            let Some(next) = page.continue_from else {
+                break;
+            };
+            from = next;
+        }
+        Ok(found)
+    }
+
+    async fn scan_on_nats(
+        &self,
+        stream: &StreamName,
+        filter: &Filter,
+        mut from: u64,
+        limit: usize,
+        max_bytes: usize,
+    ) -> Result<Vec<StoredMessage>, Error> {
         let (mut found, mut bytes) = (Vec::new(), 0);
         let mut asks_replicas = true;
         while found.len() < limit && bytes < max_bytes {
@@ -40,13 +71,7 @@ impl JetStream {
             (from, bytes) = (first.seq + 1, bytes + size(&first));
             found.push(first);
             if asks_replicas && found.len() < limit && bytes < max_bytes {
-                let request = GetRequest {
-                    seq: from,
-                    next_by_subj: filter.to_string(),
-                    batch: (limit - found.len()).try_into().unwrap_or(i64::MAX),
-                    max_bytes: (max_bytes - bytes).try_into().unwrap_or(i64::MAX),
-                    ..Default::default()
-                };
+                let request = batch_request(filter, from, limit - found.len(), max_bytes - bytes);
                 let before = found.len();
                 asks_replicas = self.direct_run(stream, &request, &mut found).await?;
                 for message in &found[before..] {
@@ -78,6 +103,18 @@ impl JetStream {
             found.push(message);
         }
         Ok(false)
+    }
+}
+
+fn size(message: &StoredMessage) -> usize {
+    message.hdrs.len() + message.data.len()
+}
+
+fn batch_request(filter: &Filter, from: u64, count: usize, bytes: usize) -> GetRequest {
+    GetRequest {
+        batch: count.try_into().unwrap_or(i64::MAX),
+        max_bytes: bytes.try_into().unwrap_or(i64::MAX),
+        ..Get::Next(filter, from).request()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Creating, inspecting, emptying and deleting streams.
 
+use buslane_node::extension::{PurgeReply, PurgeStep};
 use buslane_wire::jetstream::{
     PageRequest, PurgeRequest, PurgeResponse, StreamConfig, StreamInfo, StreamInfoRequest,
     StreamPage, Success,
@@ -97,16 +98,25 @@ impl JetStream {
     /// The physical names of all streams with a subject that overlaps `filter`, whoever owns them.
     pub async fn stream_names(&self, filter: &Filter) -> Result<Vec<String>, Error> {
         Self::all_names(|offset| async move {
-            let subject = filter.to_string();
-            let body = PageRequest { offset, subject };
-            let request = api_request(format_args!("STREAM.NAMES"), &body)?;
-            let page: StreamPage<String> = self.read(request).await?;
+            let page = self.stream_name_page(filter, offset).await?;
             Ok((page.streams, page.total))
         })
         .await
     }
 
-    /// Removes messages, and says how many.
+    pub(super) async fn stream_name_page(
+        &self,
+        filter: &Filter,
+        offset: i64,
+    ) -> Result<StreamPage<String>, Error> {
+        let subject = filter.to_string();
+        let body = PageRequest { offset, subject };
+        self.read(api_request(format_args!("STREAM.NAMES"), &body)?)
+            .await
+    }
+
+    /// Removes messages, and says how many. A buslane node removes them oldest first and in steps,
+    /// so a call that fails or is dropped may have removed some.
     pub async fn purge(
         &self,
         stream: &StreamName,
@@ -121,7 +131,16 @@ impl JetStream {
         };
         let filter = filter.map(Filter::to_string).unwrap_or_default();
         let body = PurgeRequest { filter, seq, keep };
-        let request = api_request(format_args!("STREAM.PURGE.{stream}"), &body)?;
-        Ok(self.write::<PurgeResponse>(request).await?.purged)
+        if self.bus.nats_hints().is_some() {
+            let request = api_request(format_args!("STREAM.PURGE.{stream}"), &body)?;
+            return Ok(self.write::<PurgeResponse>(request).await?.purged);
+        }
+        let (mut next, mut purged) = (Some(PurgeStep::from(body)), 0);
+        while let Some(step) = next {
+            let request = api_request(format_args!("BUSLANE.PURGE.{stream}"), &step)?;
+            let reply: PurgeReply = self.write(request).await?;
+            (next, purged) = (reply.next, purged + reply.purged);
+        }
+        Ok(purged)
     }
 }

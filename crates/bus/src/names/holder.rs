@@ -16,6 +16,23 @@ pub enum HoldingKind {
     QueueSpace,
 }
 
+impl HoldingKind {
+    /// What the physical names of this kind begin with.
+    pub(crate) fn prefix(self) -> &'static str {
+        match self {
+            Self::Stream => "t-",
+            Self::Bucket => "KV_t-",
+            Self::QueueSpace => "q-",
+        }
+    }
+
+    /// What an org's names of this kind begin with. The rest has no dash; a name whose rest has one
+    /// belongs to another org.
+    pub(crate) fn prefix_for(self, org: &Org) -> String {
+        format!("{}{org}-", self.prefix())
+    }
+}
+
 pub(crate) fn holder(physical: &str) -> Option<(HoldingKind, Org, StreamName)> {
     let (kind, rest) = physical.split_once('-')?;
     let kind = match kind {
@@ -58,6 +75,7 @@ mod tests {
                 ),
             ];
             for (kind, stream) in streams {
+                assert!(stream.as_str().starts_with(&kind.prefix_for(&owner)));
                 assert_eq!(holder(stream.as_str()), Some((kind, owner.clone(), stream)));
             }
         }

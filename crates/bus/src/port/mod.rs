@@ -305,6 +305,14 @@ impl Bus {
         Ok(inbox.recv().await)
     }
 
+    /// `None` if the server is a buslane node, whose own requests need no hints.
+    pub(crate) fn nats_hints(&self) -> Option<&crate::jetstream::NatsHints> {
+        match &*self.0 {
+            Port::Embedded(_) => None,
+            Port::Cluster(remote) => remote.nats_hints(),
+        }
+    }
+
     /// Drops what is remembered about a stream's subjects.
     pub(crate) fn forget(&self, stream: &StreamName) {
         if let Port::Cluster(remote) = &*self.0 {

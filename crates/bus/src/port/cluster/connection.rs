@@ -30,6 +30,8 @@ const NO_RESPONDERS: u16 = 503;
 pub(in crate::port) struct Connection {
     pub(super) client: Client,
     pub(super) info: ServerInfo,
+    /// Whether the server answers the requests of [`buslane_node::extension`].
+    pub(super) is_buslane: bool,
     inbox: String,
     next_request: AtomicU64,
     waiting: Mutex<HashMap<u64, Waiter>>,
@@ -50,6 +52,7 @@ impl Connection {
         let server = client.server_info();
         let connection = Self {
             client,
+            is_buslane: server.go == buslane_node::extension::MARKER,
             info: ServerInfo {
                 id: server.server_id,
                 name: server.server_name,

@@ -29,7 +29,7 @@ use self::connection::{Connection, Replies};
 pub use self::settings::{Cluster, Credentials};
 use self::turns::Share;
 use super::{ELECTION_BACKOFF, is_transient};
-use crate::jetstream::api_request;
+use crate::jetstream::{NatsHints, api_request};
 use crate::names::org_of_subject;
 use crate::{DialError, Error, ServerInfo, StreamName};
 
@@ -43,6 +43,9 @@ pub(super) struct Remote {
     latest: supervisor::Latest,
     replicas: u8,
     captures: Mutex<LruCache<String, (String, Instant)>>,
+    /// When each stream was last updated or deleted. What was remembered before then is void.
+    changed: Mutex<LruCache<String, Instant>>,
+    hints: NatsHints,
 }
 
 impl Remote {
@@ -51,6 +54,8 @@ impl Remote {
             replicas: cluster.replicas.max(1),
             latest: supervisor::start(cluster).await?,
             captures: Mutex::new(LruCache::new(REMEMBERED_SUBJECTS)),
+            changed: Mutex::new(LruCache::new(REMEMBERED_SUBJECTS)),
+            hints: NatsHints::default(),
         };
         let max_payload = remote.max_payload();
         if max_payload < USUAL_MAX_PAYLOAD {
@@ -69,6 +74,10 @@ impl Remote {
 
     pub(super) fn replicas(&self) -> u8 {
         self.replicas
+    }
+
+    pub(super) fn nats_hints(&self) -> Option<&NatsHints> {
+        (!self.latest.borrow().is_buslane).then_some(&self.hints)
     }
 
     pub(super) fn health(&self) -> Result<(), Error> {
@@ -212,21 +221,18 @@ impl Remote {
 
     pub(super) async fn capturing_stream(&self, subject: &str) -> Result<Option<String>, Error> {
         let remembered = self.captures.lock().get(subject).cloned();
+        let is_current = |stream: &str, since: Instant| {
+            let changed = self.changed.lock().peek(stream).copied();
+            since.elapsed() < MEMORY_LIFETIME && changed.is_none_or(|changed| changed < since)
+        };
         match remembered {
-            Some((stream, since)) if since.elapsed() < MEMORY_LIFETIME => Ok(Some(stream)),
+            Some((stream, since)) if is_current(&stream, since) => Ok(Some(stream)),
             _ => self.look_up(subject).await,
         }
     }
 
     pub(super) fn forget(&self, stream: &str) {
-        let mut captures = self.captures.lock();
-        let stale = captures.iter().filter(|(_, (name, _))| name == stream);
-        for subject in stale
-            .map(|(subject, _)| subject.clone())
-            .collect::<Vec<_>>()
-        {
-            captures.pop(&subject);
-        }
+        self.changed.lock().put(stream.to_owned(), Instant::now());
     }
 
     /// Asks the cluster's leader, for as long as the caller cares to wait for one.
