@@ -88,7 +88,9 @@ pub(super) async fn empty_messages(run: &Run<'_>) -> Result<()> {
     run.call("POST", STREAMS, stream).await?;
     let body = r#"{"subject": "noisy", "data": ""}"#;
     let publish = run.request("POST", STREAM_PUBLISH, body);
-    run.note(run.repeat(16, &publish).await?);
+    // About 28,000 of them take 4 MiB.
+    let until = Until::Sent(run.count(100_000));
+    run.note(run.flood(16, until, |_| &publish).await?);
     Ok(())
 }
 
