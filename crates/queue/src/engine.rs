@@ -18,6 +18,7 @@ use crate::clock;
 use crate::delivery::{Acked, ReturnedCache, Signer};
 use crate::error::{Error, Result};
 use crate::maintenance::Maintenance;
+use crate::read::Readers;
 use crate::topics::Cache;
 
 /// The most messages or tokens in one call.
@@ -51,6 +52,7 @@ pub(crate) struct Engine {
     pub(crate) timers: Timers<Maintenance>,
     pub(crate) dead_lettered: AtomicU64,
     pub(crate) bindings: Bindings,
+    pub(crate) readers: Readers,
     pub(crate) shutdown: CancellationToken,
     pub(crate) tasks: TaskTracker,
 }
@@ -82,6 +84,7 @@ impl Queue {
             returned: ReturnedCache::new(),
             dead_lettered: AtomicU64::new(0),
             bindings: Bindings::new(backends),
+            readers: Readers::default(),
             shutdown,
             tasks: TaskTracker::new(),
         }));

@@ -62,7 +62,7 @@ pub use error::Error;
 pub use groups::{GroupInfo, GroupSettings, Position, StartAt};
 pub use message::{DeadLetter, Delivery, Lease, Message, NewMessage, Payload, Published};
 pub use names::{GroupName, Offset, TopicName};
-pub use read::Page;
+pub use read::{Follower, Page, SharedMessages};
 pub use statistics::Backlog;
 pub use topics::{
     Binding, BindingInfo, BindingState, Direction, Storage, TopicInfo, TopicList, TopicSettings,
