@@ -21,8 +21,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
-use buslane_api::Quota;
-use buslane_api::identity::{Authenticator, Keyring};
+use buslane_gateway::identity::{Authenticator, Keyring};
+use buslane_gateway::{Gateway, Quota};
 use buslane_node::Node;
 use buslane_queue::{Allowance, Queue, TriggerOptions, Triggers};
 use tokio::sync::Semaphore;
@@ -149,19 +149,17 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         .context("cannot read the revoked tokens")?;
 
     let has_tls = tls.is_some();
-    let mut api_options = buslane_api::Options::default();
-    api_options.shutdown = shutdown.clone();
-    api_options.conformance_seam = http.conformance_seam;
-    api_options.quotas = sections.quotas.0;
+    let mut gateway_options = buslane_gateway::Options::default();
+    gateway_options.shutdown = shutdown.clone();
+    gateway_options.quotas = sections.quotas.0;
     // Unless the operator says otherwise, one org cannot park on every connection.
     let most_parked = Quota::ParkedRequests.built_in_limit();
     let most_parked = most_parked.map(|most| most.min(max_connections.div_ceil(2) as u64));
-    api_options
+    gateway_options
         .quotas
         .defaults
         .entry(Quota::ParkedRequests)
         .or_insert(most_parked);
-    let metrics = api_options.metrics.clone();
     let queue =
         Queue::start_with_backends(bus.clone(), keyring.secret(), shutdown.clone(), backends);
     let mut trigger_options = TriggerOptions::default();
@@ -177,8 +175,12 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         .extend([api_address, ops_address]);
     trigger_options.max_calls = trigger_options.max_calls.min(open_files / 8);
     let triggers = Triggers::start(queue.clone(), keyring.secret(), trigger_options);
-    api_options.triggers = Some(triggers);
-    let router = buslane_api::router(bus.clone(), queue.clone(), authenticator, api_options);
+    gateway_options.triggers = Some(triggers);
+    let gateway = Gateway::new(bus.clone(), queue.clone(), authenticator, gateway_options);
+    let mut api_options = buslane_api::EndpointOptions::new(&gateway);
+    api_options.conformance_seam = http.conformance_seam;
+    let metrics = api_options.metrics.clone();
+    let router = buslane_api::endpoint(gateway, api_options);
     let api = HttpServer {
         tls: tls.map(Into::into),
         max_connections,

@@ -3,31 +3,23 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::post;
-use buslane_bus::wire::jetstream::ErrorCode;
-use buslane_bus::{Bucket, BucketConfig, BucketName, Error, Key, Operation, qualify};
+use buslane_bus::Operation;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::need::{Consume, Publish};
-use crate::http::{Body, Path, Problem, ServiceHealth, Tenant, exists, text};
-use crate::{Api, Quota};
-
-const MAX_HISTORY: i64 = 64;
-/// A hundred years, which leaves the broker's 64-bit nanoseconds room to add it to a date.
-const MAX_TTL_SECONDS: u64 = 100 * 365 * 24 * 60 * 60;
+use crate::http::need::{Consume, Manage, Publish, Remove};
+use crate::http::{Api, Body, Path, Problem, ServiceHealth, Tenant, text};
 
 pub(crate) fn routes() -> OpenApiRouter<Api> {
     // The health route's path would otherwise hide the bucket that is called `health`.
     let bucket = || Path("health".to_owned());
-    let bucket_called_health =
-        post(move |api, tenant, body| create_bucket(api, tenant, bucket(), body))
-            .delete(move |api, tenant| delete_bucket(api, tenant, bucket()));
+    let bucket_called_health = post(move |tenant, body| create_bucket(tenant, bucket(), body))
+        .delete(move |tenant| delete_bucket(tenant, bucket()));
     OpenApiRouter::new()
         .routes(routes!(create_bucket, delete_bucket))
         .routes(routes!(put_key, get_key, delete_key))
@@ -90,7 +82,7 @@ struct Entry {
 }
 
 impl Entry {
-    fn new(key: &Key, entry: buslane_bus::Entry) -> Self {
+    fn new(key: &str, entry: buslane_bus::Entry) -> Self {
         Self {
             key: key.to_string(),
             value: text(&entry.value),
@@ -121,30 +113,16 @@ struct History {
     ),
 )]
 async fn create_bucket(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Manage>,
     Path(name): Path<String>,
-    Body(settings): Body<BucketSettings>,
+    Body(body): Body<BucketSettings>,
 ) -> Result<(StatusCode, Json<BucketCreated>), Problem> {
-    tenant.reach(&name)?;
-    let physical: BucketName = qualify(tenant.org(), &name)?;
-    let (stream, bucket) = (physical.stream(), api.jetstream.bucket(physical));
-    let mut config = BucketConfig::default();
-    config.history = match settings.history.unwrap_or(1).max(1) {
-        history @ ..=MAX_HISTORY => history as u8,
-        _ => return Err(Problem::field("history", "at most 64")),
-    };
-    config.ttl = match settings.ttl.unwrap_or(0).max(0).unsigned_abs() {
-        seconds @ ..=MAX_TTL_SECONDS => Duration::from_secs(seconds),
-        _ => return Err(Problem::field("ttl", "at most 100 years")),
-    };
-    config.max_value = settings.max_value.unwrap_or(0).try_into().unwrap_or(0);
-    let exists = || exists(api.jetstream.stream_info(&stream));
-    let _admitted = tenant.account.create(Quota::Buckets, exists).await?;
-    if !bucket.create(config).await? {
-        let detail = "a bucket of this name exists";
-        return Err(Problem::new(StatusCode::CONFLICT, "conflict", detail));
-    }
+    let or_zero = |given: Option<i64>| given.unwrap_or(0).max(0).unsigned_abs();
+    let mut settings = buslane_gateway::BucketSettings::default();
+    settings.history = or_zero(body.history);
+    settings.ttl = Duration::from_secs(or_zero(body.ttl));
+    settings.max_value = or_zero(body.max_value).try_into().unwrap_or(0);
+    let config = tenant.create_bucket(&name, settings).await?;
     let created = BucketCreated {
         bucket: name,
         history: config.history,
@@ -163,14 +141,10 @@ async fn create_bucket(
     ),
 )]
 async fn delete_bucket(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Remove>,
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    open(&api, &tenant, &name)?
-        .destroy()
-        .await
-        .map_err(refuse)?;
+    tenant.delete_bucket(&name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -185,19 +159,12 @@ async fn delete_bucket(
     ),
 )]
 async fn put_key(
-    State(api): State<Api>,
     tenant: Tenant<Publish>,
     Path(path): Path<KeyPath>,
     Body(body): Body<PutKey>,
 ) -> Result<Json<Revision>, Problem> {
-    let (key, bucket) = (Key::new(&path.key)?, open(&api, &tenant, &path.bucket)?);
-    let value = body.value.unwrap_or_default();
-    let on_disk = || async { Ok(Some(Quota::DiskBytes)) };
-    let _admitted = tenant
-        .account
-        .store(1, path.key.len() + value.len(), on_disk)
-        .await?;
-    let revision = bucket.put(&key, value).await.map_err(refuse)?;
+    let value = body.value.unwrap_or_default().into();
+    let revision = tenant.put_key(&path.bucket, &path.key, value).await?;
     Ok(Json(Revision { revision }))
 }
 
@@ -209,18 +176,9 @@ async fn put_key(
         (status = 404, description = "No such bucket, or the key is unwritten, expired or deleted."),
     ),
 )]
-async fn get_key(
-    State(api): State<Api>,
-    tenant: Tenant<Consume>,
-    Path(path): Path<KeyPath>,
-) -> Result<Response, Problem> {
-    let (key, bucket) = (Key::new(&path.key)?, open(&api, &tenant, &path.bucket)?);
-    match bucket.get(&key).await.map_err(refuse)? {
-        Some(entry) if entry.operation == Operation::Put => {
-            tenant.answer_read(&Entry::new(&key, entry))
-        }
-        _ => Err(Problem::not_found("key not found")),
-    }
+async fn get_key(tenant: Tenant<Consume>, Path(path): Path<KeyPath>) -> Result<Response, Problem> {
+    let entry = tenant.get_key(&path.bucket, &path.key).await?;
+    Ok(tenant.answer(&Entry::new(&path.key, entry)))
 }
 
 /// Delete a key by writing a marker. Its history stays.
@@ -232,12 +190,10 @@ async fn get_key(
     ),
 )]
 async fn delete_key(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Remove>,
     Path(path): Path<KeyPath>,
 ) -> Result<StatusCode, Problem> {
-    let (key, bucket) = (Key::new(&path.key)?, open(&api, &tenant, &path.bucket)?);
-    bucket.delete(&key).await.map_err(refuse)?;
+    tenant.delete_key(&path.bucket, &path.key).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -250,20 +206,13 @@ async fn delete_key(
     ),
 )]
 async fn get_key_history(
-    State(api): State<Api>,
     tenant: Tenant<Consume>,
     Path(path): Path<KeyPath>,
 ) -> Result<Response, Problem> {
-    let (key, bucket) = (Key::new(&path.key)?, open(&api, &tenant, &path.bucket)?);
-    let entries = bucket.history(&key).await.map_err(refuse)?;
-    if entries.is_empty() {
-        return Err(Problem::not_found("key not found"));
-    }
-    let data = entries
-        .into_iter()
-        .map(|entry| Entry::new(&key, entry))
-        .collect();
-    tenant.answer_read(&History { data })
+    let entries = tenant.key_history(&path.bucket, &path.key).await?;
+    let show = |entry| Entry::new(&path.key, entry);
+    let data = entries.into_iter().map(show).collect();
+    Ok(tenant.answer(&History { data }))
 }
 
 /// Say that the surface is mounted.
@@ -273,26 +222,4 @@ async fn get_key_history(
 )]
 async fn health() -> Json<ServiceHealth> {
     Json(ServiceHealth::of("kv"))
-}
-
-/// A bucket with a malformed name is one that does not exist.
-fn open<N>(api: &Api, tenant: &Tenant<N>, name: &str) -> Result<Bucket, Problem> {
-    tenant.reach(name)?;
-    let name = qualify::<BucketName>(tenant.org(), name).map_err(|_| no_bucket())?;
-    Ok(api.jetstream.bucket(name))
-}
-
-fn no_bucket() -> Problem {
-    Problem::not_found("bucket not found")
-}
-
-/// Speaks of buckets and values where the bus speaks of streams and messages.
-fn refuse(error: Error) -> Problem {
-    match error.code() {
-        Some(ErrorCode::STREAM_NOT_FOUND) => no_bucket(),
-        Some(ErrorCode::MESSAGE_TOO_LARGE) => {
-            Problem::field("value", "above the bucket's maxValue")
-        }
-        _ => error.into(),
-    }
 }

@@ -1,38 +1,35 @@
-//! Authentication and the HTTP surfaces of buslane.
+//! The HTTP endpoint of buslane, with the web console.
 //!
-//! Each surface is a module and a rider: it reaches the bus only through `buslane_bus`. A request
-//! is refused in the order route, principal, input, existence, so a handler takes its `Tenant`
-//! first and checks all of its input before it touches the bus. Configs and answers are built
-//! field by field, never forwarded.
+//! A handler parses its request, calls one operation of `buslane_gateway`, and encodes the answer.
+//! It holds no bus and no queue. A request is refused in the order route, principal, input,
+//! existence, so a handler takes its `Tenant` first.
 
 mod console;
 mod http;
-pub mod identity;
 mod kv;
 mod metrics;
 mod mq;
 mod pubsub;
 mod queue;
-mod quota;
 mod token;
+mod usage;
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use axum::http::StatusCode;
 use axum::{Router, middleware};
-use buslane_bus::{Bus, JetStream};
-use buslane_queue::{Queue, Settler, Triggers};
+use buslane_bus::Bus;
+use buslane_gateway::Gateway;
+pub use buslane_gateway::{Quota, Quotas, identity};
+use buslane_queue::{Queue, Triggers};
 use tokio_util::sync::CancellationToken;
 use utoipa_axum::router::OpenApiRouter;
 
-use crate::http::Problem;
+use crate::http::{Api, Endpoint, Problem};
 use crate::identity::Authenticator;
 pub use crate::metrics::{Metrics, RouteStatistics};
-use crate::quota::Accounts;
-pub use crate::quota::{Quota, Quotas};
 
-/// How the API is run.
+/// How the API is run, with a gateway of its own.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
@@ -48,57 +45,60 @@ pub struct Options {
     pub metrics: Metrics,
 }
 
-/// What every handler shares.
-struct Services {
-    bus: Bus,
-    jetstream: JetStream,
-    queue: Queue,
-    settler: Settler,
-    triggers: Option<Triggers>,
-    authenticator: Authenticator,
-    accounts: Accounts,
-    shutdown: CancellationToken,
-    started: Instant,
+/// How the API is run on a gateway that other endpoints share.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct EndpointOptions {
+    /// Whether to serve OpenWOP's conformance seam.
+    pub conformance_seam: bool,
+    /// Where requests are counted. Keep a clone to read it.
+    pub metrics: Metrics,
 }
 
-type Api = Arc<Services>;
+impl EndpointOptions {
+    /// The defaults, with metrics that also show the gateway's counters.
+    pub fn new(gateway: &Gateway) -> Self {
+        Self {
+            conformance_seam: false,
+            metrics: Metrics::with_quotas(gateway.metrics().clone()),
+        }
+    }
+}
+
+/// Like [`endpoint`], on a new gateway that nothing else uses.
+pub fn router(bus: Bus, queue: Queue, authenticator: Authenticator, options: Options) -> Router {
+    let mut gateway_options = buslane_gateway::Options::default();
+    gateway_options.shutdown = options.shutdown;
+    gateway_options.triggers = options.triggers;
+    gateway_options.quotas = options.quotas;
+    gateway_options.metrics = options.metrics.quotas().clone();
+    let options = EndpointOptions {
+        conformance_seam: options.conformance_seam,
+        metrics: options.metrics,
+    };
+    let gateway = Gateway::new(bus, queue, authenticator, gateway_options);
+    endpoint(gateway, options)
+}
 
 /// Every tenant route, `/openapi.json` and the web console.
 ///
 /// Serve it so that a handler is dropped when its caller disconnects, as hyper does by default:
 /// that is what stops an abandoned pull from taking messages.
-pub fn router(bus: Bus, queue: Queue, authenticator: Authenticator, options: Options) -> Router {
-    let services = Services {
-        jetstream: bus.jetstream(),
-        accounts: Accounts::new(
-            options.quotas.clone(),
-            bus.clone(),
-            options.triggers.clone(),
-            options.metrics.clone(),
-        ),
-        bus,
-        settler: Settler::new(queue.clone(), options.triggers.clone()),
-        triggers: options.triggers.clone(),
-        queue,
-        authenticator,
-        shutdown: options.shutdown.clone(),
-        started: Instant::now(),
-    };
-    let services = Arc::new(services);
-    queue::gate_inbound(&services);
+pub fn endpoint(gateway: Gateway, options: EndpointOptions) -> Router {
+    let started = Instant::now();
     let (routes, description) = OpenApiRouter::new()
         .merge(pubsub::routes())
         .merge(mq::routes())
         .merge(kv::routes())
-        .merge(queue::routes(&options))
+        .merge(queue::routes(options.conformance_seam))
         .merge(token::routes())
-        .merge(quota::routes())
+        .merge(usage::routes())
         .split_for_parts();
     routes
         .route("/openapi.json", http::openapi::serve(description))
         .merge(console::routes())
         // There is no subscription stream, object store or server telemetry, by decision. Such
-        // paths get this answer like any other; `tests/product/routes.rs` pins each of them.
+        // paths get this answer like any other; `tests/product/http_api/routes.rs` pins each.
         .fallback(async || Problem::not_found("no such route"))
         .method_not_allowed_fallback(async || {
             let detail = "this route does not take that method";
@@ -108,5 +108,5 @@ pub fn router(bus: Bus, queue: Queue, authenticator: Authenticator, options: Opt
             options.metrics,
             http::observe,
         ))
-        .with_state(services)
+        .with_state(Api::new(Endpoint { gateway, started }))
 }

@@ -10,9 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::http::{Method, StatusCode};
+use buslane_gateway::{Quota, QuotaMetrics};
 use parking_lot::RwLock;
-
-use crate::Quota;
 
 const METHODS: [&str; 5] = ["GET", "POST", "PUT", "DELETE", "other"];
 const STATUSES: usize = 600;
@@ -29,8 +28,7 @@ pub struct Metrics(Arc<Counters>);
 struct Counters {
     /// For each method, by route.
     series: RwLock<[BTreeMap<String, Series>; METHODS.len()]>,
-    refusals: [AtomicU64; Quota::ALL.len()],
-    parked: AtomicU64,
+    quotas: QuotaMetrics,
 }
 
 struct Series {
@@ -72,20 +70,21 @@ impl Metrics {
 
     /// How many requests a quota has refused, over all orgs.
     pub fn refusals(&self, quota: Quota) -> u64 {
-        self.0.refusals[quota as usize].load(Relaxed)
+        self.0.quotas.refusals(quota)
     }
 
     /// How many requests are parked now, over all orgs.
     pub fn parked_requests(&self) -> u64 {
-        self.0.parked.load(Relaxed)
+        self.0.quotas.parked_requests()
     }
 
-    pub(crate) fn parked(&self) -> &AtomicU64 {
-        &self.0.parked
+    pub(crate) fn with_quotas(quotas: QuotaMetrics) -> Self {
+        let series = RwLock::default();
+        Self(Arc::new(Counters { series, quotas }))
     }
 
-    pub(crate) fn count_refusal(&self, quota: Quota) {
-        self.0.refusals[quota as usize].fetch_add(1, Relaxed);
+    pub(crate) fn quotas(&self) -> &QuotaMetrics {
+        &self.0.quotas
     }
 
     pub(crate) fn record(&self, method: &Method, route: &str, status: StatusCode, took: Duration) {

@@ -3,24 +3,14 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
 use axum::response::Response;
-use buslane_bus::{Org, Outgoing, StreamName, Subject, qualify};
+use buslane_gateway::{ReceivedHeaders, SentHeaders};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::Api;
-use crate::http::headers::{self, MAX_HEADER_BYTES, Sent, Shown};
-use crate::http::{Body, Problem, ServiceHealth, Tenant, need, text};
-use crate::quota::Charge;
-
-const DEFAULT_TIMEOUT_MILLISECONDS: u64 = 5_000;
-const MAX_TIMEOUT_MILLISECONDS: u64 = 30_000;
-/// How long a request that is under way may still take once the server begins to stop.
-const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
+use crate::http::{Api, Body, Problem, ServiceHealth, Tenant, need, text};
 
 pub(crate) fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
@@ -38,7 +28,7 @@ struct Publish {
     data: Option<String>,
     /// Of the `Nats-*` names only `Nats-Msg-Id` and four `Nats-Expected-*` are accepted.
     #[schema(value_type = Option<BTreeMap<String, String>>)]
-    headers: Option<Sent>,
+    headers: Option<SentHeaders>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -49,7 +39,7 @@ struct Request {
     /// Sent as its UTF-8 bytes: text, not base64.
     data: Option<String>,
     #[schema(value_type = Option<BTreeMap<String, String>>)]
-    headers: Option<Sent>,
+    headers: Option<SentHeaders>,
     /// How long to wait for the reply: 5000 by default, 30000 at most.
     #[serde(rename = "timeoutMs")]
     timeout_milliseconds: Option<i64>,
@@ -76,9 +66,9 @@ struct Reply {
     /// The subject that was asked.
     subject: String,
     data: String,
-    #[serde(skip_serializing_if = "Shown::is_empty")]
+    #[serde(skip_serializing_if = "ReceivedHeaders::is_empty")]
     #[schema(value_type = BTreeMap<String, Vec<String>>)]
-    headers: Shown,
+    headers: ReceivedHeaders,
 }
 
 /// Publish a message.
@@ -92,19 +82,19 @@ struct Reply {
     ),
 )]
 async fn publish(
-    State(api): State<Api>,
     tenant: Tenant<need::Publish>,
     Body(body): Body<Publish>,
 ) -> Result<Json<Receipt>, Problem> {
-    let (message, _admitted) = admit(&api, &tenant, body).await?;
-    let stored = api.bus.store(message).await?;
-    // A platform stream may capture a tenant's subject, and is none of the tenant's business.
-    let own = stored.and_then(|ack| Some((StreamName::local(tenant.org(), &ack.stream)?, ack)));
+    let (subject, data) = (
+        subject(body.subject.as_deref())?,
+        body.data.unwrap_or_default(),
+    );
+    let stored = tenant.publish(subject, data.into(), body.headers).await?;
     Ok(Json(Receipt {
         ok: true,
-        seq: own.as_ref().map(|(_, ack)| ack.seq),
-        duplicate: own.as_ref().is_some_and(|(_, ack)| ack.duplicate),
-        stream: own.map(|(stream, _)| stream),
+        seq: stored.as_ref().map(|receipt| receipt.sequence),
+        duplicate: stored.as_ref().is_some_and(|receipt| receipt.duplicate),
+        stream: stored.map(|receipt| receipt.stream),
     }))
 }
 
@@ -121,35 +111,22 @@ async fn publish(
     ),
 )]
 async fn request(
-    State(api): State<Api>,
     tenant: Tenant<need::Publish>,
     Body(body): Body<Request>,
 ) -> Result<Response, Problem> {
-    let wait = reply_timeout(body.timeout_milliseconds);
-    let asked = body
-        .subject
-        .as_deref()
-        .unwrap_or_default()
-        .trim()
-        .to_owned();
-    let fields = Publish {
-        subject: body.subject,
-        data: body.data,
-        headers: body.headers,
-    };
-    let (message, _admitted) = admit(&api, &tenant, fields).await?;
-    let stopping = async {
-        api.shutdown.cancelled().await;
-        tokio::time::sleep(SHUTDOWN_GRACE).await;
-    };
-    let reply = tokio::select! {
-        reply = tenant.park(&api, wait, api.bus.request(message, wait)) => reply?,
-        () = stopping => return Err(Problem::shutting_down()),
-    };
+    let (subject, data) = (
+        subject(body.subject.as_deref())?,
+        body.data.unwrap_or_default(),
+    );
+    let milliseconds = body.timeout_milliseconds.unwrap_or(0).max(0);
+    let timeout = Duration::from_millis(milliseconds.unsigned_abs());
+    let reply = tenant
+        .request(subject, data.into(), body.headers, timeout)
+        .await?;
     Ok(tenant.answer(&Reply {
-        subject: asked,
+        subject: subject.to_owned(),
         data: text(&reply.payload),
-        headers: headers::outbound(&reply.headers),
+        headers: reply.headers,
     }))
 }
 
@@ -162,91 +139,6 @@ async fn health() -> Json<ServiceHealth> {
     Json(ServiceHealth::of("pubsub"))
 }
 
-fn reply_timeout(milliseconds: Option<i64>) -> Duration {
-    Duration::from_millis(match milliseconds {
-        Some(positive @ 1..) => positive.unsigned_abs().min(MAX_TIMEOUT_MILLISECONDS),
-        _ => DEFAULT_TIMEOUT_MILLISECONDS,
-    })
-}
-
-/// Checks a message against the token, the rules and the org's quotas, in that order.
-async fn admit<'a>(
-    api: &Api,
-    tenant: &'a Tenant<need::Publish>,
-    body: Publish,
-) -> Result<(Outgoing, Option<Charge<'a>>), Problem> {
-    let name = body.subject.as_deref().map(str::trim);
-    let name = name.ok_or_else(|| Problem::field("subject", "required"))?;
-    tenant.reach(name)?;
-    let subject: Subject =
-        qualify(tenant.org(), name).map_err(|rule| Problem::field("subject", rule))?;
-    let data = body.data.unwrap_or_default();
-    let message = prepare(api, tenant.org(), subject.clone(), data, body.headers).await?;
-    if message.size() > api.bus.max_payload() {
-        // The bus's 413 is the better answer.
-        return Ok((message, None));
-    }
-    let (account, bytes) = (&tenant.account, subject.as_str().len() + message.size());
-    let admitted = account
-        .store(1, bytes, || account.quota_of(&subject))
-        .await?;
-    Ok((message, admitted))
-}
-
-async fn prepare(
-    api: &Api,
-    org: &Org,
-    subject: Subject,
-    data: String,
-    sent: Option<Sent>,
-) -> Result<Outgoing, Problem> {
-    let Some(sent) = sent else {
-        return Ok(Outgoing::new(subject, data));
-    };
-    let mut headers = headers::inbound(org, sent)?;
-    // Above the payload ceiling, the bus's 413 is the better answer.
-    let fits = headers.block.len() + data.len() <= api.bus.max_payload();
-    if fits && headers.steers {
-        // Ids and expectations act on a whole stream, so the stream must be the org's own.
-        let captor = api.bus.capturing_stream(&subject).await?;
-        match captor.map(|stream| StreamName::local(org, &stream)) {
-            Some(Some(name)) if headers.expects => {
-                let stream = qualify(org, &name)?;
-                let safe = api.jetstream.defuse_expectations(&stream, headers.block);
-                headers.block = safe.await?;
-            }
-            Some(Some(_)) | None if !headers.expects => {}
-            _ => {
-                let detail = "headers: Nats-* needs a stream of this org on the subject";
-                return Err(Problem::new(
-                    StatusCode::BAD_REQUEST,
-                    "expectation_failed",
-                    detail,
-                ));
-            }
-        }
-    }
-    if fits && headers.block.len() > MAX_HEADER_BYTES {
-        return Err(Problem::field("headers", "together they are above 64 KiB"));
-    }
-    Ok(Outgoing::new(subject, data).with_headers(headers.block))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_timeout_has_a_default_and_a_cap() {
-        let asked = [
-            None,
-            Some(0),
-            Some(-1),
-            Some(1),
-            Some(30_001),
-            Some(i64::MAX),
-        ];
-        let waits = asked.map(|asked| reply_timeout(asked).as_millis());
-        assert_eq!(waits, [5000, 5000, 5000, 1, 30_000, 30_000]);
-    }
+fn subject(given: Option<&str>) -> Result<&str, Problem> {
+    (given.map(str::trim)).ok_or_else(|| Problem::field("subject", "required"))
 }

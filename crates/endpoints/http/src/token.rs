@@ -1,21 +1,16 @@
 //! `/v1/token`: a narrower token from the caller's own.
 
-use std::time::Duration;
-
 use axum::Json;
-use axum::extract::State;
 use axum::http::header::{CACHE_CONTROL, HeaderName};
 use buslane_bus::wire::Timestamp;
+use buslane_gateway::identity::{Access, Prefix, Scope};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::Api;
-use crate::http::need::Nothing;
-use crate::http::{Body, Problem, Tenant};
-use crate::identity::{Access, Prefix, Scope};
-use crate::mq::duration;
+use crate::http::need::Mint;
+use crate::http::{Api, Body, Problem, Tenant, duration};
 
 type Uncached<T> = ([(HeaderName, &'static str); 1], Json<T>);
 
@@ -59,22 +54,18 @@ struct Token {
     responses((status = 200, body = Token, description = "The new token.")),
 )]
 async fn mint_token(
-    State(api): State<Api>,
-    tenant: Tenant<Nothing>,
+    tenant: Tenant<Mint>,
     Body(TokenRequest {
         scopes,
         prefix,
         ttl,
     }): Body<TokenRequest>,
 ) -> Result<Uncached<Token>, Problem> {
-    if scopes.as_ref().is_some_and(Vec::is_empty) {
-        return Err(Problem::field("scopes", "at least one, or leave it out"));
-    }
-    let lifetime = ttl.as_deref().map(lifetime).transpose()?;
-    let asked = Access { scopes, prefix };
-    let minted = api
-        .authenticator
-        .mint(tenant.principal(), asked, lifetime)?;
+    let lifetime = ttl.map(|text| duration::parse("ttl", Some(&text)));
+    let lifetime = lifetime.transpose()?.map(|length| length.to_duration());
+    let mut asked = Access::default();
+    (asked.scopes, asked.prefix) = (scopes, prefix);
+    let minted = tenant.mint_token(asked, lifetime)?;
     let nanoseconds = i64::try_from(u128::from(minted.expires_at) * 1_000_000_000);
     let token = Token {
         token: minted.token,
@@ -84,11 +75,4 @@ async fn mint_token(
         prefix: minted.access.prefix,
     };
     Ok(([(CACHE_CONTROL, "no-store")], Json(token)))
-}
-
-fn lifetime(text: &str) -> Result<Duration, Problem> {
-    match duration::parse("ttl", Some(text))?.to_duration() {
-        length if length.as_secs() > 0 => Ok(length),
-        _ => Err(Problem::field("ttl", "at least 1s")),
-    }
 }

@@ -19,8 +19,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use rust_embed::Embed;
 
-use crate::Api;
-use crate::http::Problem;
+use crate::http::{Api, Problem};
 
 /// Nothing inline and nothing from elsewhere. With no Trusted Types policy allowed, the browser
 /// also refuses to parse any string as HTML, so a slip in a page cannot turn a payload into markup.

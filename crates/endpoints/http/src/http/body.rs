@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::body::HttpBody;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
+use buslane_gateway::BodyPermit;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
@@ -12,14 +13,13 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Problem;
 use super::depth::{MAX_DEPTH, is_too_deep};
-use super::room::{Room, SMALL_BODY};
 
 const MAX_BODY: usize = 16 * 1024 * 1024;
 /// Most clients read no answer until they have sent everything, so an oversized body is read and
 /// discarded up to this size. Beyond it the caller may see only a closed connection.
 const MAX_DISCARDED: usize = 4 * MAX_BODY;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// For a whole body, so that a trickle cannot keep its room for ever.
+/// For a whole body, so that a trickle cannot keep its permit for ever.
 const LONGEST_UPLOAD: Duration = Duration::from_secs(300);
 
 /// A parsed body. No body reads as `{}`. Give `T` optional fields so that `null` reads as absent,
@@ -30,8 +30,8 @@ impl<T: DeserializeOwned, State: Sync> FromRequest<State> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &State) -> Result<Self, Problem> {
-        let room = request.extensions().get::<Room>().cloned();
-        let bytes = read(request.into_body(), room).await?;
+        let permit = request.extensions().get::<BodyPermit>().cloned();
+        let bytes = read(request.into_body(), permit).await?;
         let parsed = parse(&bytes)?;
         if is_too_deep(&bytes) {
             return Err(Problem::bad_request(format!(
@@ -42,7 +42,7 @@ impl<T: DeserializeOwned, State: Sync> FromRequest<State> for Body<T> {
     }
 }
 
-async fn read(body: axum::body::Body, room: Option<Room>) -> Result<Bytes, Problem> {
+async fn read(body: axum::body::Body, permit: Option<BodyPermit>) -> Result<Bytes, Problem> {
     let too_large = || {
         let detail = "the request body is above 16 MiB";
         Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
@@ -52,18 +52,18 @@ async fn read(body: axum::body::Body, room: Option<Room>) -> Result<Bytes, Probl
     }
     let declared = body.size_hint().exact();
     let declared = declared.map(|length| length as usize);
-    let (mut has_room, mut deadline) = (false, None);
+    let (mut is_reserved, mut deadline) = (false, None);
     let mut chunks = body.into_data_stream();
     // The usual body is one chunk, which is never copied.
     let (mut first, mut whole, mut size) = (Bytes::new(), Vec::new(), 0);
     while size <= MAX_DISCARDED && !chunks.is_end_stream() {
         // A body of unknown length may yet be the largest. An oversized one is only discarded.
-        if let Some(room) = &room
-            && !has_room
-            && (SMALL_BODY + 1..=MAX_BODY).contains(&declared.unwrap_or(size))
+        if let Some(permit) = &permit
+            && !is_reserved
+            && (BodyPermit::SMALL_BODY + 1..=MAX_BODY).contains(&declared.unwrap_or(size))
         {
-            Box::pin(room.reserve(declared.unwrap_or(MAX_BODY))).await?;
-            has_room = true;
+            Box::pin(permit.reserve(declared.unwrap_or(MAX_BODY))).await?;
+            is_reserved = true;
         }
         let now = Instant::now();
         let deadline = *deadline.get_or_insert(now + LONGEST_UPLOAD);
@@ -84,8 +84,8 @@ async fn read(body: axum::body::Body, room: Option<Room>) -> Result<Bytes, Probl
             whole.extend_from_slice(&chunk);
         }
     }
-    if let Some(room) = room.filter(|_| has_room && size <= MAX_BODY) {
-        Box::pin(room.take_turn(size)).await;
+    if let Some(permit) = permit.filter(|_| is_reserved && size <= MAX_BODY) {
+        Box::pin(permit.take_turn(size)).await;
     }
     match size {
         _ if size > MAX_BODY => Err(too_large()),

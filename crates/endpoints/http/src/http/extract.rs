@@ -5,13 +5,11 @@ use std::str::FromStr;
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
+use buslane_gateway::Paging;
 use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 
 use super::Problem;
-
-const DEFAULT_LIMIT: usize = 100;
-const MAX_LIMIT: usize = 1000;
 
 /// The path's variable segments, each percent-decoded once.
 pub(crate) struct Path<T>(pub(crate) T);
@@ -40,13 +38,12 @@ impl Query {
         self.text(name)?.parse().ok()
     }
 
+    pub(crate) fn limit(&self) -> usize {
+        self.number("limit").unwrap_or(0)
+    }
+
     pub(crate) fn paging(&self) -> Paging {
-        let limit = self.number("limit");
-        let limit = limit.filter(|limit| (1..=MAX_LIMIT).contains(limit));
-        Paging {
-            limit: limit.unwrap_or(DEFAULT_LIMIT),
-            offset: self.number("offset").unwrap_or(0),
-        }
+        Paging::new(self.number("offset").unwrap_or(0), self.limit())
     }
 }
 
@@ -62,19 +59,14 @@ impl<State: Sync> FromRequestParts<State> for Query {
 }
 
 /// One page of a list.
-#[derive(Clone, Copy, IntoParams)]
+#[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
-pub(crate) struct Paging {
+#[expect(dead_code, reason = "it only describes the query")]
+pub(crate) struct PageQuery {
     /// The most entries. Outside 1 to 1000 it means 100.
     #[param(value_type = Option<i64>)]
-    pub(crate) limit: usize,
+    limit: usize,
     /// How many entries to skip.
     #[param(value_type = Option<i64>)]
-    pub(crate) offset: usize,
-}
-
-impl Paging {
-    pub(crate) fn of<T>(self, all: Vec<T>) -> Vec<T> {
-        all.into_iter().skip(self.offset).take(self.limit).collect()
-    }
+    offset: usize,
 }

@@ -2,11 +2,10 @@
 
 mod body;
 mod depth;
+pub(crate) mod duration;
 mod extract;
-pub(crate) mod headers;
 pub(crate) mod openapi;
 mod problem;
-mod room;
 mod tenant;
 
 use std::time::Instant;
@@ -14,18 +13,16 @@ use std::time::Instant;
 use axum::extract::{MatchedPath, Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
-use buslane_bus::Error;
-use buslane_bus::wire::jetstream::ErrorCode;
 use serde::Serialize;
 use tracing::Instrument;
 use tracing::field::Empty;
 use utoipa::ToSchema;
 
 pub(crate) use self::body::{Body, parse};
-pub(crate) use self::extract::{Paging, Path, Query};
+pub(crate) use self::extract::{PageQuery, Path, Query};
 pub(crate) use self::problem::Problem;
-pub(crate) use self::tenant::{Tenant, need};
-use crate::Metrics;
+pub(crate) use self::tenant::{Api, Endpoint, Tenant, need};
+use crate::metrics::Metrics;
 
 /// Runs a request in its span, and counts it. Both name the route and not the path, which is
 /// tenant data.
@@ -44,19 +41,6 @@ pub(crate) async fn observe(
     let microseconds = took.as_micros() as u64;
     tracing::debug!(parent: &span, status = status.as_u16(), microseconds, "answered");
     response
-}
-
-/// Whether the stream or consumer that `lookup` describes exists.
-pub(crate) async fn exists<T>(
-    lookup: impl Future<Output = Result<T, Error>>,
-) -> Result<bool, Problem> {
-    match lookup.await {
-        Ok(_) => Ok(true),
-        Err(error) => match error.code() {
-            Some(ErrorCode::STREAM_NOT_FOUND | ErrorCode::CONSUMER_NOT_FOUND) => Ok(false),
-            _ => Err(error.into()),
-        },
-    }
 }
 
 /// Bytes as the text that a JSON answer carries. What is not UTF-8 becomes U+FFFD.

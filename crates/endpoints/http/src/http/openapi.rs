@@ -8,9 +8,8 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, Secur
 use utoipa::openapi::{Content, Info, OpenApi, Ref, RefOr, Response};
 use utoipa::{PartialSchema, ToSchema};
 
-use super::Problem;
 use super::problem::MEDIA_TYPE;
-use crate::Api;
+use super::{Api, Problem};
 
 const SCHEME: &str = "token";
 const COMMON_REFUSALS: [(&str, &str); 6] = [

@@ -7,12 +7,10 @@ use axum::Json;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use buslane_bus::{Error, InvalidName, Refusal, refusal};
+use buslane_gateway::{Quota, Refusal};
 use parking_lot::Mutex;
 use serde::Serialize;
 use utoipa::ToSchema;
-
-use crate::identity::AuthError;
 
 pub(crate) const MEDIA_TYPE: &str = "application/problem+json";
 /// A detail may quote the caller's own input, which can be megabytes.
@@ -56,14 +54,6 @@ impl Problem {
         }
     }
 
-    pub(crate) fn retry_after(self, seconds: u16) -> Self {
-        let retry_after = Some(seconds);
-        Self {
-            retry_after,
-            ..self
-        }
-    }
-
     pub(crate) fn bad_request(detail: impl Into<Cow<'static, str>>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "bad_request", detail)
     }
@@ -80,46 +70,58 @@ impl Problem {
     pub(crate) fn timeout(detail: &'static str) -> Self {
         Self::new(StatusCode::REQUEST_TIMEOUT, "timeout", detail)
     }
-
-    pub(crate) fn shutting_down() -> Self {
-        let detail = "the server is shutting down";
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", detail)
-    }
 }
 
 impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
-        Self::new(status_code(refusal.status), refusal.code, refusal.detail)
-    }
-}
-
-impl From<Error> for Problem {
-    fn from(error: Error) -> Self {
-        let refusal = refusal(&error);
-        // The caller's answer leaves out the broker's own words, so the log keeps them.
-        if refusal.status >= 500 && is_time_to_warn() {
-            tracing::warn!("{error}");
-        } else {
-            tracing::debug!("{error}");
-        }
-        refusal.into()
-    }
-}
-
-impl From<InvalidName> for Problem {
-    fn from(rule: InvalidName) -> Self {
-        refusal(&rule.into()).into()
-    }
-}
-
-impl From<AuthError> for Problem {
-    fn from(error: AuthError) -> Self {
-        match error {
-            AuthError::Unauthenticated(why) => {
-                Self::new(StatusCode::UNAUTHORIZED, "unauthenticated", why)
+        let (status, code) = match &refusal {
+            Refusal::Unauthenticated(_) => (401, "unauthenticated"),
+            Refusal::Forbidden(_) => (403, "forbidden"),
+            Refusal::Invalid(_) => (400, "bad_request"),
+            Refusal::ExpectationFailed(_) => (400, "expectation_failed"),
+            Refusal::NotFound(_) => (404, "not_found"),
+            Refusal::TimedOut(_) => (408, "timeout"),
+            Refusal::Conflict(_) => (409, "conflict"),
+            Refusal::OverQuota { .. } => (429, "quota_exceeded"),
+            Refusal::OrgBusy(_) => (429, "too_many_requests"),
+            Refusal::Bus(error) => {
+                let translated = buslane_bus::refusal(error);
+                (translated.status, translated.code)
             }
-            AuthError::Forbidden(why) => Self::new(StatusCode::FORBIDDEN, "forbidden", why),
+            Refusal::Queue(error) => (error.status(), error.code()),
+            _ => (503, "unavailable"),
+        };
+        if let Refusal::Bus(cause) | Refusal::Queue(buslane_queue::Error::Bus(cause)) = &refusal {
+            log(cause);
         }
+        let is_brief = matches!(
+            refusal,
+            Refusal::OrgBusy(_)
+                | Refusal::ServerBusy(_)
+                | Refusal::OverQuota {
+                    quota: Quota::ParkedRequests | Quota::RequestsPerSecond,
+                    ..
+                }
+        );
+        Self {
+            retry_after: is_brief.then_some(1),
+            ..Self::new(status_code(status), code, refusal.to_string())
+        }
+    }
+}
+
+impl From<buslane_queue::Error> for Problem {
+    fn from(error: buslane_queue::Error) -> Self {
+        Refusal::from(error).into()
+    }
+}
+
+/// The caller's answer leaves out the broker's own words, so the log keeps them.
+fn log(error: &buslane_bus::Error) {
+    if buslane_bus::refusal(error).status >= 500 && is_time_to_warn() {
+        tracing::warn!("{error}");
+    } else {
+        tracing::debug!("{error}");
     }
 }
 

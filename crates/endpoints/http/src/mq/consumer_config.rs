@@ -1,19 +1,13 @@
-//! The consumer settings that a tenant may choose and see. Every consumer is durable and pulled.
+//! A consumer's settings as JSON, in and out.
 
-use buslane_bus::wire::jetstream::{AckPolicy, ConsumerConfig, DeliverPolicy, ReplayPolicy};
-use buslane_bus::wire::{Nanoseconds, Timestamp};
-use buslane_bus::{ConsumerName, Filter, Org, Subject};
+use buslane_bus::wire::jetstream::{AckPolicy, DeliverPolicy, ReplayPolicy};
+use buslane_gateway::Consumer;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Words, duration, non_empty};
-use crate::http::Problem;
+use super::words::{Words, non_empty};
+use crate::http::{Problem, duration};
 
-const DEFAULT_ACK_WAIT: Nanoseconds = Nanoseconds::from_seconds(30);
-const DEFAULT_MAX_ACK_PENDING: i64 = 1000;
-/// Unsettled deliveries live in the memory that all tenants share.
-const MOST_ACK_PENDING: i64 = 100_000;
-const MAX_DESCRIPTION_BYTES: usize = 4096;
 const ACK: Words<AckPolicy> = Words(&[
     ("explicit", AckPolicy::Explicit),
     ("all", AckPolicy::All),
@@ -63,65 +57,24 @@ pub(super) struct ConsumerSettings {
 }
 
 impl ConsumerSettings {
-    pub(super) fn resolve(
-        self,
-        org: &Org,
-    ) -> Result<(ConsumerName, Option<Filter>, ConsumerConfig), Problem> {
-        let name = ConsumerName::new(self.durable_name.as_deref().unwrap_or_default())
-            .map_err(|rule| Problem::field("durable_name", rule))?;
-        let filter = super::filter(org, "filter_subject", self.filter_subject.as_deref())?;
+    /// The consumer's name, and the rest.
+    pub(super) fn parse(self) -> Result<(String, buslane_gateway::ConsumerSettings), Problem> {
+        let mut settings = buslane_gateway::ConsumerSettings::default();
+        settings.filter_subject = self.filter_subject.unwrap_or_default();
         let start_time = non_empty(self.opt_start_time.as_deref()).map(str::parse);
-        let start_time =
+        settings.start_time =
             (start_time.transpose()).map_err(|rule| Problem::field("opt_start_time", rule))?;
-        let config = ConsumerConfig {
-            ack_policy: ACK.parse("ack_policy", self.ack_policy.as_deref())?,
-            deliver_policy: DELIVER.parse("deliver_policy", self.deliver_policy.as_deref())?,
-            replay_policy: REPLAY.parse("replay_policy", self.replay_policy.as_deref())?,
-            opt_start_seq: self.opt_start_seq.unwrap_or(0),
-            opt_start_time: start_time.filter(|time| *time != Timestamp::NEVER),
-            ack_wait: match duration::parse_setting("ack_wait", self.ack_wait.as_deref())? {
-                Nanoseconds::ZERO => DEFAULT_ACK_WAIT,
-                given => given,
-            },
-            max_deliver: self.max_deliver.filter(|most| *most > 0).unwrap_or(-1),
-            max_ack_pending: match self.max_ack_pending.unwrap_or(0) {
-                0 => DEFAULT_MAX_ACK_PENDING,
-                given @ 1..=MOST_ACK_PENDING => given,
-                _ => MOST_ACK_PENDING,
-            },
-            description: self.description.unwrap_or_default(),
-            ..Default::default()
-        };
-        check_start(&config, filter.is_some())?;
-        if config.description.len() > MAX_DESCRIPTION_BYTES {
-            return Err(Problem::field("description", "at most 4096 bytes"));
-        }
-        Ok((name, filter, config))
+        settings.start_sequence = self.opt_start_seq.unwrap_or(0);
+        settings.ack_policy = ACK.parse("ack_policy", self.ack_policy.as_deref())?;
+        settings.deliver_policy =
+            DELIVER.parse("deliver_policy", self.deliver_policy.as_deref())?;
+        settings.replay_policy = REPLAY.parse("replay_policy", self.replay_policy.as_deref())?;
+        settings.ack_wait = duration::parse("ack_wait", self.ack_wait.as_deref())?;
+        settings.max_deliver = self.max_deliver.unwrap_or(0);
+        settings.max_ack_pending = self.max_ack_pending.unwrap_or(0);
+        settings.description = self.description.unwrap_or_default();
+        Ok((self.durable_name.unwrap_or_default(), settings))
     }
-}
-
-fn check_start(config: &ConsumerConfig, has_filter: bool) -> Result<(), Problem> {
-    let policy = config.deliver_policy;
-    let (field, rule) = if (policy == DeliverPolicy::ByStartSequence) != (config.opt_start_seq > 0)
-    {
-        (
-            "opt_start_seq",
-            "goes with deliver_policy by_start_sequence, and only with it",
-        )
-    } else if (policy == DeliverPolicy::ByStartTime) != config.opt_start_time.is_some() {
-        (
-            "opt_start_time",
-            "goes with deliver_policy by_start_time, and only with it",
-        )
-    } else if policy == DeliverPolicy::LastPerSubject && !has_filter {
-        (
-            "filter_subject",
-            "required by deliver_policy last_per_subject",
-        )
-    } else {
-        return Ok(());
-    };
-    Err(Problem::field(field, rule))
 }
 
 /// A consumer's settings, with defaults filled in.
@@ -143,20 +96,23 @@ pub(super) struct ShownConsumerConfig {
 }
 
 impl ShownConsumerConfig {
-    pub(super) fn new(org: &Org, config: ConsumerConfig) -> Self {
-        let filter = Subject::local(org, &config.filter_subject);
+    pub(super) fn new(consumer: &Consumer) -> Self {
+        let settings = &consumer.settings;
         Self {
-            durable_name: config.durable_name,
-            filter_subject: filter.unwrap_or_default().to_owned(),
-            ack_policy: ACK.show(config.ack_policy),
-            deliver_policy: DELIVER.show(config.deliver_policy),
-            opt_start_seq: config.opt_start_seq,
-            opt_start_time: config.opt_start_time.map(|time| time.to_string()),
-            ack_wait: duration::show(config.ack_wait),
-            max_deliver: config.max_deliver,
-            max_ack_pending: config.max_ack_pending,
-            replay_policy: REPLAY.show(config.replay_policy),
-            description: config.description,
+            durable_name: match consumer.is_durable {
+                true => consumer.name.clone(),
+                false => String::new(),
+            },
+            filter_subject: settings.filter_subject.clone(),
+            ack_policy: ACK.show(settings.ack_policy),
+            deliver_policy: DELIVER.show(settings.deliver_policy),
+            opt_start_seq: settings.start_sequence,
+            opt_start_time: settings.start_time.map(|time| time.to_string()),
+            ack_wait: duration::show(settings.ack_wait),
+            max_deliver: settings.max_deliver,
+            max_ack_pending: settings.max_ack_pending,
+            replay_policy: REPLAY.show(settings.replay_policy),
+            description: settings.description.clone(),
         }
     }
 }

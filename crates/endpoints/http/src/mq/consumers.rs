@@ -3,26 +3,20 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
-use buslane_bus::wire::jetstream::{AckVerb, ConsumerInfo, ErrorCode, ReplayPolicy, SequencePair};
-use buslane_bus::{ConsumerName, Error, Org, StreamName, qualify};
+use buslane_bus::wire::jetstream::SequencePair;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::consumer_config::{ConsumerSettings, ShownConsumerConfig};
-use super::duration;
-use super::messages::{MAX_ANSWER_BYTES, Message, Messages};
-use crate::http::need::Consume;
-use crate::http::{Body, Paging, Path, Problem, Query, Tenant, exists};
-use crate::{Api, Quota};
+use super::messages::Messages;
+use crate::http::need::{Consume, Manage, Remove};
+use crate::http::{Api, Body, PageQuery, Path, Problem, Query, Tenant, duration};
 
-const MAX_BATCH: i64 = 1000;
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
-const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 pub(super) fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
@@ -36,14 +30,6 @@ pub(super) fn routes() -> OpenApiRouter<Api> {
 struct ConsumerPath {
     stream: String,
     name: String,
-}
-
-impl ConsumerPath {
-    fn qualify<N>(&self, tenant: &Tenant<N>) -> Result<(StreamName, ConsumerName), Problem> {
-        tenant.reach(&self.stream)?;
-        let org = tenant.org();
-        Ok((qualify(org, &self.stream)?, ConsumerName::new(&self.name)?))
-    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -68,21 +54,21 @@ struct Position {
 }
 
 impl Consumer {
-    fn new(org: &Org, stream: &str, info: ConsumerInfo) -> Self {
+    fn new(stream: &str, info: buslane_gateway::Consumer) -> Self {
         let position = |pair: SequencePair| Position {
             consumer_seq: pair.consumer_seq,
             stream_seq: pair.stream_seq,
         };
         Self {
+            config: ShownConsumerConfig::new(&info),
             name: info.name,
             stream_name: stream.to_owned(),
-            config: ShownConsumerConfig::new(org, info.config),
             delivered: position(info.delivered),
             ack_floor: position(info.ack_floor),
-            num_pending: info.num_pending,
-            num_ack_pending: info.num_ack_pending,
-            num_redelivered: info.num_redelivered,
-            num_waiting: info.num_waiting,
+            num_pending: info.pending,
+            num_ack_pending: info.ack_pending,
+            num_redelivered: info.redelivered,
+            num_waiting: info.waiting,
             created: info.created.to_string(),
         }
     }
@@ -106,17 +92,12 @@ struct Pull {
 }
 
 impl Pull {
-    fn resolve(self) -> Result<buslane_bus::Pull, Problem> {
-        let batch = self.batch.filter(|batch| (1..=MAX_BATCH).contains(batch));
-        let expires = duration::parse("expires", self.expires.as_deref())?.to_duration();
-        Ok(buslane_bus::Pull {
-            batch: batch.unwrap_or(1) as usize,
-            max_bytes: MAX_ANSWER_BYTES,
-            wait: match expires {
-                _ if self.no_wait == Some(true) => Duration::ZERO,
-                Duration::ZERO => DEFAULT_WAIT,
-                _ => expires.min(LONGEST_WAIT),
-            },
+    fn wait(&self) -> Result<Duration, Problem> {
+        let expires = duration::parse("expires", self.expires.as_deref())?;
+        Ok(match expires.to_duration() {
+            _ if self.no_wait == Some(true) => Duration::ZERO,
+            Duration::ZERO => DEFAULT_WAIT,
+            given => given,
         })
     }
 }
@@ -124,31 +105,23 @@ impl Pull {
 /// List a stream's consumers by name.
 #[utoipa::path(
     get, path = "/v1/mq/stream/{stream}/consumer", tag = "mq",
-    params(("stream" = String, Path), Paging),
+    params(("stream" = String, Path), PageQuery),
     responses(
         (status = 200, body = ConsumerList, description = "One page."),
         (status = 404, description = "No such stream."),
     ),
 )]
 async fn list_consumers(
-    State(api): State<Api>,
     tenant: Tenant<Consume>,
-    Path(name): Path<String>,
+    Path(stream): Path<String>,
     query: Query,
 ) -> Result<Json<ConsumerList>, Problem> {
-    tenant.reach(&name)?;
-    let stream = qualify(tenant.org(), &name)?;
-    let names = api.jetstream.consumer_names(&stream).await?;
-    let total = names.len();
-    let page = query.paging().of(names);
-    let lookups = page
-        .iter()
-        .map(|consumer| api.jetstream.consumer_info(&stream, consumer));
-    let found = super::look_up(lookups.collect()).await?.into_iter();
-    let consumers = found
-        .map(|info| Consumer::new(tenant.org(), &name, info))
-        .collect();
-    Ok(Json(ConsumerList { consumers, total }))
+    let listing = tenant.list_consumers(&stream, query.paging()).await?;
+    let show = |consumer| Consumer::new(&stream, consumer);
+    Ok(Json(ConsumerList {
+        consumers: listing.entries.into_iter().map(show).collect(),
+        total: listing.total,
+    }))
 }
 
 /// Create a durable pull consumer.
@@ -162,28 +135,14 @@ async fn list_consumers(
     ),
 )]
 async fn create_consumer(
-    State(api): State<Api>,
-    tenant: Tenant,
-    Path(name): Path<String>,
-    Body(settings): Body<ConsumerSettings>,
+    tenant: Tenant<Manage>,
+    Path(stream): Path<String>,
+    Body(body): Body<ConsumerSettings>,
 ) -> Result<(StatusCode, Json<Consumer>), Problem> {
-    tenant.reach(&name)?;
-    let stream = qualify(tenant.org(), &name)?;
-    let (consumer, filter, config) = settings.resolve(tenant.org())?;
-    let exists = || exists(api.jetstream.consumer_info(&stream, &consumer));
-    let _admitted = tenant.account.create(Quota::Consumers, exists).await?;
-    let is_paced = config.replay_policy == ReplayPolicy::Original;
-    let created = (api.jetstream).create_consumer(&stream, &consumer, filter.as_slice(), config);
-    match created.await {
-        Ok(info) => Ok((
-            StatusCode::CREATED,
-            Json(Consumer::new(tenant.org(), &name, info)),
-        )),
-        Err(error) if is_paced && error.code() == Some(ErrorCode::CONSUMER_CREATE) => Err(
-            Problem::field("replay_policy", "this bus does not support original"),
-        ),
-        Err(error) => Err(error.into()),
-    }
+    tenant.check_prefix(&stream)?;
+    let (name, settings) = body.parse()?;
+    let consumer = tenant.create_consumer(&stream, &name, settings).await?;
+    Ok((StatusCode::CREATED, Json(Consumer::new(&stream, consumer))))
 }
 
 /// Describe a consumer.
@@ -195,13 +154,11 @@ async fn create_consumer(
     ),
 )]
 async fn get_consumer(
-    State(api): State<Api>,
     tenant: Tenant<Consume>,
     Path(path): Path<ConsumerPath>,
 ) -> Result<Json<Consumer>, Problem> {
-    let (stream, consumer) = path.qualify(&tenant)?;
-    let info = api.jetstream.consumer_info(&stream, &consumer).await?;
-    Ok(Json(Consumer::new(tenant.org(), &path.stream, info)))
+    let consumer = tenant.get_consumer(&path.stream, &path.name).await?;
+    Ok(Json(Consumer::new(&path.stream, consumer)))
 }
 
 /// Delete a consumer. Its stream stays.
@@ -213,12 +170,10 @@ async fn get_consumer(
     ),
 )]
 async fn delete_consumer(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Remove>,
     Path(path): Path<ConsumerPath>,
 ) -> Result<StatusCode, Problem> {
-    let (stream, consumer) = path.qualify(&tenant)?;
-    api.jetstream.delete_consumer(&stream, &consumer).await?;
+    tenant.delete_consumer(&path.stream, &path.name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -236,33 +191,14 @@ async fn delete_consumer(
     ),
 )]
 async fn pull(
-    State(api): State<Api>,
     tenant: Tenant<Consume>,
     Path(path): Path<ConsumerPath>,
-    Body(pull): Body<Pull>,
+    Body(body): Body<Pull>,
 ) -> Result<Response, Problem> {
-    let (stream, consumer) = path.qualify(&tenant)?;
-    let (pull, stop) = (pull.resolve()?, api.shutdown.cancelled());
-    let pulling = api.jetstream.pull_until(&stream, &consumer, pull, stop);
-    let deliveries = tenant.park(&api, pull.wait, pulling).await?;
-    if deliveries.is_empty() && !pull.wait.is_zero() {
-        return Err(if api.shutdown.is_cancelled() {
-            Problem::shutting_down()
-        } else {
-            Problem::timeout("no message came in time")
-        });
-    }
-    // An ack that seems to have failed may have counted, so its message is returned all the same:
-    // a second delivery is better than none. A consumer that takes no acks has no responder.
-    let addresses = deliveries.iter().map(|delivery| &delivery.ack);
-    let acks = api.jetstream.ack_batch(addresses, AckVerb::Ack).await;
-    let mut failures = acks.into_iter().filter_map(Result::err);
-    if let Some(error) = failures.find(|error| *error != Error::NoResponders) {
-        tracing::warn!("pulled messages may be delivered again: {error}");
-    }
-    let show = |delivery| Message::delivered(tenant.org(), delivery);
-    let messages = deliveries.iter().filter_map(show).collect();
-    Ok(tenant.answer(&Messages { messages }))
+    tenant.check_prefix(&path.stream)?;
+    let batch = body.batch.unwrap_or(0).try_into().unwrap_or(0);
+    let pulling = tenant.pull(&path.stream, &path.name, batch, body.wait()?);
+    Ok(tenant.answer(&Messages::new(pulling.await?)))
 }
 
 #[cfg(test)]
@@ -270,14 +206,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_wait_has_a_default_and_a_cap() {
-        for (expires, seconds) in [("", 30), ("0", 30), ("-5s", 30), ("2s", 2), ("7d", 60)] {
+    fn a_wait_has_a_default() {
+        for (expires, seconds) in [("", 30), ("0", 30), ("-5s", 30), ("2s", 2), ("7d", 604_800)] {
             let pull = Pull {
                 batch: None,
                 expires: Some(expires.into()),
                 no_wait: None,
             };
-            assert_eq!(pull.resolve().unwrap().wait.as_secs(), seconds, "{expires}");
+            assert_eq!(pull.wait().unwrap().as_secs(), seconds, "{expires}");
         }
     }
 }

@@ -1,22 +1,15 @@
 //! Reading and deleting stored messages, which moves no consumer.
 
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
-use buslane_bus::wire::jetstream::StoredMessage;
-use buslane_bus::{Delivery, Filter, Get, Org, StreamName, Subject, qualify};
+use buslane_gateway::{ReceivedHeaders, Selection, StreamMessage};
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::Api;
-use crate::http::headers::{self, Shown};
-use crate::http::need::Consume;
-use crate::http::{Path, Problem, Query, Tenant, text};
-
-/// A pull or a walk stops short at this many bytes, but never before its first message.
-pub(super) const MAX_ANSWER_BYTES: usize = 16 * 1024 * 1024;
+use crate::http::need::{Consume, Remove};
+use crate::http::{Api, Path, Problem, Query, Tenant, text};
 
 pub(super) fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
@@ -25,13 +18,13 @@ pub(super) fn routes() -> OpenApiRouter<Api> {
 }
 
 #[derive(Serialize, ToSchema)]
-pub(super) struct Message {
+struct Message {
     subject: String,
     /// The text that was published. Bytes that are not UTF-8 become U+FFFD.
     data: String,
-    #[serde(skip_serializing_if = "Shown::is_empty")]
+    #[serde(skip_serializing_if = "ReceivedHeaders::is_empty")]
     #[schema(value_type = BTreeMap<String, Vec<String>>)]
-    headers: Shown,
+    headers: ReceivedHeaders,
     sequence: u64,
     #[schema(format = DateTime)]
     timestamp: String,
@@ -43,31 +36,17 @@ pub(super) struct Message {
     num_pending: u64,
 }
 
-// Both give `None` for a subject outside the org's root. Only a client on the broker port can
-// point a tenant's stream at one, and the tenant is still not shown it.
-impl Message {
-    fn stored(org: &Org, message: &StoredMessage) -> Option<Self> {
-        Some(Self {
-            subject: Subject::local(org, &message.subject)?.to_owned(),
-            data: text(&message.data),
-            headers: headers::outbound(&message.headers()),
-            sequence: message.seq,
+impl From<StreamMessage> for Message {
+    fn from(message: StreamMessage) -> Self {
+        Self {
+            subject: message.subject,
+            data: text(&message.payload),
+            headers: message.headers,
+            sequence: message.sequence,
             timestamp: message.time.to_string(),
-            num_delivered: 0,
-            num_pending: 0,
-        })
-    }
-
-    pub(super) fn delivered(org: &Org, delivery: &Delivery) -> Option<Self> {
-        Some(Self {
-            subject: Subject::local(org, &delivery.subject)?.to_owned(),
-            data: text(&delivery.payload),
-            headers: headers::outbound(&delivery.headers),
-            sequence: delivery.stream_sequence,
-            timestamp: delivery.time.to_string(),
-            num_delivered: delivery.deliveries,
-            num_pending: delivery.pending,
-        })
+            num_delivered: message.deliveries,
+            num_pending: message.pending,
+        }
     }
 }
 
@@ -77,7 +56,14 @@ fn is_zero(count: &u64) -> bool {
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Messages {
-    pub(super) messages: Vec<Message>,
+    messages: Vec<Message>,
+}
+
+impl Messages {
+    pub(super) fn new(messages: Vec<StreamMessage>) -> Self {
+        let messages = messages.into_iter().map(Message::from).collect();
+        Self { messages }
+    }
 }
 
 /// Read stored messages.
@@ -98,51 +84,23 @@ pub(super) struct Messages {
     ),
 )]
 async fn read_messages(
-    State(api): State<Api>,
     tenant: Tenant<Consume>,
     Path(name): Path<String>,
     query: Query,
 ) -> Result<Response, Problem> {
-    tenant.reach(&name)?;
-    let org = tenant.org();
-    let stream = qualify(org, &name)?;
-    let filter = |field| super::filter(org, field, query.text(field));
+    tenant.check_prefix(&name)?;
     let sequence = query.number::<u64>("seq").filter(|sequence| *sequence > 0);
-    if let Some(next) = filter("next_by_subject")? {
-        let (from, limit) = (sequence.unwrap_or(1), query.paging().limit);
-        return tenant.answer_read(&walk(&api, org, &stream, &next, from, limit).await?);
-    }
-    let last = filter("last_by_subject")?;
-    let which = (last.as_ref().map(Get::Last))
-        .or(sequence.map(Get::Sequence))
+    let next = query.text("next_by_subject").map(|filter| Selection::Next {
+        filter,
+        from: sequence.unwrap_or(1),
+        limit: query.limit(),
+    });
+    let selection = next
+        .or(query.text("last_by_subject").map(Selection::Last))
+        .or(sequence.map(Selection::Sequence))
         .ok_or_else(|| Problem::bad_request("give next_by_subject, last_by_subject or seq"))?;
-    let found = api.jetstream.get(&stream, which).await?;
-    let message = found.and_then(|message| Message::stored(org, &message));
-    let messages = vec![message.ok_or_else(|| Problem::not_found("message not found"))?];
-    tenant.answer_read(&Messages { messages })
-}
-
-async fn walk(
-    api: &Api,
-    org: &Org,
-    stream: &StreamName,
-    filter: &Filter,
-    mut from: u64,
-    limit: usize,
-) -> Result<Messages, Problem> {
-    let (mut messages, mut bytes) = (Vec::new(), 0);
-    for _ in 0..limit {
-        let Some(found) = api.jetstream.get(stream, Get::Next(filter, from)).await? else {
-            break;
-        };
-        bytes += found.hdrs.len() + found.data.len();
-        if bytes > MAX_ANSWER_BYTES && !messages.is_empty() {
-            break;
-        }
-        from = found.seq + 1;
-        messages.extend(Message::stored(org, &found));
-    }
-    Ok(Messages { messages })
+    let messages = tenant.read_messages(&name, selection).await?;
+    Ok(tenant.answer(&Messages::new(messages)))
 }
 
 /// Delete one message. Its sequence stays a gap.
@@ -155,15 +113,11 @@ async fn walk(
     ),
 )]
 async fn delete_message(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Remove>,
     Path((name, sequence)): Path<(String, String)>,
 ) -> Result<StatusCode, Problem> {
-    tenant.reach(&name)?;
-    let stream = qualify(tenant.org(), &name)?;
-    let Ok(sequence @ 1..) = sequence.parse::<u64>() else {
-        return Err(Problem::field("seq", "a positive integer"));
-    };
-    api.jetstream.delete_message(&stream, sequence).await?;
+    // The gateway refuses zero by name, which also serves for what is not a number.
+    let sequence = sequence.parse().unwrap_or(0);
+    tenant.delete_message(&name, sequence).await?;
     Ok(StatusCode::NO_CONTENT)
 }

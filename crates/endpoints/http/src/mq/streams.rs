@@ -1,19 +1,15 @@
 //! Creating, listing, changing, purging and deleting streams.
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
-use buslane_bus::wire::jetstream::{StorageType, StreamInfo};
-use buslane_bus::{Error, Org, StreamName, qualify, refusal};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::stream_config::{ShownStreamConfig, StreamSettings, check_change};
-use crate::http::need::{Consume, Remove};
-use crate::http::{Body, Paging, Path, Problem, Query, Tenant, exists};
-use crate::{Api, Quota};
+use super::stream_config::{ShownStreamConfig, StreamSettings};
+use crate::http::need::{Consume, Manage, Remove};
+use crate::http::{Api, Body, PageQuery, Path, Problem, Query, Tenant};
 
 pub(super) fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
@@ -48,12 +44,12 @@ struct StreamState {
     num_deleted: u64,
 }
 
-impl Stream {
-    fn new(org: &Org, name: String, info: &StreamInfo) -> Self {
-        let state = &info.state;
+impl From<buslane_gateway::Stream> for Stream {
+    fn from(stream: buslane_gateway::Stream) -> Self {
+        let state = &stream.state;
         Self {
-            config: ShownStreamConfig::new(org, &name, &info.config),
-            name,
+            config: ShownStreamConfig::new(&stream.name, stream.settings),
+            name: stream.name,
             state: StreamState {
                 messages: state.messages,
                 bytes: state.bytes,
@@ -65,7 +61,7 @@ impl Stream {
                 num_subjects: state.num_subjects,
                 num_deleted: state.num_deleted,
             },
-            created: info.created.to_string(),
+            created: stream.created.to_string(),
         }
     }
 }
@@ -91,57 +87,27 @@ struct Purged {
     purged: u64,
 }
 
-/// The org's own names for the streams that the caller reaches, sorted.
-/// The bus's listing, totals and offsets span every
-/// owner whose subjects overlap the root, so each name is decoded before anything is counted.
-pub(super) async fn names(api: &Api, tenant: &Tenant<Consume>) -> Result<Vec<String>, Error> {
-    let org = tenant.org();
-    let physical = api.jetstream.stream_names(&qualify(org, ">")?).await?;
-    let local = |name: &String| StreamName::local(org, name);
-    let mut names: Vec<String> = physical.iter().filter_map(local).collect();
-    names.retain(|name| name.starts_with(tenant.prefix()));
-    names.sort_unstable();
-    Ok(names)
-}
-
-async fn describe(api: &Api, org: &Org, name: String) -> Result<Stream, Error> {
-    let info = api.jetstream.stream_info(&qualify(org, &name)?).await?;
-    Ok(Stream::new(org, name, &info))
-}
-
-/// A stream that captured subjects outside the caller's prefix would let it read them.
-fn reach(tenant: &Tenant, name: &str, settings: &StreamSettings) -> Result<(), Problem> {
-    tenant.reach(name)?;
-    let mut subjects = settings.subjects.iter().flatten();
-    subjects.try_for_each(|subject| tenant.reach(subject))
-}
-
-/// A cluster reserves `max_bytes`, so asking for more than it has is the caller's mistake.
-fn refuse_config(error: Error, max_bytes: i64) -> Problem {
-    if max_bytes > 0 && refusal(&error).code == "no_room" {
-        return Problem::field("max_bytes", "more than the bus can reserve");
-    }
-    error.into()
+/// A name outside the prefix is refused before a setting that does not parse.
+fn parse_settings(
+    tenant: &Tenant<Manage>,
+    name: &str,
+    body: StreamSettings,
+) -> Result<buslane_gateway::StreamSettings, Problem> {
+    tenant.check_stream_prefix(name, body.subjects.as_deref().unwrap_or_default())?;
+    body.parse()
 }
 
 /// List the org's streams by name.
 #[utoipa::path(
-    get, path = "/v1/mq/stream", tag = "mq", params(Paging),
+    get, path = "/v1/mq/stream", tag = "mq", params(PageQuery),
     responses((status = 200, body = StreamList, description = "One page.")),
 )]
-async fn list_streams(
-    State(api): State<Api>,
-    tenant: Tenant<Consume>,
-    query: Query,
-) -> Result<Json<StreamList>, Problem> {
-    let names = names(&api, &tenant).await?;
-    let total = names.len();
-    let page = query.paging().of(names).into_iter();
-    let lookups = page
-        .map(|name| describe(&api, tenant.org(), name))
-        .collect();
-    let streams = super::look_up(lookups).await?;
-    Ok(Json(StreamList { streams, total }))
+async fn list_streams(tenant: Tenant<Consume>, query: Query) -> Result<Json<StreamList>, Problem> {
+    let listing = tenant.list_streams(query.paging()).await?;
+    Ok(Json(StreamList {
+        streams: listing.entries.into_iter().map(Stream::from).collect(),
+        total: listing.total,
+    }))
 }
 
 /// Create a stream.
@@ -153,26 +119,13 @@ async fn list_streams(
     ),
 )]
 async fn create_stream(
-    State(api): State<Api>,
-    tenant: Tenant,
-    Body(mut settings): Body<StreamSettings>,
+    tenant: Tenant<Manage>,
+    Body(mut body): Body<StreamSettings>,
 ) -> Result<(StatusCode, Json<Stream>), Problem> {
-    let (org, name) = (tenant.org(), settings.name.take().unwrap_or_default());
-    reach(&tenant, &name, &settings)?;
-    let stream = qualify(org, &name).map_err(|rule| Problem::field("name", rule))?;
-    let (subjects, config) = settings.resolve(org, &name, api.bus.replicas())?;
-    let (max_bytes, storage) = (config.max_bytes, config.storage);
-    let exists = || exists(api.jetstream.stream_info(&stream));
-    let _admitted = tenant.account.create(Quota::Streams, exists).await?;
-    let created = api
-        .jetstream
-        .create_stream(&stream, &subjects, config)
-        .await;
-    let info = created.map_err(|error| refuse_config(error, max_bytes))?;
-    if storage == StorageType::Memory {
-        tenant.account.made_memory_stream().await;
-    }
-    Ok((StatusCode::CREATED, Json(Stream::new(org, name, &info))))
+    let name = body.name.take().unwrap_or_default();
+    let settings = parse_settings(&tenant, &name, body)?;
+    let stream = tenant.create_stream(&name, settings).await?;
+    Ok((StatusCode::CREATED, Json(stream.into())))
 }
 
 /// Describe a stream.
@@ -184,12 +137,10 @@ async fn create_stream(
     ),
 )]
 async fn get_stream(
-    State(api): State<Api>,
     tenant: Tenant<Consume>,
     Path(name): Path<String>,
 ) -> Result<Json<Stream>, Problem> {
-    tenant.reach(&name)?;
-    Ok(Json(describe(&api, tenant.org(), name).await?))
+    Ok(Json(tenant.get_stream(&name).await?.into()))
 }
 
 /// Replace a stream's settings.
@@ -205,23 +156,12 @@ async fn get_stream(
     ),
 )]
 async fn update_stream(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Manage>,
     Path(name): Path<String>,
-    Body(settings): Body<StreamSettings>,
+    Body(body): Body<StreamSettings>,
 ) -> Result<Json<Stream>, Problem> {
-    reach(&tenant, &name, &settings)?;
-    let org = tenant.org();
-    let stream = qualify(org, &name)?;
-    let (subjects, config) = settings.resolve(org, &name, api.bus.replicas())?;
-    check_change(&api.jetstream.stream_info(&stream).await?.config, &config)?;
-    let max_bytes = config.max_bytes;
-    let updated = api
-        .jetstream
-        .update_stream(&stream, &subjects, config)
-        .await;
-    let info = updated.map_err(|error| refuse_config(error, max_bytes))?;
-    Ok(Json(Stream::new(org, name, &info)))
+    let settings = parse_settings(&tenant, &name, body)?;
+    Ok(Json(tenant.update_stream(&name, settings).await?.into()))
 }
 
 /// Delete a stream with its messages and consumers.
@@ -233,13 +173,10 @@ async fn update_stream(
     ),
 )]
 async fn delete_stream(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Remove>,
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    tenant.reach(&name)?;
-    let stream = qualify(tenant.org(), &name)?;
-    api.jetstream.delete_stream(&stream).await?;
+    tenant.delete_stream(&name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -253,15 +190,11 @@ async fn delete_stream(
     ),
 )]
 async fn purge_stream(
-    State(api): State<Api>,
     tenant: Tenant<Remove>,
     Path(name): Path<String>,
     Body(purge): Body<Purge>,
 ) -> Result<Json<Purged>, Problem> {
-    tenant.reach(&name)?;
-    let stream = qualify(tenant.org(), &name)?;
-    let filter = super::filter(tenant.org(), "filter", purge.filter.as_deref())?;
-    let which = buslane_bus::Purge::Keep(purge.keep.unwrap_or(0));
-    let purged = api.jetstream.purge(&stream, filter.as_ref(), which).await?;
+    let (filter, keep) = (purge.filter.unwrap_or_default(), purge.keep.unwrap_or(0));
+    let purged = tenant.purge_stream(&name, &filter, keep).await?;
     Ok(Json(Purged { purged }))
 }

@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::Api;
-use crate::http::Problem;
+use crate::http::{Api, Problem};
 
 const VERSION_HEADER: &str = "OpenWOP-Version";
 /// File topics and memory topics, in the RFC's words.
@@ -33,7 +32,7 @@ async fn openwop_discovery(
     State(api): State<Api>,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    let configured = api.queue.backend_kinds().into_iter();
+    let configured = api.gateway.backend_kinds().into_iter();
     let configured = configured.filter(|kind| !BUILT_IN.contains(kind));
     let backends: Vec<_> = BUILT_IN.into_iter().chain(configured).collect();
     let asked = headers

@@ -1,24 +1,18 @@
 //! Publishing, consuming and settling.
 
-use std::time::Duration;
-
 use axum::Json;
-use axum::extract::State;
 use axum::response::Response;
-use buslane_queue::{
-    Delivery, GroupName, Lease, MAX_WAIT, NewMessage, Published, Redriven, TopicName,
-};
+use buslane_gateway::{Refusal, SentHeaders};
+use buslane_queue::{Delivery, GroupName, Lease, NewMessage, Published, Redriven, TopicName};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::admission;
-use super::input::{Entries, Outcome, each_alone, message, milliseconds};
-use crate::Api;
-use crate::http::need::{Consume, Publish, Settle};
-use crate::http::{Body, Problem, Tenant, headers, parse};
+use super::input::{Entries, Outcome, message, milliseconds};
+use crate::http::need::{Consume, Manage, Publish, Settle};
+use crate::http::{Api, Body, Problem, Tenant, parse};
 
 pub(super) const REJECTED: &str = "rejected";
 const DEFAULT_REDRIVEN: usize = 1000;
@@ -48,7 +42,7 @@ macro_rules! message_body {
             payload: Box<RawValue>,
             /// Names and values. No name starts with `Nats-`.
             #[schema(value_type = Option<HashMap<String, String>>)]
-            headers: Option<headers::Sent>,
+            headers: Option<SentHeaders>,
             /// Carried with the message. It orders nothing.
             partition_key: Option<String>,
             /// A repeat within the topic's `dedupWindowMs` stores nothing.
@@ -58,12 +52,12 @@ macro_rules! message_body {
         }
 
         impl $name {
-            fn into_message(self) -> Result<NewMessage, Problem> {
-                let mut message = message(self.payload, self.headers)?;
+            fn into_message(self) -> NewMessage {
+                let mut message = message(self.payload, self.headers);
                 message.partition_key = self.partition_key;
                 message.dedup_id = self.dedup_id;
                 message.delay = milliseconds(self.delay_ms);
-                Ok(message)
+                message
             }
         }
     };
@@ -173,14 +167,6 @@ struct QueueDeadLettered {
     topic: TopicName,
 }
 
-/// Refuses a delivery from a topic outside the caller's prefix.
-fn reach_delivery(api: &Api, tenant: &Tenant<Settle>, token: &str) -> Result<(), Problem> {
-    if tenant.prefix().is_empty() {
-        return Ok(());
-    }
-    tenant.reach(api.settler.topic(tenant.org(), token)?.as_str())
-}
-
 /// Publish a message, making its topic if need be.
 #[utoipa::path(
     post, path = "/v1/queue/publish", tag = "queue", request_body = QueuePublish,
@@ -191,17 +177,11 @@ fn reach_delivery(api: &Api, tenant: &Tenant<Settle>, token: &str) -> Result<(),
     ),
 )]
 async fn queue_publish(
-    State(api): State<Api>,
     tenant: Tenant<Publish>,
     Body(body): Body<QueuePublish>,
 ) -> Result<Json<Published>, Problem> {
     let topic = body.topic.clone();
-    tenant.reach(topic.as_str())?;
-    let message = body.into_message()?;
-    let _admitted = admission::store(&api, &tenant, &topic, std::slice::from_ref(&message)).await?;
-    Ok(Json(
-        api.queue.publish(tenant.org(), &topic, message).await?,
-    ))
+    Ok(Json(tenant.enqueue(&topic, body.into_message()).await?))
 }
 
 /// Publish messages in order. A bad one fails alone.
@@ -210,21 +190,16 @@ async fn queue_publish(
     responses((status = 200, body = QueuePublishResults, description = "Each is durable or refused.")),
 )]
 async fn queue_publish_batch(
-    State(api): State<Api>,
     tenant: Tenant<Publish>,
     Body(body): Body<QueuePublishBatch>,
 ) -> Result<Json<QueuePublishResults>, Problem> {
-    let (api, tenant, topic) = (&api, &tenant, &body.topic);
-    tenant.reach(topic.as_str())?;
-    let read = |entry: Box<RawValue>| parse::<QueueEntry>(entry.get().as_bytes())?.into_message();
-    let publish = |messages: Vec<NewMessage>| async move {
-        let _admitted = admission::store(api, tenant, topic, &messages).await?;
-        Ok(api
-            .queue
-            .publish_batch(tenant.org(), topic, messages)
-            .await?)
+    let read = |entry: Box<RawValue>| match parse::<QueueEntry>(entry.get().as_bytes()) {
+        Ok(entry) => Ok(entry.into_message()),
+        Err(problem) => Err(Refusal::Invalid(problem.detail.into_owned())),
     };
-    let results = each_alone(body.messages.0.into_iter().map(read), publish).await?;
+    let entries = body.messages.0.into_iter().map(read).collect();
+    let outcomes = tenant.enqueue_batch(&body.topic, entries).await?;
+    let results = outcomes.into_iter().map(Outcome::from).collect();
     Ok(Json(QueuePublishResults { results }))
 }
 
@@ -234,27 +209,12 @@ async fn queue_publish_batch(
     responses((status = 200, body = QueueDeliveries, description = "None, if none came in time.")),
 )]
 async fn queue_consume(
-    State(api): State<Api>,
     tenant: Tenant<Consume>,
     Body(body): Body<QueueConsume>,
 ) -> Result<Response, Problem> {
     let group = body.consumer_group.unwrap_or_default();
     let (count, wait) = (body.max_messages.unwrap_or(1), milliseconds(body.wait_ms));
-    let consume = |wait| {
-        api.queue
-            .consume(tenant.org(), &body.topic, &group, count, wait)
-    };
-    let mut messages = Vec::new();
-    {
-        // A new group is made without waiting, or it would count twice for as long as the wait.
-        let admitted = admission::make(&api, &tenant, &body.topic, Some(&group)).await?;
-        if admitted.iter().any(Option::is_some) && !wait.is_zero() && wait <= MAX_WAIT {
-            messages = consume(Duration::ZERO).await?;
-        }
-    }
-    if messages.is_empty() {
-        messages = tenant.park(&api, wait, consume(wait)).await?;
-    }
+    let messages = tenant.consume(&body.topic, &group, count, wait).await?;
     Ok(tenant.answer(&QueueDeliveries { messages }))
 }
 
@@ -268,12 +228,10 @@ async fn queue_consume(
     ),
 )]
 async fn queue_ack(
-    State(api): State<Api>,
     tenant: Tenant<Settle>,
     Body(body): Body<QueueToken>,
 ) -> Result<Json<QueueDone>, Problem> {
-    reach_delivery(&api, &tenant, &body.delivery_token)?;
-    api.settler.ack(tenant.org(), &body.delivery_token).await?;
+    tenant.ack(&body.delivery_token).await?;
     Ok(Json(DONE))
 }
 
@@ -283,24 +241,16 @@ async fn queue_ack(
     responses((status = 200, body = QueueAckResults, description = "Each is durable or refused.")),
 )]
 async fn queue_ack_batch(
-    State(api): State<Api>,
     tenant: Tenant<Settle>,
     Body(body): Body<QueueAckBatch>,
 ) -> Result<Json<QueueAckResults>, Problem> {
-    let (api, tenant) = (&api, &tenant);
     let read = |entry: Box<RawValue>| {
         let token = serde_json::from_str::<String>(entry.get());
-        let token = token.map_err(|_| Problem::field("deliveryTokens", "a token is a string"))?;
-        reach_delivery(api, tenant, &token).map(|()| token)
+        token.map_err(|_| Refusal::field("deliveryTokens", "a token is a string"))
     };
-    let ack = |tokens: Vec<String>| async move {
-        let outcomes = api.settler.ack_batch(tenant.org(), &tokens).await?;
-        Ok(outcomes
-            .into_iter()
-            .map(|outcome| outcome.map(|()| DONE))
-            .collect())
-    };
-    let results = each_alone(body.delivery_tokens.0.into_iter().map(read), ack).await?;
+    let entries = body.delivery_tokens.0.into_iter().map(read).collect();
+    let outcomes = tenant.ack_batch(entries).await?.into_iter();
+    let results = outcomes.map(|acked| acked.map(|()| DONE).into()).collect();
     Ok(Json(QueueAckResults { results }))
 }
 
@@ -314,25 +264,18 @@ async fn queue_ack_batch(
     ),
 )]
 async fn queue_nack(
-    State(api): State<Api>,
     tenant: Tenant<Settle>,
     Body(body): Body<QueueNack>,
 ) -> Result<Json<QueueDone>, Problem> {
-    reach_delivery(&api, &tenant, &body.delivery_token)?;
-    let (org, token, delay) = (
-        tenant.org(),
-        &body.delivery_token,
-        milliseconds(body.delay_ms),
-    );
+    let (token, delay) = (&body.delivery_token, milliseconds(body.delay_ms));
     if body.requeue.unwrap_or(true) {
-        api.settler.nack(org, token, delay).await?;
+        tenant.nack(token, delay).await?;
     } else if delay.is_zero() {
-        api.settler.dead_letter(org, token, REJECTED).await?;
+        tenant.dead_letter(token, REJECTED).await?;
     } else {
-        return Err(Problem::field(
-            "delayMs",
-            "a message that is not requeued cannot be delayed",
-        ));
+        tenant.check_delivery_prefix(token)?;
+        let rule = "a message that is not requeued cannot be delayed";
+        return Err(Problem::field("delayMs", rule));
     }
     Ok(Json(DONE))
 }
@@ -347,16 +290,10 @@ async fn queue_nack(
     ),
 )]
 async fn queue_extend(
-    State(api): State<Api>,
     tenant: Tenant<Settle>,
     Body(body): Body<QueueToken>,
 ) -> Result<Json<Lease>, Problem> {
-    reach_delivery(&api, &tenant, &body.delivery_token)?;
-    Ok(Json(
-        api.settler
-            .extend(tenant.org(), &body.delivery_token)
-            .await?,
-    ))
+    Ok(Json(tenant.extend(&body.delivery_token).await?))
 }
 
 /// Move a message to its group's dead-letter topic.
@@ -369,16 +306,11 @@ async fn queue_extend(
     ),
 )]
 async fn queue_dead_letter(
-    State(api): State<Api>,
     tenant: Tenant<Settle>,
     Body(body): Body<QueueGiveUp>,
 ) -> Result<Json<QueueDeadLettered>, Problem> {
-    reach_delivery(&api, &tenant, &body.delivery_token)?;
     let reason = body.reason.as_deref().unwrap_or(REJECTED);
-    let topic = api
-        .settler
-        .dead_letter(tenant.org(), &body.delivery_token, reason)
-        .await?;
+    let topic = tenant.dead_letter(&body.delivery_token, reason).await?;
     Ok(Json(QueueDeadLettered { ok: true, topic }))
 }
 
@@ -391,13 +323,9 @@ async fn queue_dead_letter(
     ),
 )]
 async fn queue_redrive(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Manage>,
     Body(body): Body<QueueRedrive>,
 ) -> Result<Json<Redriven>, Problem> {
-    tenant.reach(body.topic.as_str())?;
     let count = body.max_messages.unwrap_or(DEFAULT_REDRIVEN);
-    Ok(Json(
-        api.queue.redrive(tenant.org(), &body.topic, count).await?,
-    ))
+    Ok(Json(tenant.redrive(&body.topic, count).await?))
 }

@@ -4,13 +4,13 @@
 //! slow reader costs one page of memory and misses nothing that retention keeps.
 
 use std::convert::Infallible;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use buslane_queue::{Message, Offset, Page, TopicName};
+use buslane_gateway::{ReadFrom, TopicFollower};
+use buslane_queue::{Message, Offset, Page};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use utoipa_axum::router::OpenApiRouter;
@@ -18,12 +18,9 @@ use utoipa_axum::routes;
 
 use super::input::{milliseconds, topic_name};
 use super::topics::TopicPath;
-use crate::Api;
 use crate::http::need::Consume;
-use crate::http::{Path, Problem, Query, Tenant};
-use crate::quota::Parked;
+use crate::http::{Api, Path, Problem, Query, Tenant};
 
-const EVENTS_PER_PAGE: usize = 256;
 const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(15);
 const KEEP_ALIVE: Bytes = Bytes::from_static(b": keep-alive\n\n");
 
@@ -52,7 +49,6 @@ fn offset(field: &str, text: &str) -> Result<Offset, Problem> {
     ),
 )]
 async fn read_topic(
-    State(api): State<Api>,
     tenant: Tenant<Consume>,
     Path(topic): Path<String>,
     query: Query,
@@ -62,11 +58,10 @@ async fn read_topic(
         .text("after")
         .map(|text| offset("after", text))
         .transpose()?;
-    let (limit, wait) = (query.paging().limit, milliseconds(query.number("waitMs")));
-    let reading = api
-        .queue
-        .read(tenant.org(), &topic, after.unwrap_or_default(), limit, wait);
-    tenant.answer_read(&tenant.park(&api, wait, reading).await?)
+    let from = after.map_or(ReadFrom::Beginning, ReadFrom::After);
+    let wait = milliseconds(query.number("waitMs"));
+    let page = tenant.read_topic(&topic, from, query.limit(), wait).await?;
+    Ok(tenant.answer(&page))
 }
 
 /// Follow a topic as server-sent events, until the token expires or is revoked.
@@ -86,7 +81,6 @@ async fn read_topic(
     ),
 )]
 async fn stream_topic(
-    State(api): State<Api>,
     tenant: Tenant<Consume>,
     Path(topic): Path<String>,
     query: Query,
@@ -102,27 +96,19 @@ async fn stream_topic(
     let resumed = resumed
         .map(|id| offset("Last-Event-ID", id.to_str().unwrap_or("")))
         .transpose()?;
-    let end = api.queue.end(tenant.org(), &topic).await?;
-    let after = resumed.unwrap_or(if from_beginning {
-        Offset::default()
-    } else {
-        end
-    });
-
-    let reader = Reader {
-        _place: tenant.account.park()?,
-        api,
-        tenant,
-        topic,
-        after,
+    let from = match resumed {
+        Some(offset) => ReadFrom::After(offset),
+        None if from_beginning => ReadFrom::Beginning,
+        None => ReadFrom::End,
     };
+    let follower = tenant.into_caller().follow_topic(topic, from).await?;
     // The first bytes get the answer's head through proxies. A reader that starts live is told
     // where, by an id without an event, or a break before its first message would leave a gap.
-    let opening = match resumed.is_some() || from_beginning {
-        true => KEEP_ALIVE,
-        false => format!(": live\nid: {after}\n\n").into(),
+    let opening = match from {
+        ReadFrom::End => format!(": live\nid: {}\n\n", follower.position()).into(),
+        _ => KEEP_ALIVE,
     };
-    let events = stream::iter([opening]).chain(stream::unfold(reader, Reader::next));
+    let events = stream::iter([opening]).chain(stream::unfold(follower, next_events));
     let head = [
         (CONTENT_TYPE.as_str(), "text/event-stream"),
         (CACHE_CONTROL.as_str(), "no-store"),
@@ -132,42 +118,17 @@ async fn stream_topic(
     Ok((head, body).into_response())
 }
 
-struct Reader {
-    api: Api,
-    tenant: Tenant<Consume>,
-    _place: Parked,
-    topic: TopicName,
-    after: Offset,
-}
-
-impl Reader {
-    /// Any failure ends the stream. The client resumes, and is then told what is wrong.
-    async fn next(mut self) -> Option<(Bytes, Self)> {
-        let time_left = || {
-            self.tenant
-                .principal()
-                .expires_at()
-                .duration_since(SystemTime::now())
-                .ok()
-        };
-        let wait = time_left()
-            .filter(|_| !self.api.shutdown.is_cancelled())?
-            .min(KEEP_ALIVE_AFTER);
-        let (org, queue) = (self.tenant.org(), &self.api.queue);
-        let reading = queue.read(org, &self.topic, self.after, EVENTS_PER_PAGE, wait);
-        let page = self.tenant.unless_revoked(&self.api, reading).await.ok()?;
-        self.after = page.next;
-        if page.messages.is_empty() {
-            return Some((KEEP_ALIVE, self));
-        }
-        let unsent = &self.tenant.account.unsent;
-        unsent.check().ok()?;
-        let mut events = String::new();
-        for message in page.messages {
-            write_event(&mut events, &message).ok()?;
-        }
-        Some((unsent.hold(events.into()), self))
+/// Any failure ends the stream. The client resumes, and is then told what is wrong.
+async fn next_events(mut follower: TopicFollower) -> Option<(Bytes, TopicFollower)> {
+    let messages = follower.next_page(KEEP_ALIVE_AFTER).await.ok()?;
+    if messages.is_empty() {
+        return Some((KEEP_ALIVE, follower));
     }
+    let mut events = String::new();
+    for message in messages {
+        write_event(&mut events, &message).ok()?;
+    }
+    Some((follower.caller().hold_answer(events.into()), follower))
 }
 
 /// JSON holds line breaks only between its tokens. Each line gets a `data` field of its own, which

@@ -2,17 +2,16 @@
 //!
 //! The scenarios use one key and name the tenant in the body, which no other route allows. Here
 //! that name picks a scratch namespace beneath the caller's own org, so it reaches no real org, the
-//! caller's included. Every operation runs on the real engine.
+//! caller's included. Every operation is the gateway's own, under the org's quotas.
 
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use buslane_bus::Org;
-use buslane_queue::{Error, GroupName, MAX_BATCH, MAX_WAIT, Message, Offset, Queue, TopicName};
+use buslane_gateway::{Caller, ReadFrom, Refusal, SentHeaders};
+use buslane_queue::{Error, GroupName, MAX_BATCH, MAX_WAIT, Message, TopicName};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -20,8 +19,8 @@ use utoipa_axum::router::OpenApiRouter;
 
 use super::input::{message, milliseconds};
 use super::messages::REJECTED;
-use crate::Api;
-use crate::http::{Body, Problem, Tenant, headers};
+use crate::http::need::Manage;
+use crate::http::{Api, Body, Problem, Tenant};
 
 pub(super) fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new().route("/v1/host/sample/test/surface", post(surface))
@@ -44,7 +43,7 @@ struct Arguments {
     stream: Option<TopicName>,
     payload: Option<Box<RawValue>>,
     record: Option<Box<RawValue>>,
-    headers: Option<headers::Sent>,
+    headers: Option<SentHeaders>,
     consumer_group: Option<GroupName>,
     timeout_ms: Option<u64>,
     delivery_token: Option<String>,
@@ -69,14 +68,10 @@ impl Arguments {
     }
 }
 
-async fn surface(
-    State(api): State<Api>,
-    tenant: Tenant,
-    call: Result<Body<Call>, Problem>,
-) -> Response {
+async fn surface(tenant: Tenant<Manage>, call: Result<Body<Call>, Problem>) -> Response {
     let outcome = async {
-        tenant.reach_all()?;
-        run(&api.queue, tenant.org(), call?.0).await
+        tenant.check_no_prefix()?;
+        run(tenant.into_caller(), call?.0).await
     };
     match outcome.await {
         Ok(result) => Json(result).into_response(),
@@ -88,25 +83,25 @@ async fn surface(
     }
 }
 
-async fn run(queue: &Queue, caller: &Org, call: Call) -> Result<Value, Problem> {
-    let rule = |_| Problem::field("tenantId", "expected 1 to 64 of A-Z a-z 0-9 _ -");
-    let org = &caller.scratch(&call.tenant_id).map_err(rule)?;
+async fn run(caller: Caller, call: Call) -> Result<Value, Problem> {
+    let rule = || Problem::field("tenantId", "expected 1 to 64 of A-Z a-z 0-9 _ -");
+    let caller = &caller.into_scratch(&call.tenant_id)?.ok_or_else(rule)?;
     if call.surface != "queueBus" {
         return Err(Problem::field("surface", "only queueBus is served"));
     }
     let arguments = call.args.unwrap_or_default();
     match call.op.as_str() {
-        "publish" | "streamPublish" => publish(queue, org, arguments).await,
-        "consume" => consume(queue, org, &arguments).await,
+        "publish" | "streamPublish" => publish(caller, arguments).await,
+        "consume" => consume(caller, &arguments).await,
         "ack" => {
-            let acked = if_held(queue.ack(org, arguments.token()?).await)?.is_some();
+            let acked = if_held(caller.ack(arguments.token()?).await)?.is_some();
             Ok(json!({"acked": acked}))
         }
         "nack" => {
             let (token, requeue) = (arguments.token()?, arguments.requeue.unwrap_or(true));
             let outcome = match requeue {
-                true => queue.nack(org, token, Duration::ZERO).await,
-                false => queue.dead_letter(org, token, REJECTED).await.map(drop),
+                true => caller.nack(token, Duration::ZERO).await,
+                false => caller.dead_letter(token, REJECTED).await.map(drop),
             };
             let nacked = if_held(outcome)?.is_some();
             Ok(json!({"nacked": nacked, "requeued": nacked && requeue}))
@@ -114,41 +109,41 @@ async fn run(queue: &Queue, caller: &Org, call: Call) -> Result<Value, Problem> 
         "deadLetter" => {
             let reason = arguments.reason.as_deref().unwrap_or(REJECTED);
             Ok(
-                match if_held(queue.dead_letter(org, arguments.token()?, reason).await)? {
+                match if_held(caller.dead_letter(arguments.token()?, reason).await)? {
                     Some(topic) => json!({"deadLettered": true, "dlqSubject": topic}),
                     None => json!({"deadLettered": false}),
                 },
             )
         }
-        "streamSubscribe" => snapshot(queue, org, &arguments).await,
+        "streamSubscribe" => snapshot(caller, &arguments).await,
         _ => Err(Problem::field("op", "no such operation on queueBus")),
     }
 }
 
 /// A scenario takes a 404 to mean that there is no seam, and skips.
-fn if_held<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
+fn if_held<T>(outcome: Result<T, Refusal>) -> Result<Option<T>, Refusal> {
     match outcome {
-        Err(Error::UnknownToken | Error::LeaseOver(_)) => Ok(None),
+        Err(Refusal::Queue(Error::UnknownToken | Error::LeaseOver(_))) => Ok(None),
         outcome => outcome.map(Some),
     }
 }
 
-async fn publish(queue: &Queue, org: &Org, arguments: Arguments) -> Result<Value, Problem> {
+async fn publish(caller: &Caller, arguments: Arguments) -> Result<Value, Problem> {
     let topic = arguments.topic()?.clone();
     let payload = arguments.payload.or(arguments.record).unwrap_or_default();
-    let published = queue
-        .publish(org, &topic, message(payload, arguments.headers)?)
+    let published = caller
+        .enqueue(&topic, message(payload, arguments.headers))
         .await?;
     Ok(json!({"id": published.message_id, "published": true}))
 }
 
-async fn consume(queue: &Queue, org: &Org, arguments: &Arguments) -> Result<Value, Problem> {
+async fn consume(caller: &Caller, arguments: &Arguments) -> Result<Value, Problem> {
     let (topic, group) = (
         arguments.topic()?,
         arguments.consumer_group.clone().unwrap_or_default(),
     );
     let wait = milliseconds(arguments.timeout_ms).min(MAX_WAIT);
-    let Some(delivery) = queue.consume(org, topic, &group, 1, wait).await?.pop() else {
+    let Some(delivery) = caller.consume(topic, &group, 1, wait).await?.pop() else {
         return Ok(json!({"found": false}));
     };
     let mut payload = payload(&delivery.message)?;
@@ -166,23 +161,18 @@ async fn consume(queue: &Queue, org: &Org, arguments: &Arguments) -> Result<Valu
 }
 
 /// The first page of a stream's history. A call that ends cannot show anything live.
-async fn snapshot(queue: &Queue, org: &Org, arguments: &Arguments) -> Result<Value, Problem> {
+async fn snapshot(caller: &Caller, arguments: &Arguments) -> Result<Value, Problem> {
     let (topic, from_beginning) = (
         arguments.topic()?,
         arguments.from_beginning.unwrap_or(false),
     );
-    let read = async {
-        let after = if from_beginning {
-            Offset::default()
-        } else {
-            queue.end(org, topic).await?
-        };
-        queue
-            .read(org, topic, after, MAX_BATCH, Duration::ZERO)
-            .await
+    let from = match from_beginning {
+        true => ReadFrom::Beginning,
+        false => ReadFrom::End,
     };
-    let messages = match read.await {
-        Err(Error::TopicNotFound) => Vec::new(),
+    let reading = caller.read_topic(topic, from, MAX_BATCH, Duration::ZERO);
+    let messages = match reading.await {
+        Err(Refusal::Queue(Error::TopicNotFound)) => Vec::new(),
         page => page?.messages,
     };
     let record =

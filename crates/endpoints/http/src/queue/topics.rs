@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use buslane_queue::{
     Binding, GroupInfo, GroupSettings, Position, StartAt, Storage, TopicInfo, TopicList, TopicName,
@@ -14,11 +13,9 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::admission;
 use super::input::{names, topic_name};
-use crate::Api;
-use crate::http::need::Consume;
-use crate::http::{Body, Paging, Path, Problem, Query, Tenant};
+use crate::http::need::{Consume, Manage, Remove};
+use crate::http::{Api, Body, PageQuery, Path, Problem, Query, Tenant};
 
 pub(super) fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
@@ -101,20 +98,11 @@ fn position(to: &str) -> Option<Position> {
 
 /// List the org's topics by name.
 #[utoipa::path(
-    get, path = "/v1/queue/topic", tag = "queue", params(Paging),
+    get, path = "/v1/queue/topic", tag = "queue", params(PageQuery),
     responses((status = 200, body = TopicList, description = "One page.")),
 )]
-async fn list_topics(
-    State(api): State<Api>,
-    tenant: Tenant<Consume>,
-    query: Query,
-) -> Result<Json<TopicList>, Problem> {
-    let Paging { offset, limit } = query.paging();
-    Ok(Json(
-        api.queue
-            .topics_with_prefix(tenant.org(), tenant.prefix(), offset, limit)
-            .await?,
-    ))
+async fn list_topics(tenant: Tenant<Consume>, query: Query) -> Result<Json<TopicList>, Problem> {
+    Ok(Json(tenant.list_topics(query.paging()).await?))
 }
 
 /// Describe a topic and its groups.
@@ -126,15 +114,10 @@ async fn list_topics(
     ),
 )]
 async fn get_topic(
-    State(api): State<Api>,
     tenant: Tenant<Consume>,
     Path(topic): Path<String>,
 ) -> Result<Json<TopicInfo>, Problem> {
-    Ok(Json(
-        api.queue
-            .topic(tenant.org(), &topic_name(&tenant, &topic)?)
-            .await?,
-    ))
+    Ok(Json(tenant.get_topic(&topic_name(&tenant, &topic)?).await?))
 }
 
 /// Make a topic, or change the settings that are given.
@@ -144,8 +127,7 @@ async fn get_topic(
     responses((status = 200, body = TopicInfo, description = "The topic.")),
 )]
 async fn put_topic(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Manage>,
     Path(topic): Path<String>,
     Body(body): Body<QueueTopicSettings>,
 ) -> Result<Json<TopicInfo>, Problem> {
@@ -155,19 +137,8 @@ async fn put_topic(
     settings.max_bytes = body.max_bytes;
     settings.dedup_window = body.dedup_window_ms.map(Duration::from_millis);
     settings.storage = body.storage;
-    if let Some(Some(Binding {
-        name: Some(name), ..
-    })) = &body.binding
-    {
-        tenant.reach(name)?;
-    }
     settings.binding = body.binding;
-    let _admitted = admission::make(&api, &tenant, &topic, None).await?;
-    let topic = api.queue.put_topic(tenant.org(), &topic, settings).await?;
-    if topic.storage == Storage::Memory {
-        tenant.account.made_memory_stream().await;
-    }
-    Ok(Json(topic))
+    Ok(Json(tenant.put_topic(&topic, settings).await?))
 }
 
 /// Delete a topic with its messages and groups.
@@ -179,13 +150,10 @@ async fn put_topic(
     ),
 )]
 async fn delete_topic(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Remove>,
     Path(topic): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    api.queue
-        .delete_topic(tenant.org(), &topic_name(&tenant, &topic)?)
-        .await?;
+    tenant.delete_topic(&topic_name(&tenant, &topic)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -199,12 +167,11 @@ async fn delete_topic(
     ),
 )]
 async fn get_group(
-    State(api): State<Api>,
     tenant: Tenant<Consume>,
     Path(path): Path<(String, String)>,
 ) -> Result<Json<GroupInfo>, Problem> {
     let (topic, group) = names(&tenant, path)?;
-    Ok(Json(api.queue.group(tenant.org(), &topic, &group).await?))
+    Ok(Json(tenant.get_group(&topic, &group).await?))
 }
 
 /// Make a group, and its topic if need be, or change the settings that are given.
@@ -214,31 +181,17 @@ async fn get_group(
     responses((status = 200, body = GroupInfo, description = "The group.")),
 )]
 async fn put_group(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Manage>,
     Path(path): Path<(String, String)>,
     Body(body): Body<QueueGroupSettings>,
 ) -> Result<Json<GroupInfo>, Problem> {
     let (topic, group) = names(&tenant, path)?;
-    let _admitted = admission::make(&api, &tenant, &topic, Some(&group)).await?;
-    let _also_admitted = match body
-        .dead_letter_topic
-        .as_ref()
-        .filter(|name| **name != topic)
-    {
-        Some(name) => Some(admission::make(&api, &tenant, name, None).await?),
-        None => None,
-    };
     let mut settings = GroupSettings::default();
     settings.lease = body.lease_ms.map(Duration::from_millis);
     settings.max_deliveries = body.max_deliveries;
     settings.dead_letter_topic = body.dead_letter_topic;
     settings.start_at = body.start_at;
-    Ok(Json(
-        api.queue
-            .put_group(tenant.org(), &topic, &group, settings)
-            .await?,
-    ))
+    Ok(Json(tenant.put_group(&topic, &group, settings).await?))
 }
 
 /// Delete a group.
@@ -251,12 +204,11 @@ async fn put_group(
     ),
 )]
 async fn delete_group(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Remove>,
     Path(path): Path<(String, String)>,
 ) -> Result<StatusCode, Problem> {
     let (topic, group) = names(&tenant, path)?;
-    api.queue.delete_group(tenant.org(), &topic, &group).await?;
+    tenant.delete_group(&topic, &group).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -270,8 +222,7 @@ async fn delete_group(
     ),
 )]
 async fn seek_group(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Manage>,
     Path(path): Path<(String, String)>,
     Body(body): Body<QueueSeek>,
 ) -> Result<Json<GroupInfo>, Problem> {
@@ -283,7 +234,5 @@ async fn seek_group(
         )
     };
     let to = position(&body.to).ok_or_else(rule)?;
-    Ok(Json(
-        api.queue.seek(tenant.org(), &topic, &group, to).await?,
-    ))
+    Ok(Json(tenant.seek_group(&topic, &group, to).await?))
 }

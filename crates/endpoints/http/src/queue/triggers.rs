@@ -3,20 +3,17 @@
 use std::time::Duration;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use buslane_queue::{
-    Error, GroupName, MAX_BATCH, Settle, Target, TopicName, TriggerInfo, TriggerList, TriggerName,
-    TriggerSettings, Triggers,
+    GroupName, Settle, Target, TopicName, TriggerInfo, TriggerList, TriggerName, TriggerSettings,
 };
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::admission;
-use crate::http::{Body, Paging, Path, Problem, Query, Tenant};
-use crate::{Api, Quota};
+use crate::http::need::{Manage, Remove};
+use crate::http::{Api, Body, PageQuery, Path, Problem, Query, Tenant};
 
 pub(super) fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
@@ -55,50 +52,13 @@ struct QueueTriggerSettings {
     paused: Option<bool>,
 }
 
-fn triggers(api: &Api) -> Result<&Triggers, Problem> {
-    let absent = || Problem::not_found("this server runs no triggers");
-    api.triggers.as_ref().ok_or_else(absent)
-}
-
-/// A trigger is within the caller's prefix if its topic is.
-async fn find(
-    api: &Api,
-    tenant: &Tenant,
-    name: &TriggerName,
-) -> Result<Option<TriggerInfo>, Problem> {
-    let trigger = match triggers(api)?.get(tenant.org(), name).await {
-        Err(Error::TriggerNotFound) => return Ok(None),
-        found => found?,
-    };
-    tenant.reach(trigger.topic.as_str())?;
-    Ok(Some(trigger))
-}
-
 /// List the org's triggers by name.
 #[utoipa::path(
-    get, path = "/v1/queue/trigger", tag = "queue", params(Paging),
+    get, path = "/v1/queue/trigger", tag = "queue", params(PageQuery),
     responses((status = 200, body = TriggerList, description = "One page.")),
 )]
-async fn list_triggers(
-    State(api): State<Api>,
-    tenant: Tenant,
-    query: Query,
-) -> Result<Json<TriggerList>, Problem> {
-    let (triggers, paging) = (triggers(&api)?, query.paging());
-    if tenant.prefix().is_empty() {
-        return Ok(Json(
-            triggers
-                .list(tenant.org(), paging.offset, paging.limit)
-                .await?,
-        ));
-    }
-    // An org has no more triggers than one page holds.
-    let mut list = triggers.list(tenant.org(), 0, MAX_BATCH).await?;
-    list.triggers
-        .retain(|trigger| trigger.topic.as_str().starts_with(tenant.prefix()));
-    list.total = list.triggers.len();
-    list.triggers = paging.of(list.triggers);
-    Ok(Json(list))
+async fn list_triggers(tenant: Tenant<Manage>, query: Query) -> Result<Json<TriggerList>, Problem> {
+    Ok(Json(tenant.list_triggers(query.paging()).await?))
 }
 
 /// Describe a trigger, without its credentials.
@@ -110,16 +70,10 @@ async fn list_triggers(
     ),
 )]
 async fn get_trigger(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Manage>,
     Path(name): Path<String>,
 ) -> Result<Json<TriggerInfo>, Problem> {
-    let name = TriggerName::new(&name)?;
-    Ok(Json(
-        find(&api, &tenant, &name)
-            .await?
-            .ok_or(Error::TriggerNotFound)?,
-    ))
+    Ok(Json(tenant.get_trigger(&TriggerName::new(&name)?).await?))
 }
 
 /// Make a trigger, with its topic and group if need be, or change the settings that are given.
@@ -132,25 +86,11 @@ async fn get_trigger(
     ),
 )]
 async fn put_trigger(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Manage>,
     Path(name): Path<String>,
     Body(body): Body<QueueTriggerSettings>,
 ) -> Result<Json<TriggerInfo>, Problem> {
     let name = TriggerName::new(&name)?;
-    let old = find(&api, &tenant, &name).await?;
-    let exists = || async { Ok(find(&api, &tenant, &name).await?.is_some()) };
-    let _admitted = match old {
-        None => tenant.account.create(Quota::Triggers, exists).await?,
-        Some(_) => None,
-    };
-    let (old_topic, old_group) = old.map(|old| (old.topic, old.consumer_group)).unzip();
-    let group = body.consumer_group.clone().or(old_group);
-    let group = group.map_or_else(|| GroupName::new(name.as_str()), Ok)?;
-    let _also_admitted = match body.topic.as_ref().or(old_topic.as_ref()) {
-        Some(topic) => Some(admission::make(&api, &tenant, topic, Some(&group)).await?),
-        None => None,
-    };
     let mut settings = TriggerSettings::default();
     settings.topic = body.topic;
     settings.consumer_group = body.consumer_group;
@@ -160,9 +100,7 @@ async fn put_trigger(
     settings.backoff = body.backoff_ms.map(Duration::from_millis);
     settings.settle = body.settle;
     settings.paused = body.paused;
-    Ok(Json(
-        triggers(&api)?.put(tenant.org(), &name, settings).await?,
-    ))
+    Ok(Json(tenant.put_trigger(&name, settings).await?))
 }
 
 /// Delete a trigger, and its group if the trigger made that.
@@ -174,14 +112,9 @@ async fn put_trigger(
     ),
 )]
 async fn delete_trigger(
-    State(api): State<Api>,
-    tenant: Tenant,
+    tenant: Tenant<Remove>,
     Path(name): Path<String>,
 ) -> Result<StatusCode, Problem> {
-    let name = TriggerName::new(&name)?;
-    if !tenant.prefix().is_empty() {
-        find(&api, &tenant, &name).await?;
-    }
-    triggers(&api)?.delete(tenant.org(), &name).await?;
+    tenant.delete_trigger(&TriggerName::new(&name)?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

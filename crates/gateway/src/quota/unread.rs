@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use axum::http::StatusCode;
 use bytes::Bytes;
 
-use crate::http::Problem;
+use crate::Refusal;
 
 /// The number of connections bounds answers up to this size.
 const SMALL_ANSWER: usize = 64 * 1024;
@@ -14,12 +13,12 @@ const ORG_BYTES: usize = 256 << 20;
 const ALL_BYTES: usize = 1 << 30;
 
 #[derive(Clone)]
-pub(crate) struct Unsent {
+pub(crate) struct UnreadAnswers {
     own: Arc<AtomicUsize>,
     all: Arc<AtomicUsize>,
 }
 
-impl Unsent {
+impl UnreadAnswers {
     pub(super) fn within(all: Arc<AtomicUsize>) -> Self {
         Self {
             own: Arc::default(),
@@ -28,7 +27,7 @@ impl Unsent {
     }
 
     /// Refuses a read while too much is waiting. An org with nothing waiting is never refused.
-    pub(crate) fn check(&self) -> Result<(), Problem> {
+    pub(crate) fn check(&self) -> Result<(), Refusal> {
         let own = self.own.load(Relaxed);
         let detail = if own >= ORG_BYTES {
             "the org's callers have 256 MiB of answers yet to read"
@@ -37,7 +36,7 @@ impl Unsent {
         } else {
             return Ok(());
         };
-        Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, "too_many_requests", detail).retry_after(1))
+        Err(Refusal::OrgBusy(detail))
     }
 
     /// Counts an answer until the connection has taken its last byte, or has closed.
@@ -51,7 +50,7 @@ impl Unsent {
     }
 }
 
-struct Held(Vec<u8>, Unsent);
+struct Held(Vec<u8>, UnreadAnswers);
 
 impl AsRef<[u8]> for Held {
     fn as_ref(&self) -> &[u8] {

@@ -12,29 +12,29 @@ use buslane_bus::wire::headers::name::{
 };
 use buslane_bus::{Org, StreamName, qualify};
 
-use super::{Problem, text};
+use crate::Refusal;
 
 /// JetStream stores no larger block.
-pub(crate) const MAX_HEADER_BYTES: usize = u16::MAX as usize;
+pub(super) const MAX_HEADER_BYTES: usize = u16::MAX as usize;
 const SHOWN: [&str; 3] = [MESSAGE_ID, "Nats-Service-Error", "Nats-Service-Error-Code"];
 
 /// Headers as a caller sends them.
-pub(crate) type Sent = BTreeMap<String, String>;
+pub type SentHeaders = BTreeMap<String, String>;
 /// Headers as a caller reads them.
-pub(crate) type Shown = BTreeMap<String, Vec<String>>;
+pub type ReceivedHeaders = BTreeMap<String, Vec<String>>;
 
 /// A caller's headers, made safe for the bus.
 #[derive(Default)]
-pub(crate) struct Inbound {
-    pub(crate) block: Headers,
-    /// Whether a stream acts on any of them.
-    pub(crate) steers: bool,
+pub(super) struct Inbound {
+    pub(super) block: Headers,
+    /// The length of the `Nats-Msg-Id`, if there is one.
+    pub(super) id_bytes: Option<usize>,
     /// Whether any of them is a condition on a stream.
-    pub(crate) expects: bool,
+    pub(super) has_condition: bool,
 }
 
 /// Checks that a header is well-formed. It says nothing about reserved names.
-pub(crate) fn check(name: &str, value: &str) -> Result<(), Problem> {
+fn check(name: &str, value: &str) -> Result<(), Refusal> {
     let in_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
     if name.is_empty() || !name.bytes().all(in_token) {
         Err(refuse(name, "a name must be a non-empty HTTP token"))
@@ -45,27 +45,38 @@ pub(crate) fn check(name: &str, value: &str) -> Result<(), Problem> {
     }
 }
 
-pub(crate) fn inbound(org: &Org, mut sent: Sent) -> Result<Inbound, Problem> {
+/// The queue stores headers encoded, so only the names that could mislead a reader are refused.
+pub(super) fn check_for_queue(sent: &SentHeaders) -> Result<(), Refusal> {
+    for (name, value) in sent {
+        check(name, value)?;
+        if has_prefix(name, "nats-") {
+            return Err(refuse(name, "the name is reserved"));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn inbound(org: &Org, mut sent: SentHeaders) -> Result<Inbound, Refusal> {
     let mut inbound = Inbound::default();
     for (name, value) in &mut sent {
         check(name, value)?;
         match name.as_str() {
-            MESSAGE_ID => inbound.steers = true,
+            MESSAGE_ID => inbound.id_bytes = Some(value.len()),
             EXPECTED_LAST_MESSAGE_ID if value.trim().is_empty() => {
                 return Err(refuse(name, "an id must not be empty"));
             }
-            EXPECTED_LAST_MESSAGE_ID => inbound.expects = true,
+            EXPECTED_LAST_MESSAGE_ID => inbound.has_condition = true,
             EXPECTED_STREAM => {
                 let stream = qualify::<StreamName>(org, value);
                 *value = stream.map_err(|rule| refuse(name, rule))?.into();
-                inbound.expects = true;
+                inbound.has_condition = true;
             }
             EXPECTED_LAST_SEQUENCE | EXPECTED_SUBJECT_SEQUENCE => {
                 let sequence = value
                     .parse::<u64>()
                     .map_err(|_| refuse(name, "not a sequence"))?;
                 *value = sequence.to_string();
-                inbound.expects = true;
+                inbound.has_condition = true;
             }
             // NATS clients take these two for a message from the server, and KV-* for a tombstone.
             "Status" | "Description" => return Err(refuse(name, "the name is reserved")),
@@ -75,15 +86,14 @@ pub(crate) fn inbound(org: &Org, mut sent: Sent) -> Result<Inbound, Problem> {
             _ => {}
         }
     }
-    inbound.steers |= inbound.expects;
-    inbound.block = Headers::from_pairs(sent).map_err(|rule| Problem::field("headers", rule))?;
+    inbound.block = Headers::from_pairs(sent).map_err(|rule| Refusal::field("headers", rule))?;
     Ok(inbound)
 }
 
-pub(crate) fn outbound(headers: &Headers) -> Shown {
-    let mut shown = Shown::new();
+pub(super) fn outbound(headers: &Headers) -> ReceivedHeaders {
+    let mut shown = ReceivedHeaders::new();
     for (name, value) in headers.iter() {
-        let name = text(name);
+        let name = String::from_utf8_lossy(name).into_owned();
         if !has_prefix(&name, "nats-") || SHOWN.contains(&name.as_str()) {
             // Trimmed as async-nats trims, so that a cluster and the embedded node read alike.
             let value = String::from_utf8_lossy(value).trim().to_owned();
@@ -98,6 +108,6 @@ fn has_prefix(name: &str, prefix: &str) -> bool {
     start.is_some_and(|start| start.eq_ignore_ascii_case(prefix))
 }
 
-fn refuse(name: &str, rule: impl std::fmt::Display) -> Problem {
-    Problem::bad_request(format!("headers: {rule}: {name:?}"))
+fn refuse(name: &str, rule: impl std::fmt::Display) -> Refusal {
+    Refusal::Invalid(format!("headers: {rule}: {name:?}"))
 }

@@ -25,18 +25,18 @@ impl Drop for Charge<'_> {
 }
 
 impl Meter {
-    /// Admits `amount` if it fits into `room` beside what the last measurement may have missed.
-    /// `room` is asked last, so that it is never older than what is taken for measured.
-    pub(super) fn charge(&self, amount: u64, room: impl Fn() -> u64) -> Option<Charge<'_>> {
+    /// Admits `amount` if it fits into `available` beside what the last measurement may have missed.
+    /// `available` is asked last, so that it is never older than what is taken for measured.
+    pub(super) fn charge(&self, amount: u64, available: impl Fn() -> u64) -> Option<Charge<'_>> {
         let fits = |admitted: u64| {
             let unmeasured = (admitted + amount).saturating_sub(self.measured.load(SeqCst));
-            (unmeasured <= room()).then_some(admitted + amount)
+            (unmeasured <= available()).then_some(admitted + amount)
         };
         let admitted = self.admitted.fetch_update(SeqCst, SeqCst, fits);
         admitted.ok().map(|_| Charge(self, amount))
     }
 
-    /// Call it before measuring, and give the result to [`Self::covered`] once the room is updated.
+    /// Call it before measuring, and give the result to [`Self::covered`] once the usage is updated.
     pub(super) fn finished(&self) -> u64 {
         self.finished.load(SeqCst)
     }

@@ -1,7 +1,7 @@
 //! Revoked tokens: a list on the bus, of which every instance keeps a copy in memory.
 //!
-//! An instance reads the whole list before it serves, and then hears each entry as it is published.
-//! A connection to a cluster can miss one, so there it also asks for new entries regularly.
+//! An instance reads the whole list before it serves, and then receives each entry as it is published.
+//! A connection to a cluster can miss one, so there it also polls for new entries.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -22,9 +22,9 @@ use super::jwt::UnverifiedToken;
 
 const STREAM: &str = "buslane_revoked";
 /// An entry is the subject's last token. Its body gives only the format's version.
-const STEM: &str = "buslane.revoked.";
+const SUBJECT_PREFIX: &str = "buslane.revoked.";
 const ENTRY: &str = r#"{"version":1}"#;
-const ASK_EVERY: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
 const PAGE: usize = 1000;
 pub(super) const ID_BYTES: usize = 12;
 
@@ -66,7 +66,7 @@ impl fmt::Display for TokenId {
 /// Revokes a token, and all that were minted from it, on every instance that uses `bus`. The
 /// revocation is durable when this returns.
 pub async fn revoke(bus: &Bus, token: &TokenId) -> Result<(), Error> {
-    let (jetstream, (stream, entries)) = (bus.jetstream(), place()?);
+    let (jetstream, (stream, entries)) = (bus.jetstream(), stream_and_filter()?);
     let config = StreamConfig {
         max_msgs_per_subject: 1,
         allow_direct: true,
@@ -76,13 +76,13 @@ pub async fn revoke(bus: &Bus, token: &TokenId) -> Result<(), Error> {
         Err(error) if error.code() != Some(ErrorCode::STREAM_NAME_IN_USE) => return Err(error),
         _ => {}
     }
-    let subject = qualify(Owner::Platform, &format!("{STEM}{token}"))?;
+    let subject = qualify(Owner::Platform, &format!("{SUBJECT_PREFIX}{token}"))?;
     let entry = Outgoing::new(subject, ENTRY);
     jetstream.publish(&stream, entry).await.map(drop)
 }
 
-fn place() -> Result<(StreamName, Filter), Error> {
-    let entries = qualify(Owner::Platform, &format!("{STEM}*"))?;
+fn stream_and_filter() -> Result<(StreamName, Filter), Error> {
+    let entries = qualify(Owner::Platform, &format!("{SUBJECT_PREFIX}*"))?;
     Ok((qualify(Owner::Platform, STREAM)?, entries))
 }
 
@@ -91,13 +91,13 @@ fn place() -> Result<(StreamName, Filter), Error> {
 pub(super) struct Revocations(Arc<watch::Sender<HashSet<String>>>);
 
 impl Revocations {
-    pub(super) fn names_any(&self, lineage: &[String]) -> bool {
-        names_any(&self.0.borrow(), lineage)
+    pub(super) fn contains_any(&self, lineage: &[String]) -> bool {
+        contains_any(&self.0.borrow(), lineage)
     }
 
-    pub(super) async fn until_it_names_any(&self, lineage: &[String]) {
+    pub(super) async fn wait_for_any(&self, lineage: &[String]) {
         let mut list = self.0.subscribe();
-        list.wait_for(|list| names_any(list, lineage)).await.ok();
+        list.wait_for(|list| contains_any(list, lineage)).await.ok();
     }
 
     /// Returns once the copy is complete, and keeps it so until `shutdown`.
@@ -107,27 +107,27 @@ impl Revocations {
             bus,
             next: 1,
         };
-        let mut news = Some(follower.join().await?);
+        let mut updates = Some(follower.join().await?);
         tokio::spawn(shutdown.run_until_cancelled_owned(async move {
             loop {
-                if let Some(news) = news {
-                    follower.listen(news).await;
+                if let Some(updates) = updates {
+                    follower.listen(updates).await;
                 }
-                sleep(ASK_EVERY).await;
-                news = follower.join().await.ok();
+                sleep(POLL_INTERVAL).await;
+                updates = follower.join().await.ok();
             }
         }));
         Ok(())
     }
 
     fn add(&self, subject: &str) {
-        if let Some(id) = subject.strip_prefix(STEM) {
+        if let Some(id) = subject.strip_prefix(SUBJECT_PREFIX) {
             self.0.send_if_modified(|list| list.insert(id.to_owned()));
         }
     }
 }
 
-fn names_any(list: &HashSet<String>, lineage: &[String]) -> bool {
+fn contains_any(list: &HashSet<String>, lineage: &[String]) -> bool {
     lineage.iter().any(|id| list.contains(id))
 }
 
@@ -140,35 +140,35 @@ struct Follower {
 
 impl Follower {
     async fn join(&mut self) -> Result<Subscription, Error> {
-        let news = self.bus.subscribe(&place()?.1, None).await?;
+        let updates = self.bus.subscribe(&stream_and_filter()?.1, None).await?;
         self.catch_up().await?;
-        Ok(news)
+        Ok(updates)
     }
 
-    async fn listen(&mut self, mut news: Subscription) {
+    async fn listen(&mut self, mut updates: Subscription) {
         let list = self.list.clone();
-        let hear = async {
-            while let Some(entry) = news.recv().await {
+        let receive = async {
+            while let Some(entry) = updates.recv().await {
                 list.add(&entry.subject);
             }
         };
         let is_lossy = !self.bus.is_embedded();
-        let ask = async {
+        let poll = async {
             loop {
-                sleep(ASK_EVERY).await;
+                sleep(POLL_INTERVAL).await;
                 if let Err(error) = self.catch_up().await {
                     tracing::debug!(%error, "cannot read the revoked tokens");
                 }
             }
         };
         tokio::select! {
-            () = hear => {}
-            _ = ask, if is_lossy => {}
+            () = receive => {}
+            _ = poll, if is_lossy => {}
         }
     }
 
     async fn catch_up(&mut self) -> Result<(), Error> {
-        let (jetstream, (stream, entries)) = (self.bus.jetstream(), place()?);
+        let (jetstream, (stream, entries)) = (self.bus.jetstream(), stream_and_filter()?);
         loop {
             let page = jetstream.scan(&stream, &entries, self.next, PAGE, 1 << 20);
             let page = match page.await {

@@ -6,26 +6,27 @@ use buslane_bus::wire::jetstream::StorageType;
 use buslane_bus::{HoldingKind, Org};
 use buslane_queue::{Error, Queue};
 
-use super::{Common, Quota};
+use super::Quota;
+use super::shared::Shared;
 
-/// The quotas that a survey measures: all before [`Quota::ParkedRequests`].
+/// The quotas that are measured: all before [`Quota::ParkedRequests`].
 pub(super) const MEASURED: usize = Quota::ParkedRequests as usize;
 
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct Measurement {
     pub(super) used: [u64; MEASURED],
     /// The physical names of the org's memory streams.
     pub(super) in_memory: HashSet<String>,
 }
 
-pub(super) async fn survey(common: &Common, org: &Org) -> Result<Survey, Error> {
-    let mut survey = Survey::default();
-    let mut add = |quota: Quota, amount| survey.used[quota as usize] += amount;
-    for holding in common.bus.jetstream().holdings(org).await? {
+pub(super) async fn measure_usage(shared: &Shared, org: &Org) -> Result<Measurement, Error> {
+    let mut measurement = Measurement::default();
+    let mut add = |quota: Quota, amount| measurement.used[quota as usize] += amount;
+    for holding in shared.bus.jetstream().holdings(org).await? {
         let state = &holding.info.state;
         if holding.info.config.storage == StorageType::Memory {
             add(Quota::MemoryBytes, state.bytes);
-            survey.in_memory.insert(holding.stream.to_string());
+            measurement.in_memory.insert(holding.stream.to_string());
         } else {
             add(Quota::DiskBytes, state.bytes);
         }
@@ -36,11 +37,11 @@ pub(super) async fn survey(common: &Common, org: &Org) -> Result<Survey, Error> 
             _ => add(Quota::Topics, Queue::is_topic(&holding).into()),
         }
     }
-    if let Some(triggers) = &common.triggers {
+    if let Some(triggers) = &shared.triggers {
         add(
             Quota::Triggers,
             triggers.list(org, 0, 1).await?.total as u64,
         );
     }
-    Ok(survey)
+    Ok(measurement)
 }

@@ -65,11 +65,16 @@ struct Grant {
 }
 
 /// A new token, and what it says.
-pub(crate) struct Minted {
-    pub(crate) token: String,
-    pub(crate) id: TokenId,
-    pub(crate) expires_at: u64,
-    pub(crate) access: Access,
+#[non_exhaustive]
+pub struct Minted {
+    /// The token itself.
+    pub token: String,
+    /// What it can be revoked by.
+    pub id: TokenId,
+    /// In seconds since the Unix epoch.
+    pub expires_at: u64,
+    /// Its scopes and prefix.
+    pub access: Access,
 }
 
 impl Principal {
@@ -91,6 +96,13 @@ impl Principal {
     /// The token's own expiry. It is honoured two minutes longer, for clocks that disagree.
     pub fn expires_at(&self) -> SystemTime {
         UNIX_EPOCH + Duration::from_secs(self.0.expires_at)
+    }
+
+    pub(crate) fn check_not_expired(&self) -> Result<(), AuthError> {
+        match claims::has_expired(self.0.expires_at, unix_seconds()) {
+            true => Err(AuthError::Unauthenticated("the token has expired")),
+            false => Ok(()),
+        }
     }
 }
 
@@ -151,18 +163,23 @@ impl Authenticator {
         let fingerprint = Fingerprint::of(bearer);
         let principal = match self.verified.get(&fingerprint, unix_seconds()) {
             Some(principal) => principal,
-            // Boxed, so that every request's future does not carry the room for the slow path.
+            // Boxed, so that the slow path does not enlarge every request's future.
             None => Box::pin(self.verify(bearer, fingerprint)).await?,
         };
-        if self.revocations.names_any(&principal.0.lineage) {
-            return Err(REVOKED);
-        }
+        self.check_not_revoked(&principal)?;
         Ok(principal)
+    }
+
+    pub(crate) fn check_not_revoked(&self, caller: &Principal) -> Result<(), AuthError> {
+        match self.revocations.contains_any(&caller.0.lineage) {
+            true => Err(REVOKED),
+            false => Ok(()),
+        }
     }
 
     /// Returns once the caller's token is revoked.
     pub(crate) async fn revoked(&self, caller: &Principal) {
-        self.revocations.until_it_names_any(&caller.0.lineage).await;
+        self.revocations.wait_for_any(&caller.0.lineage).await;
     }
 
     /// Signs a token that is no wider and no longer-lived than the caller's. It gets the caller's

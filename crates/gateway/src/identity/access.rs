@@ -129,7 +129,8 @@ impl Access {
         })
     }
 
-    pub(crate) fn scopes(&self) -> &[Scope] {
+    /// The scopes that it holds.
+    pub fn scopes(&self) -> &[Scope] {
         self.scopes.as_deref().unwrap_or(&Scope::ALL)
     }
 }

@@ -99,6 +99,7 @@ pub struct Quotas {
 }
 
 impl Quotas {
+    /// The limits of one org.
     pub(super) fn of(&self, org: &Org) -> Limits {
         let own = self.orgs.get(org);
         Limits(std::array::from_fn(|index| {
@@ -112,14 +113,16 @@ impl Quotas {
 }
 
 /// One org's limits.
-pub(super) struct Limits([Option<u64>; Quota::ALL.len()]);
+#[derive(Clone, Debug)]
+pub(crate) struct Limits([Option<u64>; Quota::ALL.len()]);
 
 impl Limits {
-    pub(super) fn get(&self, quota: Quota) -> Option<u64> {
+    /// `None` is unlimited.
+    pub(crate) fn get(&self, quota: Quota) -> Option<u64> {
         self.0[quota as usize]
     }
 
-    pub(super) fn most(&self, quota: Quota) -> u64 {
+    pub(super) fn max(&self, quota: Quota) -> u64 {
         self.get(quota).unwrap_or(u64::MAX)
     }
 }

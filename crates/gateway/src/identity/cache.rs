@@ -105,7 +105,7 @@ mod tests {
     }
 
     #[test]
-    fn the_oldest_entries_make_room() {
+    fn the_oldest_entries_are_evicted() {
         let (cache, _key) = filled(80_000);
         let held: usize = cache.0.iter().map(|shard| shard.lock().len()).sum();
         assert_eq!(held, SHARDS * TOKENS_PER_SHARD.get());

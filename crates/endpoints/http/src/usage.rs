@@ -1,19 +1,14 @@
 //! `/v1/usage`: an org's own use and limits.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
-
 use axum::Json;
-use buslane_queue::Error;
+use buslane_gateway::Quota;
 use serde::Serialize;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::Quota;
-use crate::Api;
 use crate::http::need::Consume;
-use crate::http::{Problem, Tenant};
+use crate::http::{Api, Problem, Tenant};
 
 pub(crate) fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new().routes(routes!(get_usage))
@@ -61,19 +56,10 @@ struct UsageLimits {
     responses((status = 200, body = Usage, description = "The org's use and limits.")),
 )]
 async fn get_usage(tenant: Tenant<Consume>) -> Result<Json<Usage>, Problem> {
-    tenant.reach_all()?;
-    let account = &tenant.account;
-    let surveyed = account.survey_after(Instant::now()).await;
-    surveyed.map_err(|error| match error {
-        Error::Bus(error) => Problem::from(error),
-        other => other.into(),
-    })?;
-    let (used, limit) = (
-        |quota| account.used(quota),
-        |quota| account.limits.get(quota),
-    );
+    let usage = tenant.usage().await?;
+    let (used, limit) = (|quota| usage.used(quota), |quota| usage.limit(quota));
     Ok(Json(Usage {
-        org: tenant.org().to_string(),
+        org: tenant.principal().org().to_string(),
         usage: UsageFigures {
             disk_bytes: used(Quota::DiskBytes),
             memory_bytes: used(Quota::MemoryBytes),
@@ -82,7 +68,7 @@ async fn get_usage(tenant: Tenant<Consume>) -> Result<Json<Usage>, Problem> {
             buckets: used(Quota::Buckets),
             consumers: used(Quota::Consumers),
             triggers: used(Quota::Triggers),
-            parked_requests: account.parked.load(Relaxed),
+            parked_requests: used(Quota::ParkedRequests),
         },
         limits: UsageLimits {
             disk_bytes: limit(Quota::DiskBytes),

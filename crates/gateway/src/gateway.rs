@@ -1,0 +1,83 @@
+//! The handle that endpoints share.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use buslane_bus::Bus;
+use buslane_queue::{Queue, Settler, Triggers};
+use tokio_util::sync::CancellationToken;
+
+use crate::identity::Authenticator;
+use crate::quota::{Accounts, QueueAdmission};
+use crate::services::Services;
+use crate::{Caller, QuotaMetrics, Quotas, Refusal};
+
+/// How a gateway is run.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Cancelled when the server begins to stop, which ends the operations that are waiting.
+    pub shutdown: CancellationToken,
+    /// What serves the trigger operations. Without it they are refused.
+    pub triggers: Option<Triggers>,
+    /// What each org may hold and do.
+    pub quotas: Quotas,
+    /// Where refusals and parked requests are counted.
+    pub metrics: QuotaMetrics,
+}
+
+/// The way in for tenants. A server has one, so quotas and budgets span all its endpoints.
+/// Clones share it.
+#[derive(Clone)]
+pub struct Gateway(Arc<Inner>);
+
+struct Inner {
+    services: Arc<Services>,
+    accounts: Arc<Accounts>,
+}
+
+impl Gateway {
+    /// Also applies the quotas to what `queue` stores by itself, for as long as the gateway lives.
+    pub fn new(bus: Bus, queue: Queue, authenticator: Authenticator, options: Options) -> Self {
+        let accounts = Arc::new(Accounts::new(
+            options.quotas,
+            bus.clone(),
+            options.triggers.clone(),
+            options.metrics,
+        ));
+        queue.set_admission(Arc::new(QueueAdmission::new(&accounts)));
+        let services = Arc::new(Services {
+            jetstream: bus.jetstream(),
+            bus,
+            settler: Settler::new(queue.clone(), options.triggers.clone()),
+            triggers: options.triggers,
+            queue,
+            authenticator,
+            shutdown: options.shutdown,
+        });
+        Self(Arc::new(Inner { services, accounts }))
+    }
+
+    /// Verifies a token. This is the only source of a [`Caller`].
+    pub async fn authenticate(&self, token: &str) -> Result<Caller, Refusal> {
+        let principal = self.0.services.authenticator.authenticate(token).await?;
+        let account = self.0.accounts.of(principal.org());
+        Ok(Caller::new(self.0.services.clone(), principal, account))
+    }
+
+    /// The NATS version that the bus speaks, or `None` while the bus is unusable. It makes no call.
+    pub fn bus_version(&self) -> Option<String> {
+        let bus = &self.0.services.bus;
+        bus.health().is_ok().then(|| bus.info().version)
+    }
+
+    /// The kinds of outside broker that the operator has configured.
+    pub fn backend_kinds(&self) -> BTreeSet<&'static str> {
+        self.0.services.queue.backend_kinds()
+    }
+
+    /// The counters that it was given.
+    pub fn metrics(&self) -> &QuotaMetrics {
+        self.0.accounts.metrics()
+    }
+}

@@ -1,0 +1,128 @@
+//! Buckets of versioned values.
+
+use std::time::Duration;
+
+use buslane_bus::wire::jetstream::ErrorCode;
+use buslane_bus::{Bucket, BucketConfig, BucketName, Entry, Error, Key, Operation, qualify};
+use bytes::Bytes;
+
+use super::lookup::exists;
+use crate::{Action, Caller, Quota, Refusal};
+
+const MAX_HISTORY: u64 = 64;
+/// A hundred years, which the broker can add to a date in 64-bit nanoseconds.
+const MAX_TTL: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+const NO_BUCKET: Refusal = Refusal::NotFound("bucket not found");
+const NO_KEY: Refusal = Refusal::NotFound("key not found");
+
+/// The bucket settings that a tenant may choose. Zero means the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BucketSettings {
+    /// Revisions kept per key, markers included: 1 by default, 64 at most.
+    pub history: u64,
+    /// How long each revision lives. By default, for ever.
+    pub ttl: Duration,
+    /// The most bytes in a value. By default, the payload ceiling.
+    pub max_value: usize,
+}
+
+impl BucketSettings {
+    fn to_config(self) -> Result<BucketConfig, Refusal> {
+        if self.history > MAX_HISTORY {
+            return Err(Refusal::field("history", "at most 64"));
+        }
+        if self.ttl > MAX_TTL {
+            return Err(Refusal::field("ttl", "at most 100 years"));
+        }
+        let mut config = BucketConfig::default();
+        config.history = self.history.max(1) as u8;
+        config.ttl = self.ttl;
+        config.max_value = self.max_value;
+        Ok(config)
+    }
+}
+
+impl Caller {
+    /// Creates a bucket, and returns its settings with the defaults filled in.
+    pub async fn create_bucket(
+        &self,
+        name: &str,
+        settings: BucketSettings,
+    ) -> Result<BucketConfig, Refusal> {
+        self.authorize(Action::Manage)?;
+        self.check_prefix(name)?;
+        let (jetstream, name) = (&self.services.jetstream, qualify(self.org(), name)?);
+        let (stream, config) = (BucketName::stream(&name), settings.to_config()?);
+        let exists = || exists(jetstream.stream_info(&stream));
+        let _charge = self.account.create(Quota::Buckets, exists).await?;
+        match jetstream.bucket(name).create(config).await? {
+            true => Ok(config),
+            false => Err(Refusal::Conflict("a bucket of this name exists")),
+        }
+    }
+
+    /// Deletes a bucket with all its keys and revisions.
+    pub async fn delete_bucket(&self, name: &str) -> Result<(), Refusal> {
+        self.authorize(Action::Remove)?;
+        self.bucket(name)?.destroy().await.map_err(in_kv_terms)
+    }
+
+    /// Sets a key, and returns the new revision.
+    pub async fn put_key(&self, bucket: &str, key: &str, value: Bytes) -> Result<u64, Refusal> {
+        self.authorize(Action::Publish)?;
+        let (key, bucket) = (Key::new(key)?, self.bucket(bucket)?);
+        let on_disk = || async { Ok(Some(Quota::DiskBytes)) };
+        let bytes = key.as_str().len() + value.len();
+        let _charge = self.account.store(1, bytes, on_disk).await?;
+        bucket.put(&key, value).await.map_err(in_kv_terms)
+    }
+
+    /// The newest revision of a key that has a value.
+    pub async fn get_key(&self, bucket: &str, key: &str) -> Result<Entry, Refusal> {
+        self.authorize(Action::Consume)?;
+        let (key, bucket) = (Key::new(key)?, self.bucket(bucket)?);
+        let newest = bucket.get(&key).await.map_err(in_kv_terms)?;
+        let entry = newest.filter(|entry| entry.operation == Operation::Put);
+        self.finish_read(entry.ok_or(NO_KEY)?)
+    }
+
+    /// Deletes a key by writing a marker. Its history stays.
+    pub async fn delete_key(&self, bucket: &str, key: &str) -> Result<(), Refusal> {
+        self.authorize(Action::Remove)?;
+        let (key, bucket) = (Key::new(key)?, self.bucket(bucket)?);
+        bucket.delete(&key).await.map(drop).map_err(in_kv_terms)
+    }
+
+    /// A key's retained revisions, oldest first, markers included.
+    pub async fn key_history(&self, bucket: &str, key: &str) -> Result<Vec<Entry>, Refusal> {
+        self.authorize(Action::Consume)?;
+        let (key, bucket) = (Key::new(key)?, self.bucket(bucket)?);
+        let entries = bucket.history(&key).await.map_err(in_kv_terms)?;
+        if entries.is_empty() {
+            return Err(NO_KEY);
+        }
+        self.finish_read(entries)
+    }
+
+    fn bucket(&self, name: &str) -> Result<Bucket, Refusal> {
+        Ok(self.services.jetstream.bucket(self.bucket_name(name)?))
+    }
+
+    /// A bucket with a malformed name is one that does not exist.
+    fn bucket_name(&self, name: &str) -> Result<BucketName, Refusal> {
+        self.check_prefix(name)?;
+        qualify(self.org(), name).map_err(|_| NO_BUCKET)
+    }
+}
+
+/// Speaks of buckets and values where the bus speaks of streams and messages.
+fn in_kv_terms(error: Error) -> Refusal {
+    match error.code() {
+        Some(ErrorCode::STREAM_NOT_FOUND) => NO_BUCKET,
+        Some(ErrorCode::MESSAGE_TOO_LARGE) => {
+            Refusal::field("value", "above the bucket's maxValue")
+        }
+        _ => error.into(),
+    }
+}

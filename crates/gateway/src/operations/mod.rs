@@ -1,0 +1,21 @@
+//! The tenant operations: methods of [`Caller`](crate::Caller), in a module for each surface.
+
+mod headers;
+mod kv;
+mod lookup;
+mod page;
+mod pubsub;
+mod queue;
+mod streams;
+mod tokens;
+mod usage;
+
+pub use self::headers::{ReceivedHeaders, SentHeaders};
+pub use self::kv::BucketSettings;
+pub use self::page::{Listing, Paging};
+pub use self::pubsub::{Receipt, Reply};
+pub use self::queue::{ReadFrom, TopicFollower};
+pub use self::streams::{
+    BusInfo, Consumer, ConsumerSettings, Selection, Stream, StreamMessage, StreamSettings,
+};
+pub use self::usage::Usage;

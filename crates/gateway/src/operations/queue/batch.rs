@@ -1,0 +1,27 @@
+//! Batches in which a bad entry fails alone.
+
+use crate::Refusal;
+
+/// Gives the valid entries to `run`, and puts its outcomes in their places among the refusals.
+pub(super) async fn run_valid<Entry, T, Run>(
+    entries: Vec<Result<Entry, Refusal>>,
+    check: impl Fn(&Entry) -> Result<(), Refusal>,
+    run: impl FnOnce(Vec<Entry>) -> Run,
+) -> Result<Vec<Result<T, Refusal>>, Refusal>
+where
+    Run: Future<Output = Result<Vec<Result<T, buslane_queue::Error>>, Refusal>>,
+{
+    let mut valid = Vec::with_capacity(entries.len());
+    let mut refusals = Vec::with_capacity(entries.len());
+    for entry in entries {
+        let checked = entry.and_then(|entry| check(&entry).map(|()| valid.push(entry)));
+        refusals.push(checked.err());
+    }
+    let outcomes = match valid.is_empty() {
+        true => Vec::new(),
+        false => run(valid).await?,
+    };
+    let mut outcomes = (outcomes.into_iter()).map(|outcome| outcome.map_err(Refusal::from));
+    let merge = |refusal: Option<Refusal>| refusal.map(Err).or_else(|| outcomes.next());
+    Ok(refusals.into_iter().filter_map(merge).collect())
+}

@@ -1,0 +1,102 @@
+//! Topics and their groups.
+
+use buslane_queue::{
+    GroupInfo, GroupName, GroupSettings, Position, Storage, TopicInfo, TopicList, TopicName,
+    TopicSettings,
+};
+
+use crate::{Action, Caller, Paging, Refusal};
+
+impl Caller {
+    /// Lists the topics within the caller's prefix.
+    pub async fn list_topics(&self, paging: Paging) -> Result<TopicList, Refusal> {
+        self.authorize(Action::Consume)?;
+        let (org, queue) = (self.org(), &self.services.queue);
+        let listing = queue.topics_with_prefix(org, self.prefix(), paging.offset, paging.limit);
+        Ok(listing.await?)
+    }
+
+    /// Describes a topic and its groups.
+    pub async fn get_topic(&self, topic: &TopicName) -> Result<TopicInfo, Refusal> {
+        self.authorize(Action::Consume)?;
+        self.check_prefix(topic.as_str())?;
+        Ok(self.services.queue.topic(self.org(), topic).await?)
+    }
+
+    /// Creates a topic, or changes the settings that are given.
+    pub async fn put_topic(
+        &self,
+        topic: &TopicName,
+        settings: TopicSettings,
+    ) -> Result<TopicInfo, Refusal> {
+        self.authorize(Action::Manage)?;
+        self.check_prefix(topic.as_str())?;
+        let binding = settings.binding.as_ref().and_then(Option::as_ref);
+        if let Some(outside_name) = binding.and_then(|binding| binding.name.as_ref()) {
+            self.check_prefix(outside_name)?;
+        }
+        let _charges = self.admit_topic(topic, None).await?;
+        let queue = &self.services.queue;
+        let info = queue.put_topic(self.org(), topic, settings).await?;
+        if info.storage == Storage::Memory {
+            self.account.note_memory_stream().await;
+        }
+        Ok(info)
+    }
+
+    /// Deletes a topic with its messages and groups.
+    pub async fn delete_topic(&self, topic: &TopicName) -> Result<(), Refusal> {
+        self.authorize(Action::Remove)?;
+        self.check_prefix(topic.as_str())?;
+        Ok(self.services.queue.delete_topic(self.org(), topic).await?)
+    }
+
+    /// Describes a group.
+    pub async fn get_group(
+        &self,
+        topic: &TopicName,
+        group: &GroupName,
+    ) -> Result<GroupInfo, Refusal> {
+        self.authorize(Action::Consume)?;
+        self.check_prefix(topic.as_str())?;
+        Ok(self.services.queue.group(self.org(), topic, group).await?)
+    }
+
+    /// Creates a group, and its topic if need be, or changes the settings that are given.
+    pub async fn put_group(
+        &self,
+        topic: &TopicName,
+        group: &GroupName,
+        settings: GroupSettings,
+    ) -> Result<GroupInfo, Refusal> {
+        self.authorize(Action::Manage)?;
+        let _charges = self.admit_topic(topic, Some(group)).await?;
+        let _dead_letter_charges = match &settings.dead_letter_topic {
+            Some(target) if target != topic => Some(self.admit_topic(target, None).await?),
+            _ => None,
+        };
+        let queue = &self.services.queue;
+        Ok(queue.put_group(self.org(), topic, group, settings).await?)
+    }
+
+    /// Deletes a group.
+    pub async fn delete_group(&self, topic: &TopicName, group: &GroupName) -> Result<(), Refusal> {
+        self.authorize(Action::Remove)?;
+        self.check_prefix(topic.as_str())?;
+        let deletion = self.services.queue.delete_group(self.org(), topic, group);
+        Ok(deletion.await?)
+    }
+
+    /// Moves a group, to replay or skip a backlog.
+    pub async fn seek_group(
+        &self,
+        topic: &TopicName,
+        group: &GroupName,
+        to: Position,
+    ) -> Result<GroupInfo, Refusal> {
+        self.authorize(Action::Manage)?;
+        self.check_prefix(topic.as_str())?;
+        let seek = self.services.queue.seek(self.org(), topic, group, to);
+        Ok(seek.await?)
+    }
+}

@@ -1,0 +1,77 @@
+//! Triggers. A trigger is within the caller's prefix if its topic is.
+
+use buslane_queue::{
+    Error, GroupName, MAX_BATCH, TriggerInfo, TriggerList, TriggerName, TriggerSettings, Triggers,
+};
+
+use crate::{Action, Caller, Paging, Quota, Refusal};
+
+impl Caller {
+    /// Lists the triggers within the caller's prefix.
+    pub async fn list_triggers(&self, paging: Paging) -> Result<TriggerList, Refusal> {
+        self.authorize(Action::Manage)?;
+        let (org, triggers) = (self.org(), self.triggers()?);
+        if self.prefix().is_empty() {
+            return Ok(triggers.list(org, paging.offset, paging.limit).await?);
+        }
+        // An org has no more triggers than one page holds.
+        let mut list = triggers.list(org, 0, MAX_BATCH).await?;
+        (list.triggers).retain(|trigger| trigger.topic.as_str().starts_with(self.prefix()));
+        list.total = list.triggers.len();
+        list.triggers = paging.of(list.triggers);
+        Ok(list)
+    }
+
+    /// Describes a trigger, without its credentials.
+    pub async fn get_trigger(&self, name: &TriggerName) -> Result<TriggerInfo, Refusal> {
+        self.authorize(Action::Manage)?;
+        let found = self.find_trigger(name).await?;
+        Ok(found.ok_or(Error::TriggerNotFound)?)
+    }
+
+    /// Creates a trigger, with its topic and group if need be, or changes the settings that are given.
+    pub async fn put_trigger(
+        &self,
+        name: &TriggerName,
+        settings: TriggerSettings,
+    ) -> Result<TriggerInfo, Refusal> {
+        self.authorize(Action::Manage)?;
+        let old = self.find_trigger(name).await?;
+        let exists = || async { Ok(self.find_trigger(name).await?.is_some()) };
+        let _charge = match old {
+            None => self.account.create(Quota::Triggers, exists).await?,
+            Some(_) => None,
+        };
+        let (old_topic, old_group) = old.map(|old| (old.topic, old.consumer_group)).unzip();
+        let group = settings.consumer_group.clone().or(old_group);
+        let group = group.map_or_else(|| GroupName::new(name.as_str()), Ok)?;
+        let _topic_charges = match settings.topic.as_ref().or(old_topic.as_ref()) {
+            Some(topic) => Some(self.admit_topic(topic, Some(&group)).await?),
+            None => None,
+        };
+        Ok(self.triggers()?.put(self.org(), name, settings).await?)
+    }
+
+    /// Deletes a trigger, and its group if the trigger created that.
+    pub async fn delete_trigger(&self, name: &TriggerName) -> Result<(), Refusal> {
+        self.authorize(Action::Remove)?;
+        if !self.prefix().is_empty() {
+            self.find_trigger(name).await?;
+        }
+        Ok(self.triggers()?.delete(self.org(), name).await?)
+    }
+
+    fn triggers(&self) -> Result<&Triggers, Refusal> {
+        let triggers = self.services.triggers.as_ref();
+        triggers.ok_or(Refusal::NotFound("this server runs no triggers"))
+    }
+
+    async fn find_trigger(&self, name: &TriggerName) -> Result<Option<TriggerInfo>, Refusal> {
+        let trigger = match self.triggers()?.get(self.org(), name).await {
+            Err(Error::TriggerNotFound) => return Ok(None),
+            found => found?,
+        };
+        self.check_prefix(trigger.topic.as_str())?;
+        Ok(Some(trigger))
+    }
+}

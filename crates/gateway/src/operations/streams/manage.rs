@@ -1,0 +1,179 @@
+//! Creating, listing, changing, purging and deleting streams.
+
+use buslane_bus::wire::Timestamp;
+use buslane_bus::wire::jetstream::{StorageType, StreamInfo, StreamState};
+use buslane_bus::{Error, Org, Purge, ServerInfo, StreamName, qualify, refusal};
+
+use super::fields;
+use super::stream_settings::{StreamSettings, check_change};
+use crate::operations::lookup::{exists, look_up_all};
+use crate::{Action, Caller, Listing, Paging, Quota, Refusal};
+
+/// One of an org's streams.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stream {
+    /// The org's name for it.
+    pub name: String,
+    /// Its settings, with the defaults filled in.
+    pub settings: StreamSettings,
+    /// What it holds. Only the counts, sequences and times are filled in.
+    pub state: StreamState,
+    /// When it was created.
+    pub created: Timestamp,
+}
+
+impl Stream {
+    fn new(org: &Org, name: String, info: &StreamInfo) -> Self {
+        let state = &info.state;
+        Self {
+            name,
+            settings: StreamSettings::from_config(org, &info.config),
+            state: StreamState {
+                messages: state.messages,
+                bytes: state.bytes,
+                first_seq: state.first_seq,
+                first_ts: state.first_ts,
+                last_seq: state.last_seq,
+                last_ts: state.last_ts,
+                consumer_count: state.consumer_count,
+                num_subjects: state.num_subjects,
+                num_deleted: state.num_deleted,
+                ..Default::default()
+            },
+            created: info.created,
+        }
+    }
+}
+
+/// What a tenant is told about the bus.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct BusInfo {
+    /// The server that this instance uses.
+    pub server: ServerInfo,
+    /// How many of the org's streams are within the caller's prefix.
+    pub streams: usize,
+}
+
+impl Caller {
+    /// Describes the bus, and counts the caller's streams.
+    pub async fn bus_info(&self) -> Result<BusInfo, Refusal> {
+        self.authorize(Action::Consume)?;
+        let streams = self.stream_names().await?.len();
+        let server = self.services.bus.info();
+        Ok(BusInfo { server, streams })
+    }
+
+    /// Lists the streams within the caller's prefix.
+    pub async fn list_streams(&self, paging: Paging) -> Result<Listing<Stream>, Refusal> {
+        self.authorize(Action::Consume)?;
+        let names = self.stream_names().await?;
+        let total = names.len();
+        let page = paging.of(names).into_iter();
+        let entries = look_up_all(page.map(|name| self.describe_stream(name)).collect()).await?;
+        Ok(Listing { entries, total })
+    }
+
+    /// Creates a stream, or confirms one that has the same settings.
+    pub async fn create_stream(
+        &self,
+        name: &str,
+        settings: StreamSettings,
+    ) -> Result<Stream, Refusal> {
+        self.authorize(Action::Manage)?;
+        self.check_stream_prefix(name, &settings.subjects)?;
+        let (org, jetstream) = (self.org(), &self.services.jetstream);
+        let stream = qualify(org, name).map_err(|rule| Refusal::field("name", rule))?;
+        let (subjects, config) = settings.into_config(org, name, self.services.bus.replicas())?;
+        let (max_bytes, storage) = (config.max_bytes, config.storage);
+        let exists = || exists(jetstream.stream_info(&stream));
+        let _charge = self.account.create(Quota::Streams, exists).await?;
+        let created = jetstream.create_stream(&stream, &subjects, config).await;
+        let info = created.map_err(|error| config_refusal(error, max_bytes))?;
+        if storage == StorageType::Memory {
+            self.account.note_memory_stream().await;
+        }
+        Ok(Stream::new(org, name.to_owned(), &info))
+    }
+
+    /// Describes a stream.
+    pub async fn get_stream(&self, name: &str) -> Result<Stream, Refusal> {
+        self.authorize(Action::Consume)?;
+        self.check_prefix(name)?;
+        Ok(self.describe_stream(name.to_owned()).await?)
+    }
+
+    /// Replaces all of a stream's settings.
+    pub async fn update_stream(
+        &self,
+        name: &str,
+        settings: StreamSettings,
+    ) -> Result<Stream, Refusal> {
+        self.authorize(Action::Manage)?;
+        self.check_stream_prefix(name, &settings.subjects)?;
+        let (org, jetstream) = (self.org(), &self.services.jetstream);
+        let stream = qualify(org, name)?;
+        let (subjects, config) = settings.into_config(org, name, self.services.bus.replicas())?;
+        check_change(&jetstream.stream_info(&stream).await?.config, &config)?;
+        let max_bytes = config.max_bytes;
+        let updated = jetstream.update_stream(&stream, &subjects, config).await;
+        let info = updated.map_err(|error| config_refusal(error, max_bytes))?;
+        Ok(Stream::new(org, name.to_owned(), &info))
+    }
+
+    /// Deletes a stream with its messages and consumers.
+    pub async fn delete_stream(&self, name: &str) -> Result<(), Refusal> {
+        self.authorize(Action::Remove)?;
+        let stream = self.stream_name(name)?;
+        Ok(self.services.jetstream.delete_stream(&stream).await?)
+    }
+
+    /// Removes all but the newest `keep` messages that match `filter`, and says how many. An empty
+    /// filter matches all.
+    pub async fn purge_stream(&self, name: &str, filter: &str, keep: u64) -> Result<u64, Refusal> {
+        self.authorize(Action::Remove)?;
+        let (jetstream, stream) = (&self.services.jetstream, self.stream_name(name)?);
+        let filter = fields::optional_filter(self.org(), "filter", filter)?;
+        let purge = jetstream.purge(&stream, filter.as_ref(), Purge::Keep(keep));
+        Ok(purge.await?)
+    }
+
+    /// Checks a stream's name and subjects against the prefix. A stream that captured subjects
+    /// outside the prefix would let the caller read them.
+    pub fn check_stream_prefix(&self, name: &str, subjects: &[String]) -> Result<(), Refusal> {
+        self.check_prefix(name)?;
+        (subjects.iter()).try_for_each(|subject| self.check_prefix(subject))
+    }
+
+    pub(super) fn stream_name(&self, name: &str) -> Result<StreamName, Refusal> {
+        self.check_prefix(name)?;
+        Ok(qualify(self.org(), name)?)
+    }
+
+    /// The org's own names for the streams within the prefix, sorted. The bus's listing spans every
+    /// owner whose subjects overlap the org's root, so each name is decoded before it is counted.
+    async fn stream_names(&self) -> Result<Vec<String>, Error> {
+        let (org, jetstream) = (self.org(), &self.services.jetstream);
+        let physical = jetstream.stream_names(&qualify(org, ">")?).await?;
+        let local = |name: &String| StreamName::local(org, name);
+        let mut names: Vec<String> = physical.iter().filter_map(local).collect();
+        names.retain(|name| name.starts_with(self.prefix()));
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    async fn describe_stream(&self, name: String) -> Result<Stream, Error> {
+        let stream = qualify(self.org(), &name)?;
+        let info = self.services.jetstream.stream_info(&stream).await?;
+        Ok(Stream::new(self.org(), name, &info))
+    }
+}
+
+/// A cluster reserves `max_bytes`, so asking for more than it has is the caller's mistake.
+fn config_refusal(error: Error, max_bytes: i64) -> Refusal {
+    if max_bytes > 0 && refusal(&error).code == "no_room" {
+        return Refusal::field("max_bytes", "more than the bus can reserve");
+    }
+    error.into()
+}

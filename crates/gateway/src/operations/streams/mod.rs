@@ -1,0 +1,14 @@
+//! An org's streams, their messages and their pull consumers.
+
+mod consumer_settings;
+mod consumers;
+mod fields;
+mod manage;
+mod messages;
+mod stream_settings;
+
+pub use self::consumer_settings::ConsumerSettings;
+pub use self::consumers::Consumer;
+pub use self::manage::{BusInfo, Stream};
+pub use self::messages::{Selection, StreamMessage};
+pub use self::stream_settings::StreamSettings;

@@ -1,0 +1,41 @@
+//! An org's own use and limits.
+
+use buslane_queue::Error;
+
+use crate::quota::Limits;
+use crate::{Action, Caller, Quota, Refusal};
+
+/// What an org holds, and what it may.
+#[derive(Clone, Debug)]
+pub struct Usage {
+    used: [u64; Quota::ALL.len()],
+    limits: Limits,
+}
+
+impl Usage {
+    /// How much of a quota is in use. It is zero for the request rate.
+    pub fn used(&self, quota: Quota) -> u64 {
+        self.used[quota as usize]
+    }
+
+    /// `None` is unlimited.
+    pub fn limit(&self, quota: Quota) -> Option<u64> {
+        self.limits.get(quota)
+    }
+}
+
+impl Caller {
+    /// Measures the caller's org.
+    pub async fn usage(&self) -> Result<Usage, Refusal> {
+        self.authorize(Action::Consume)?;
+        self.check_no_prefix()?;
+        self.account.measure().await.map_err(|error| match error {
+            Error::Bus(error) => Refusal::Bus(error),
+            other => other.into(),
+        })?;
+        Ok(Usage {
+            used: std::array::from_fn(|index| self.account.used(Quota::ALL[index])),
+            limits: self.account.limits().clone(),
+        })
+    }
+}

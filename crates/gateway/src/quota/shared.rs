@@ -1,0 +1,45 @@
+//! What all accounts share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Instant;
+
+use buslane_bus::Bus;
+use buslane_queue::Triggers;
+use tokio::sync::Semaphore;
+
+use super::QuotaMetrics;
+
+/// Bytes of large request bodies that all orgs together may have in memory.
+const BODY_BYTES: usize = 512 << 20;
+/// How many orgs are measured at once when no request waits for it.
+const ROUTINE_MEASUREMENTS: usize = 2;
+
+pub(super) struct Shared {
+    pub(super) bus: Bus,
+    pub(super) triggers: Option<Triggers>,
+    pub(super) metrics: QuotaMetrics,
+    pub(super) epoch: Instant,
+    pub(super) body_budget: Arc<Semaphore>,
+    pub(super) unread: Arc<AtomicUsize>,
+    pub(super) routine_measurements: Semaphore,
+    /// The number of the account that wrote last, and the millisecond when that last changed.
+    pub(super) last_writer: AtomicU64,
+    pub(super) writer_changed_at: AtomicU64,
+}
+
+impl Shared {
+    pub(super) fn new(bus: Bus, triggers: Option<Triggers>, metrics: QuotaMetrics) -> Self {
+        Self {
+            bus,
+            triggers,
+            metrics,
+            epoch: Instant::now(),
+            body_budget: Arc::new(Semaphore::new(BODY_BYTES)),
+            unread: Arc::default(),
+            routine_measurements: Semaphore::new(ROUTINE_MEASUREMENTS),
+            last_writer: AtomicU64::new(0),
+            writer_changed_at: AtomicU64::new(0),
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! What every operation shares.
+
+use buslane_bus::{Bus, JetStream};
+use buslane_queue::{Queue, Settler, Triggers};
+use tokio_util::sync::CancellationToken;
+
+use crate::identity::Authenticator;
+
+pub(crate) struct Services {
+    pub(crate) bus: Bus,
+    pub(crate) jetstream: JetStream,
+    pub(crate) queue: Queue,
+    pub(crate) settler: Settler,
+    pub(crate) triggers: Option<Triggers>,
+    pub(crate) authenticator: Authenticator,
+    pub(crate) shutdown: CancellationToken,
+}
