@@ -158,6 +158,14 @@ fn encode_api(page: &mut DescriptorEncoder, metrics: &Metrics) -> fmt::Result {
         encode_count(family.encode_family(&labels)?, metrics.refusals(*quota))?;
     }
 
+    let help = "Times that an org's use was measured.";
+    counter(
+        page,
+        "quota_measurements",
+        help,
+        metrics.quota_measurements(),
+    )?;
+
     let help = "Requests that are waiting.";
     gauge(
         page,

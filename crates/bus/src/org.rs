@@ -44,7 +44,8 @@ impl Org {
     }
 
     /// The org that a scratch namespace lies beneath, or this org itself.
-    pub(crate) fn without_scratch(&self) -> Self {
+    #[must_use]
+    pub fn without_scratch(&self) -> Self {
         match self.0.split_once(SCRATCH_SEPARATOR) {
             Some((owner, _)) => Self(owner.into()),
             None => self.clone(),

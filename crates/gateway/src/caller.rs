@@ -116,10 +116,12 @@ impl Caller {
     }
 
     /// Moves the caller to a scratch namespace beneath its org, which shares no name with the org
-    /// or with any other. `None` means that `label` breaks the rule for an org's name.
+    /// or with any other, and counts against the org's quotas. `None`
+    /// means that `label` breaks the rule for an org's name.
     pub fn into_scratch(mut self, label: &str) -> Result<Option<Self>, Refusal> {
         self.check_scope(Action::Manage)?;
         self.check_no_prefix()?;
+        self.account.ledger.include_scratch();
         self.scratch = self.principal.org().scratch(label).ok();
         Ok(self.scratch.is_some().then_some(self))
     }

@@ -23,6 +23,7 @@ export interface MintedToken {
 export type Quota =
   | "disk_bytes"
   | "memory_bytes"
+  | "index_bytes"
   | "streams"
   | "topics"
   | "buckets"

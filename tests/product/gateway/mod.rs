@@ -2,7 +2,10 @@
 
 mod bounds;
 mod deletion;
+mod measuring;
+mod overdraft;
 mod quotas;
+mod resident;
 mod routes;
 mod telemetry;
 mod tokens;
@@ -56,6 +59,40 @@ async fn lease(client: &Client, topic: &str) -> Value {
 
 async fn usage(client: &Client) -> Value {
     client.get("/v1/usage").await.expect(200)["usage"].take()
+}
+
+async fn start(quotas: &str) -> (Server, Client) {
+    let server = with_triggers()
+        .config(format!("[quotas]\n{quotas}"))
+        .start()
+        .await;
+    let tenant = server.tenant();
+    (server, tenant)
+}
+
+#[track_caller]
+fn assert_over(reply: Reply, quota: &str) {
+    let problem = reply.expect(429);
+    assert_eq!(problem["code"], "quota_exceeded");
+    assert!(
+        problem["detail"].as_str().unwrap().contains(quota),
+        "{problem}"
+    );
+}
+
+async fn send(client: &Client, subject: &str, bytes: usize) -> Reply {
+    let body = json!({"subject": subject, "data": "x".repeat(bytes)});
+    client.post("/v1/pubsub/publish", body).await
+}
+
+async fn make_stream(client: &Client, name: &str, storage: &str) -> Reply {
+    client
+        .post("/v1/mq/stream", json!({"name": name, "storage": storage}))
+        .await
+}
+
+async fn used(client: &Client, quota: &str) -> u64 {
+    usage(client).await[quota].as_u64().unwrap()
 }
 
 /// A port of the test's own, for triggers that are paused and never call it.

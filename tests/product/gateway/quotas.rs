@@ -4,36 +4,6 @@ use futures_util::future::join_all;
 
 use super::*;
 
-async fn start(quotas: &str) -> (Server, Client) {
-    let server = with_triggers()
-        .config(format!("[quotas]\n{quotas}"))
-        .start()
-        .await;
-    let tenant = server.tenant();
-    (server, tenant)
-}
-
-#[track_caller]
-fn assert_over(reply: Reply, quota: &str) {
-    let problem = reply.expect(429);
-    assert_eq!(problem["code"], "quota_exceeded");
-    assert!(
-        problem["detail"].as_str().unwrap().contains(quota),
-        "{problem}"
-    );
-}
-
-async fn send(client: &Client, subject: &str, bytes: usize) -> Reply {
-    let body = json!({"subject": subject, "data": "x".repeat(bytes)});
-    client.post("/v1/pubsub/publish", body).await
-}
-
-async fn make_stream(client: &Client, name: &str, storage: &str) -> Reply {
-    client
-        .post("/v1/mq/stream", json!({"name": name, "storage": storage}))
-        .await
-}
-
 #[tokio::test]
 async fn usage_shows_an_org_its_own_figures_and_limits() {
     let (name, target) = (unique("org"), Target::new());
@@ -46,8 +16,10 @@ async fn usage_shows_an_org_its_own_figures_and_limits() {
 
     let mut shown = owner.get("/v1/usage").await.expect(200);
     assert!(shown["usage"]["disk_bytes"].take().as_u64().unwrap() > 0);
+    assert!(shown["usage"]["index_bytes"].take().as_u64().unwrap() > 0);
     let expected = json!({
-        "disk_bytes": null, "memory_bytes": 0, "streams": 1, "topics": 2, "buckets": 1,
+        "disk_bytes": null, "index_bytes": null,
+        "memory_bytes": 0, "streams": 1, "topics": 2, "buckets": 1,
         "consumers": 4, "triggers": 1, "parked_requests": 0,
     });
     assert_eq!((&shown["org"], &shown["usage"]), (&json!(name), &expected));

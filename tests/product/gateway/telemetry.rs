@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::*;
 
-async fn scrape(server: &Server) -> BTreeMap<String, f64> {
+pub(super) async fn scrape(server: &Server) -> BTreeMap<String, f64> {
     let page = server.ops_get("/metrics").await;
     assert!(
         page.headers["content-type"]

@@ -78,6 +78,11 @@ impl Metrics {
         self.0.quotas.parked_requests()
     }
 
+    /// How often an org's use has been measured for its quotas.
+    pub fn quota_measurements(&self) -> u64 {
+        self.0.quotas.measurements()
+    }
+
     pub(crate) fn with_quotas(quotas: QuotaMetrics) -> Self {
         let series = RwLock::default();
         Self(Arc::new(Counters { series, quotas }))

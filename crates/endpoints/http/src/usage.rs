@@ -25,6 +25,9 @@ struct Usage {
 struct UsageFigures {
     disk_bytes: u64,
     memory_bytes: u64,
+    /// What stays in the server's memory for subjects, keys, dedup ids, unsettled deliveries,
+    /// streams and consumers.
+    index_bytes: u64,
     streams: u64,
     /// Dead-letter topics included.
     topics: u64,
@@ -41,6 +44,7 @@ struct UsageFigures {
 struct UsageLimits {
     disk_bytes: Option<u64>,
     memory_bytes: Option<u64>,
+    index_bytes: Option<u64>,
     streams: Option<u64>,
     topics: Option<u64>,
     buckets: Option<u64>,
@@ -63,6 +67,7 @@ async fn get_usage(tenant: Tenant<Consume>) -> Result<Json<Usage>, Problem> {
         usage: UsageFigures {
             disk_bytes: used(Quota::DiskBytes),
             memory_bytes: used(Quota::MemoryBytes),
+            index_bytes: used(Quota::IndexBytes),
             streams: used(Quota::Streams),
             topics: used(Quota::Topics),
             buckets: used(Quota::Buckets),
@@ -73,6 +78,7 @@ async fn get_usage(tenant: Tenant<Consume>) -> Result<Json<Usage>, Problem> {
         limits: UsageLimits {
             disk_bytes: limit(Quota::DiskBytes),
             memory_bytes: limit(Quota::MemoryBytes),
+            index_bytes: limit(Quota::IndexBytes),
             streams: limit(Quota::Streams),
             topics: limit(Quota::Topics),
             buckets: limit(Quota::Buckets),

@@ -27,8 +27,8 @@ pub type ReceivedHeaders = BTreeMap<String, Vec<String>>;
 #[derive(Default)]
 pub(super) struct Inbound {
     pub(super) block: Headers,
-    /// The length of the `Nats-Msg-Id`, if there is one.
-    pub(super) id_bytes: Option<usize>,
+    /// Whether one of them is a `Nats-Msg-Id`.
+    pub(super) has_id: bool,
     /// Whether any of them is a condition on a stream.
     pub(super) has_condition: bool,
 }
@@ -61,7 +61,7 @@ pub(super) fn inbound(org: &Org, mut sent: SentHeaders) -> Result<Inbound, Refus
     for (name, value) in &mut sent {
         check(name, value)?;
         match name.as_str() {
-            MESSAGE_ID => inbound.id_bytes = Some(value.len()),
+            MESSAGE_ID => inbound.has_id = true,
             EXPECTED_LAST_MESSAGE_ID if value.trim().is_empty() => {
                 return Err(refuse(name, "an id must not be empty"));
             }

@@ -7,11 +7,15 @@ use buslane_bus::{Bucket, BucketConfig, BucketName, Entry, Error, Key, Operation
 use bytes::Bytes;
 
 use super::lookup::exists;
+use crate::quota::Placement;
+use crate::quota::estimate::{BUCKET_INDEX, WriteSize};
 use crate::{Action, Caller, Quota, Refusal};
 
 const MAX_HISTORY: u64 = 64;
 /// A hundred years, which the broker can add to a date in 64-bit nanoseconds.
 const MAX_TTL: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+/// The header block of a revision, which says whether it is a value or a marker.
+const HEADER_BYTES: usize = 31;
 const NO_BUCKET: Refusal = Refusal::NotFound("bucket not found");
 const NO_KEY: Refusal = Refusal::NotFound("key not found");
 
@@ -55,7 +59,8 @@ impl Caller {
         let (jetstream, name) = (&self.services.jetstream, qualify(self.org(), name)?);
         let (stream, config) = (BucketName::stream(&name), settings.to_config()?);
         let exists = || exists(jetstream.stream_info(&stream));
-        let _charge = self.account.create(Quota::Buckets, exists).await?;
+        let needs = [(Quota::Buckets, 1), (Quota::IndexBytes, BUCKET_INDEX)];
+        let _admitted = self.account.admit_creation(&needs, exists).await?;
         match jetstream.bucket(name).create(config).await? {
             true => Ok(config),
             false => Err(Refusal::Conflict("a bucket of this name exists")),
@@ -65,16 +70,19 @@ impl Caller {
     /// Deletes a bucket with all its keys and revisions.
     pub async fn delete_bucket(&self, name: &str) -> Result<(), Refusal> {
         self.authorize(Action::Remove)?;
-        self.bucket(name)?.destroy().await.map_err(in_kv_terms)
+        let bucket = self.bucket(name)?;
+        let deletion = self.account.ledger.delete(Quota::Buckets, bucket.destroy());
+        deletion.await.map_err(in_kv_terms)
     }
 
     /// Sets a key, and returns the new revision.
     pub async fn put_key(&self, bucket: &str, key: &str, value: Bytes) -> Result<u64, Refusal> {
         self.authorize(Action::Publish)?;
-        let (key, bucket) = (Key::new(key)?, self.bucket(bucket)?);
-        let on_disk = || async { Ok(Some(Quota::DiskBytes)) };
-        let bytes = key.as_str().len() + value.len();
-        let _charge = self.account.store(1, bytes, on_disk).await?;
+        let (key, name) = (Key::new(key)?, self.bucket_name(bucket)?);
+        let size = WriteSize::of_message(&name.subject(&key), HEADER_BYTES + value.len(), false);
+        let on_disk = || async { Ok(Some(Placement::default())) };
+        let _admitted = self.account.admit_write(size, on_disk).await?;
+        let bucket = self.services.jetstream.bucket(name);
         bucket.put(&key, value).await.map_err(in_kv_terms)
     }
 

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use buslane_bus::wire::headers::name::MESSAGE_ID;
 use buslane_bus::{Outgoing, StreamName, Subject, qualify};
 use bytes::Bytes;
 
 use super::headers::{self, MAX_HEADER_BYTES, ReceivedHeaders, SentHeaders};
-use crate::quota::Charge;
+use crate::quota::Admitted;
+use crate::quota::estimate::WriteSize;
 use crate::{Action, Caller, Refusal};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -46,7 +48,7 @@ impl Caller {
         headers: Option<SentHeaders>,
     ) -> Result<Option<Receipt>, Refusal> {
         self.authorize(Action::Publish)?;
-        let (message, _charge) = self.admit_message(subject, payload, headers).await?;
+        let (message, _admitted) = self.admit_message(subject, payload, headers).await?;
         let stored = self.services.bus.store(message).await?;
         // A platform stream may capture a tenant's subject, and is not shown to the tenant.
         Ok(stored.and_then(|ack| {
@@ -67,7 +69,7 @@ impl Caller {
         timeout: Duration,
     ) -> Result<Reply, Refusal> {
         self.authorize(Action::Publish)?;
-        let (message, _charge) = self.admit_message(subject, payload, headers).await?;
+        let (message, _admitted) = self.admit_message(subject, payload, headers).await?;
         let stopping = async {
             self.services.shutdown.cancelled().await;
             tokio::time::sleep(SHUTDOWN_GRACE).await;
@@ -89,21 +91,25 @@ impl Caller {
         name: &str,
         payload: Bytes,
         headers: Option<SentHeaders>,
-    ) -> Result<(Outgoing, Option<Charge<'_>>), Refusal> {
+    ) -> Result<(Outgoing, Admitted<'_>), Refusal> {
         self.check_prefix(name)?;
         let subject: Subject =
             qualify(self.org(), name).map_err(|rule| Refusal::field("subject", rule))?;
+        let has_id = (headers.as_ref()).is_some_and(|sent| sent.contains_key(MESSAGE_ID));
         let message = match headers {
             Some(sent) => self.with_headers(subject.clone(), payload, sent).await?,
             None => Outgoing::new(subject.clone(), payload),
         };
         if message.size() > self.services.bus.max_payload() {
             // The bus refuses it as too large, which is the better answer.
-            return Ok((message, None));
+            return Ok((message, Admitted::default()));
         }
-        let (account, bytes) = (&self.account, subject.as_str().len() + message.size());
-        let charge = account.store(1, bytes, || account.quota_of(&subject));
-        Ok((message, charge.await?))
+        let size = WriteSize::of_message(&subject, message.size(), has_id);
+        let placement = || async {
+            let stream = self.services.bus.capturing_stream(&subject).await?;
+            Ok(stream.map(|stream| self.account.ledger.placement(&stream)))
+        };
+        Ok((message, self.account.admit_write(size, placement).await?))
     }
 
     async fn with_headers(
@@ -116,7 +122,7 @@ impl Caller {
         let mut headers = headers::inbound(org, sent)?;
         // Above the payload ceiling, the bus's refusal is the better answer.
         let fits = headers.block.len() + payload.len() <= bus.max_payload();
-        if fits && (headers.id_bytes.is_some() || headers.has_condition) {
+        if fits && (headers.has_id || headers.has_condition) {
             // Ids and conditions act on a whole stream, so the stream must be the org's own.
             let stream = bus.capturing_stream(&subject).await?;
             match stream.map(|stream| StreamName::local(org, &stream)) {

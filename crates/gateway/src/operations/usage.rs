@@ -1,5 +1,7 @@
 //! An org's own use and limits.
 
+use std::sync::Arc;
+
 use buslane_queue::Error;
 
 use crate::quota::Limits;
@@ -9,7 +11,7 @@ use crate::{Action, Caller, Quota, Refusal};
 #[derive(Clone, Debug)]
 pub struct Usage {
     used: [u64; Quota::ALL.len()],
-    limits: Limits,
+    limits: Arc<Limits>,
 }
 
 impl Usage {
@@ -25,17 +27,21 @@ impl Usage {
 }
 
 impl Caller {
-    /// Measures the caller's org.
+    /// Measures the caller's org. One with many thousands of streams may get its last measurement.
     pub async fn usage(&self) -> Result<Usage, Refusal> {
         self.authorize(Action::Consume)?;
         self.check_no_prefix()?;
-        self.account.measure().await.map_err(|error| match error {
-            Error::Bus(error) => Refusal::Bus(error),
-            other => other.into(),
-        })?;
+        self.account
+            .ledger
+            .measure()
+            .await
+            .map_err(|error| match error {
+                Error::Bus(error) => Refusal::Bus(error),
+                other => other.into(),
+            })?;
         Ok(Usage {
             used: std::array::from_fn(|index| self.account.used(Quota::ALL[index])),
-            limits: self.account.limits().clone(),
+            limits: self.account.limits.clone(),
         })
     }
 }

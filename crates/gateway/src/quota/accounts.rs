@@ -8,7 +8,7 @@ use buslane_queue::Triggers;
 use parking_lot::RwLock;
 
 use super::shared::Shared;
-use super::{Account, QuotaMetrics, Quotas};
+use super::{Account, Limits, QuotaMetrics, Quotas};
 
 /// Beyond this many accounts, the idle ones are forgotten. They hold nothing that cannot be measured.
 const KEPT_ACCOUNTS: usize = 65_536;
@@ -16,6 +16,8 @@ const KEPT_ACCOUNTS: usize = 65_536;
 /// Every active org's account.
 pub(crate) struct Accounts {
     quotas: Quotas,
+    /// Shared by the orgs that have no limits of their own.
+    default_limits: Arc<Limits>,
     shared: Arc<Shared>,
     open: RwLock<Open>,
 }
@@ -36,6 +38,7 @@ impl Accounts {
         metrics: QuotaMetrics,
     ) -> Self {
         Self {
+            default_limits: Arc::new(quotas.limits(None)),
             quotas,
             shared: Arc::new(Shared::new(bus, triggers, metrics)),
             open: RwLock::default(),
@@ -58,14 +61,11 @@ impl Accounts {
         }
         open.opened += 1;
         let (number, shared) = (open.opened, self.shared.clone());
-        let new = || {
-            Arc::new(Account::new(
-                number,
-                org.clone(),
-                self.quotas.of(org),
-                shared,
-            ))
+        let limits = match self.quotas.orgs.get(org) {
+            None => self.default_limits.clone(),
+            own => Arc::new(self.quotas.limits(own)),
         };
+        let new = || Arc::new(Account::new(number, org.clone(), limits, shared));
         open.accounts.entry(org.clone()).or_insert_with(new).clone()
     }
 }

@@ -29,10 +29,13 @@ pub enum Quota {
     ParkedRequests,
     /// Requests a second on one instance, settling and deleting aside.
     RequestsPerSecond,
+    /// Bytes that stay in the server's memory for an org's streams: their subjects and keys, dedup
+    /// ids and unsettled deliveries, and the streams and consumers themselves.
+    IndexBytes,
 }
 
 impl Quota {
-    /// Every quota.
+    /// Every quota, in the order of their discriminants.
     pub const ALL: &[Self] = &[
         Self::DiskBytes,
         Self::MemoryBytes,
@@ -43,6 +46,7 @@ impl Quota {
         Self::Triggers,
         Self::ParkedRequests,
         Self::RequestsPerSecond,
+        Self::IndexBytes,
     ];
 
     /// Its key in the configuration file and at `/v1/usage`.
@@ -57,14 +61,20 @@ impl Quota {
             Self::Triggers => "triggers",
             Self::ParkedRequests => "parked_requests",
             Self::RequestsPerSecond => "requests_per_second",
+            Self::IndexBytes => "index_bytes",
         }
+    }
+
+    /// Whether it is a number of bytes.
+    pub(super) fn is_size(self) -> bool {
+        matches!(self, Self::DiskBytes | Self::MemoryBytes | Self::IndexBytes)
     }
 
     /// The limit of an org for which the operator sets none. `None` is unlimited.
     pub fn built_in_limit(self) -> Option<u64> {
         match self {
             Self::DiskBytes => Some(64 << 30),
-            Self::MemoryBytes => Some(1 << 30),
+            Self::MemoryBytes | Self::IndexBytes => Some(1 << 30),
             Self::Streams | Self::Topics | Self::Buckets => Some(25_000),
             Self::Consumers => Some(100_000),
             Self::Triggers => Some(MAX_TRIGGERS),
@@ -99,9 +109,8 @@ pub struct Quotas {
 }
 
 impl Quotas {
-    /// The limits of one org.
-    pub(super) fn of(&self, org: &Org) -> Limits {
-        let own = self.orgs.get(org);
+    /// The limits of an org that has `own` in place of the defaults.
+    pub(super) fn limits(&self, own: Option<&BTreeMap<Quota, Option<u64>>>) -> Limits {
         Limits(std::array::from_fn(|index| {
             let quota = Quota::ALL[index];
             let set = own
@@ -122,7 +131,7 @@ impl Limits {
         self.0[quota as usize]
     }
 
-    pub(super) fn max(&self, quota: Quota) -> u64 {
+    pub(crate) fn max(&self, quota: Quota) -> u64 {
         self.get(quota).unwrap_or(u64::MAX)
     }
 }

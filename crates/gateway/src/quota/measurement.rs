@@ -1,47 +1,117 @@
 //! Measuring what an org holds on the bus.
 
-use std::collections::HashSet;
-
-use buslane_bus::wire::jetstream::StorageType;
-use buslane_bus::{HoldingKind, Org};
+use buslane_bus::wire::jetstream::{StorageType, StreamConfig};
+use buslane_bus::{Bus, Holding, HoldingKind, Org};
 use buslane_queue::{Error, Queue};
 
 use super::Quota;
+use super::pacer::FIXED_WORK;
 use super::shared::Shared;
 
-/// The quotas that are measured: all before [`Quota::ParkedRequests`].
-pub(super) const MEASURED: usize = Quota::ParkedRequests as usize;
+/// The work of finding an org's scratch namespaces, in streams.
+const SCRATCH_LISTING_WORK: u64 = 250;
+/// Counting a trigger reads only its name.
+const TRIGGERS_PER_STREAM_OF_WORK: u64 = 10;
+
+/// Which quota a stream's messages count against. The default is a plain file stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Placement {
+    pub(super) is_in_memory: bool,
+    /// What a cluster sets aside for the stream's `max_bytes`, which no other org can then use.
+    /// The embedded node sets nothing aside.
+    pub(crate) reserved_bytes: u64,
+}
+
+impl Placement {
+    pub(crate) fn of_stream(bus: &Bus, config: &StreamConfig) -> Self {
+        Self {
+            is_in_memory: config.storage == StorageType::Memory,
+            reserved_bytes: match bus.is_embedded() {
+                true => 0,
+                false => config.max_bytes.max(0).unsigned_abs(),
+            },
+        }
+    }
+
+    pub(crate) fn of_topic(storage: buslane_queue::Storage) -> Self {
+        Self {
+            is_in_memory: storage == buslane_queue::Storage::Memory,
+            reserved_bytes: 0,
+        }
+    }
+
+    pub(crate) fn quota(self) -> Quota {
+        match self.is_in_memory {
+            true => Quota::MemoryBytes,
+            false => Quota::DiskBytes,
+        }
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Measurement {
-    pub(super) used: [u64; MEASURED],
-    /// The physical names of the org's memory streams.
-    pub(super) in_memory: HashSet<String>,
+    /// By quota.
+    pub(super) used: [u64; Quota::ALL.len()],
+    /// The streams of `/v1/mq` whose placement is not the default, by physical name.
+    pub(super) placements: Vec<(String, Placement)>,
+    pub(super) has_memory_stream: bool,
+    /// What it took, in streams.
+    pub(super) work: u64,
 }
 
-pub(super) async fn measure_usage(shared: &Shared, org: &Org) -> Result<Measurement, Error> {
-    let mut measurement = Measurement::default();
-    let mut add = |quota: Quota, amount| measurement.used[quota as usize] += amount;
-    for holding in shared.bus.jetstream().holdings(org).await? {
-        let state = &holding.info.state;
-        if holding.info.config.storage == StorageType::Memory {
-            add(Quota::MemoryBytes, state.bytes);
-            measurement.in_memory.insert(holding.stream.to_string());
-        } else {
-            add(Quota::DiskBytes, state.bytes);
-        }
-        add(Quota::Consumers, state.consumer_count);
+impl Measurement {
+    fn add(&mut self, quota: Quota, amount: u64) {
+        let used = &mut self.used[quota as usize];
+        *used = used.saturating_add(amount);
+    }
+
+    fn count(&mut self, bus: &Bus, holding: &Holding) {
+        let (state, placement) = (
+            &holding.info.state,
+            Placement::of_stream(bus, &holding.info.config),
+        );
+        let bytes = match placement.is_in_memory {
+            true => holding.memory_bytes(),
+            false => state.bytes,
+        };
+        self.add(placement.quota(), bytes.max(placement.reserved_bytes));
+        self.add(Quota::IndexBytes, holding.index_bytes());
+        self.add(Quota::Consumers, state.consumer_count);
         match holding.kind {
-            HoldingKind::Stream => add(Quota::Streams, 1),
-            HoldingKind::Bucket => add(Quota::Buckets, 1),
-            _ => add(Quota::Topics, Queue::is_topic(&holding).into()),
+            HoldingKind::Stream => self.add(Quota::Streams, 1),
+            HoldingKind::Bucket => self.add(Quota::Buckets, 1),
+            _ => self.add(Quota::Topics, Queue::is_topic(holding).into()),
+        }
+        if holding.kind == HoldingKind::Stream && placement != Placement::default() {
+            self.placements
+                .push((holding.stream.to_string(), placement));
+        }
+        self.has_memory_stream |= placement.is_in_memory;
+        self.work += 1;
+    }
+}
+
+pub(super) async fn measure_usage(
+    shared: &Shared,
+    org: &Org,
+    with_scratch: bool,
+) -> Result<Measurement, Error> {
+    let (jetstream, mut measurement) = (shared.bus.jetstream(), Measurement::default());
+    let mut namespaces = Vec::new();
+    if with_scratch {
+        namespaces = jetstream.scratch_namespaces(org).await?;
+        measurement.work += SCRATCH_LISTING_WORK + FIXED_WORK * namespaces.len() as u64;
+    }
+    namespaces.push(org.clone());
+    for namespace in &namespaces {
+        for holding in jetstream.holdings(namespace).await? {
+            measurement.count(&shared.bus, &holding);
         }
     }
     if let Some(triggers) = &shared.triggers {
-        add(
-            Quota::Triggers,
-            triggers.list(org, 0, 1).await?.total as u64,
-        );
+        let count = triggers.list(org, 0, 1).await?.total as u64;
+        measurement.add(Quota::Triggers, count);
+        measurement.work += count / TRIGGERS_PER_STREAM_OF_WORK;
     }
     Ok(measurement)
 }

@@ -5,18 +5,34 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-/// All three only grow with use, and are compared as totals since the account was opened.
+/// The first three grow with use, and are compared as totals since the account was opened.
 #[derive(Default)]
 pub(super) struct Meter {
     admitted: AtomicU64,
     finished: AtomicU64,
     /// What had finished when the last measurement began.
     measured: AtomicU64,
+    /// Admitted work whose end will not be reported.
+    detached: AtomicU64,
 }
 
 /// Admitted work. Drop it once the bus has answered.
 #[must_use]
-pub(crate) struct Charge<'a>(&'a Meter, u64);
+pub(super) struct Charge<'a>(&'a Meter, u64);
+
+impl Charge<'_> {
+    /// Leaves the work unfinished until [`Meter::finish`], for a write whose end is not reported.
+    pub(super) fn detach(mut self) {
+        let amount = std::mem::take(&mut self.1);
+        self.0.detached.fetch_add(amount, SeqCst);
+    }
+
+    /// Takes back work that never began.
+    pub(super) fn cancel(mut self) {
+        let amount = std::mem::take(&mut self.1);
+        self.0.admitted.fetch_sub(amount, SeqCst);
+    }
+}
 
 impl Drop for Charge<'_> {
     fn drop(&mut self) {
@@ -29,11 +45,23 @@ impl Meter {
     /// `available` is asked last, so that it is never older than what is taken for measured.
     pub(super) fn charge(&self, amount: u64, available: impl Fn() -> u64) -> Option<Charge<'_>> {
         let fits = |admitted: u64| {
-            let unmeasured = (admitted + amount).saturating_sub(self.measured.load(SeqCst));
-            (unmeasured <= available()).then_some(admitted + amount)
+            // The totals wrap, because an unlimited org may reserve any amount, again and again.
+            let earlier = admitted.wrapping_sub(self.measured.load(SeqCst));
+            // A total that was read before a newer measurement seems to lie behind it.
+            let earlier = if earlier > u64::MAX / 2 { 0 } else { earlier };
+            (earlier.saturating_add(amount) <= available()).then_some(admitted.wrapping_add(amount))
         };
         let admitted = self.admitted.fetch_update(SeqCst, SeqCst, fits);
         admitted.ok().map(|_| Charge(self, amount))
+    }
+
+    /// The detached work so far. Give it to [`Self::finish`] once it has had time to end.
+    pub(super) fn take_detached(&self) -> u64 {
+        self.detached.swap(0, SeqCst)
+    }
+
+    pub(super) fn finish(&self, amount: u64) {
+        self.finished.fetch_add(amount, SeqCst);
     }
 
     /// Call it before measuring, and give the result to [`Self::covered`] once the usage is updated.
@@ -54,6 +82,34 @@ impl Meter {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn detached_work_outlasts_a_measurement_that_did_not_wait_for_it() {
+        let meter = Meter::default();
+        meter.charge(6, || 10).unwrap().detach();
+        meter.covered(meter.finished());
+        assert!(meter.charge(5, || 10).is_none());
+        meter.finish(meter.take_detached());
+        meter.covered(meter.finished());
+        assert!(meter.is_exact());
+    }
+
+    #[test]
+    fn cancelled_work_leaves_no_trace() {
+        let meter = Meter::default();
+        meter.charge(6, || 10).unwrap().cancel();
+        assert!(meter.is_exact() && meter.charge(10, || 10).is_some());
+    }
+
+    #[test]
+    fn the_largest_amounts_do_not_overflow() {
+        let meter = Meter::default();
+        for _ in 0..5 {
+            drop(meter.charge(u64::MAX / 2, || u64::MAX).unwrap());
+            meter.covered(meter.finished());
+        }
+        assert!(meter.charge(11, || 10).is_none() && meter.charge(10, || 10).is_some());
+    }
 
     #[test]
     fn work_counts_until_a_measurement_that_began_after_it() {

@@ -13,6 +13,7 @@ pub struct QuotaMetrics(Arc<Counters>);
 struct Counters {
     refusals: [AtomicU64; Quota::ALL.len()],
     parked: AtomicU64,
+    measurements: AtomicU64,
 }
 
 impl QuotaMetrics {
@@ -24,6 +25,15 @@ impl QuotaMetrics {
     /// How many requests are parked now.
     pub fn parked_requests(&self) -> u64 {
         self.0.parked.load(Relaxed)
+    }
+
+    /// How often an org's use has been measured on the bus.
+    pub fn measurements(&self) -> u64 {
+        self.0.measurements.load(Relaxed)
+    }
+
+    pub(super) fn count_measurement(&self) {
+        self.0.measurements.fetch_add(1, Relaxed);
     }
 
     pub(super) fn parked(&self) -> &AtomicU64 {

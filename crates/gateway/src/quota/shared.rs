@@ -42,4 +42,9 @@ impl Shared {
             writer_changed_at: AtomicU64::new(0),
         }
     }
+
+    /// In milliseconds, and never zero.
+    pub(super) fn now(&self) -> u64 {
+        self.epoch.elapsed().as_millis() as u64 + 1
+    }
 }

@@ -1,12 +1,13 @@
 //! The org's quotas, applied to what a queue operation is about to store or create.
 
-use buslane_queue::{GroupName, NewMessage, Storage, TopicName};
+use buslane_queue::{GroupName, NewMessage, TopicName};
 
-use crate::quota::Charge;
+use crate::quota::estimate::{GROUP_INDEX, TOPIC_INDEX, WriteSize};
+use crate::quota::{Admitted, Placement};
 use crate::{Caller, Quota, Refusal};
 
 /// Hold them until the queue has answered.
-pub(super) type Charges<'a> = [Option<Charge<'a>>; 2];
+pub(super) type Charges<'a> = [Admitted<'a>; 2];
 
 impl Caller {
     /// Admits a topic, and a group in it, unless they exist.
@@ -20,16 +21,18 @@ impl Caller {
         let exists =
             |group| async move { Ok::<_, Refusal>(queue.exists(org, topic, group).await?) };
         if exists(group).await? {
-            return Ok([None, None]);
+            return Ok(Charges::default());
         }
         // Boxed, so that the slow path does not enlarge every publish's future.
         Box::pin(async {
-            let (account, mut charges) = (&self.account, [None, None]);
+            let (account, mut charges) = (&self.account, Charges::default());
             if group.is_none() || !exists(None).await? {
-                charges[0] = account.create(Quota::Topics, || exists(None)).await?;
+                let needs = [(Quota::Topics, 1), (Quota::IndexBytes, TOPIC_INDEX)];
+                charges[0] = account.admit_creation(&needs, || exists(None)).await?;
             }
             if group.is_some() {
-                charges[1] = account.create(Quota::Consumers, || exists(group)).await?;
+                let needs = [(Quota::Consumers, 1), (Quota::IndexBytes, GROUP_INDEX)];
+                charges[1] = account.admit_creation(&needs, || exists(group)).await?;
             }
             Ok(charges)
         })
@@ -43,22 +46,11 @@ impl Caller {
         messages: &[NewMessage],
     ) -> Result<Charges<'_>, Refusal> {
         let [new_topic, _] = self.admit_topic(topic, None).await?;
-        let quota = || async {
+        let placement = || async {
             let storage = self.services.queue.storage(self.org(), topic).await?;
-            Ok(Some(match storage {
-                Some(Storage::Memory) => Quota::MemoryBytes,
-                _ => Quota::DiskBytes,
-            }))
+            Ok(Some(storage.map(Placement::of_topic).unwrap_or_default()))
         };
-        let bytes = messages.iter().map(size).sum();
-        let stored = self.account.store(messages.len(), bytes, quota).await?;
-        Ok([new_topic, stored])
+        let size = WriteSize::of_queue_messages(self.org(), messages);
+        Ok([new_topic, self.account.admit_write(size, placement).await?])
     }
-}
-
-fn size(message: &NewMessage) -> usize {
-    let headers = message.headers.iter();
-    let headers: usize = headers.map(|(name, value)| name.len() + value.len()).sum();
-    let key = message.partition_key.as_ref().map_or(0, String::len);
-    message.payload.as_bytes().len() + headers + key
 }

@@ -8,6 +8,7 @@ use buslane_queue::{
 
 use super::batch::run_valid;
 use crate::operations::headers;
+use crate::quota::Admitted;
 use crate::{Action, Caller, Refusal};
 
 impl Caller {
@@ -58,12 +59,16 @@ impl Caller {
         {
             // A new group is created without waiting, or it would count twice during the wait.
             let charges = self.admit_topic(topic, Some(group)).await?;
-            if charges.iter().any(Option::is_some) && !wait.is_zero() && wait <= MAX_WAIT {
+            self.account.admit_leases().await?;
+            if !charges.iter().all(Admitted::is_empty) && !wait.is_zero() && wait <= MAX_WAIT {
                 deliveries = consume(Duration::ZERO).await?;
             }
         }
         if deliveries.is_empty() {
             deliveries = self.park(wait, consume(wait)).await?;
+        }
+        if !deliveries.is_empty() {
+            self.account.note_leases();
         }
         Ok(deliveries)
     }

@@ -1,11 +1,11 @@
 //! Topics and their groups.
 
 use buslane_queue::{
-    GroupInfo, GroupName, GroupSettings, Position, Storage, TopicInfo, TopicList, TopicName,
-    TopicSettings,
+    GroupInfo, GroupName, GroupSettings, Position, TopicInfo, TopicList, TopicName, TopicSettings,
 };
 
-use crate::{Action, Caller, Paging, Refusal};
+use crate::quota::Placement;
+use crate::{Action, Caller, Paging, Quota, Refusal};
 
 impl Caller {
     /// Lists the topics within the caller's prefix.
@@ -36,11 +36,16 @@ impl Caller {
             self.check_prefix(outside_name)?;
         }
         let _charges = self.admit_topic(topic, None).await?;
-        let queue = &self.services.queue;
+        let (ledger, queue) = (&self.account.ledger, &self.services.queue);
+        ledger.expect(
+            settings
+                .storage
+                .map(Placement::of_topic)
+                .unwrap_or_default(),
+        );
         let info = queue.put_topic(self.org(), topic, settings).await?;
-        if info.storage == Storage::Memory {
-            self.account.note_memory_stream().await;
-        }
+        ledger.expect(Placement::of_topic(info.storage));
+        ledger.note_change();
         Ok(info)
     }
 
@@ -48,7 +53,8 @@ impl Caller {
     pub async fn delete_topic(&self, topic: &TopicName) -> Result<(), Refusal> {
         self.authorize(Action::Remove)?;
         self.check_prefix(topic.as_str())?;
-        Ok(self.services.queue.delete_topic(self.org(), topic).await?)
+        let deletion = self.services.queue.delete_topic(self.org(), topic);
+        Ok(self.account.ledger.delete(Quota::Topics, deletion).await?)
     }
 
     /// Describes a group.
@@ -84,7 +90,7 @@ impl Caller {
         self.authorize(Action::Remove)?;
         self.check_prefix(topic.as_str())?;
         let deletion = self.services.queue.delete_group(self.org(), topic, group);
-        Ok(deletion.await?)
+        Ok((self.account.ledger.delete(Quota::Consumers, deletion)).await?)
     }
 
     /// Moves a group, to replay or skip a backlog.
@@ -97,6 +103,8 @@ impl Caller {
         self.authorize(Action::Manage)?;
         self.check_prefix(topic.as_str())?;
         let seek = self.services.queue.seek(self.org(), topic, group, to);
-        Ok(seek.await?)
+        let info = seek.await?;
+        self.account.ledger.note_change();
+        Ok(info)
     }
 }

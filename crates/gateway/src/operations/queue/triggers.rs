@@ -4,6 +4,7 @@ use buslane_queue::{
     Error, GroupName, MAX_BATCH, TriggerInfo, TriggerList, TriggerName, TriggerSettings, Triggers,
 };
 
+use crate::quota::Admitted;
 use crate::{Action, Caller, Paging, Quota, Refusal};
 
 impl Caller {
@@ -38,9 +39,10 @@ impl Caller {
         self.authorize(Action::Manage)?;
         let old = self.find_trigger(name).await?;
         let exists = || async { Ok(self.find_trigger(name).await?.is_some()) };
-        let _charge = match old {
-            None => self.account.create(Quota::Triggers, exists).await?,
-            Some(_) => None,
+        let needs = [(Quota::Triggers, 1)];
+        let _admitted = match old {
+            None => self.account.admit_creation(&needs, exists).await?,
+            Some(_) => Admitted::default(),
         };
         let (old_topic, old_group) = old.map(|old| (old.topic, old.consumer_group)).unzip();
         let group = settings.consumer_group.clone().or(old_group);
@@ -49,7 +51,10 @@ impl Caller {
             Some(topic) => Some(self.admit_topic(topic, Some(&group)).await?),
             None => None,
         };
-        Ok(self.triggers()?.put(self.org(), name, settings).await?)
+        let info = self.triggers()?.put(self.org(), name, settings).await?;
+        // Moving a trigger deletes the group that it had created.
+        self.account.ledger.note_change();
+        Ok(info)
     }
 
     /// Deletes a trigger, and its group if the trigger created that.
@@ -58,7 +63,12 @@ impl Caller {
         if !self.prefix().is_empty() {
             self.find_trigger(name).await?;
         }
-        Ok(self.triggers()?.delete(self.org(), name).await?)
+        let deletion = self.triggers()?.delete(self.org(), name);
+        Ok(self
+            .account
+            .ledger
+            .delete(Quota::Triggers, deletion)
+            .await?)
     }
 
     fn triggers(&self) -> Result<&Triggers, Refusal> {

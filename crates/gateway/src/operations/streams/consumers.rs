@@ -9,6 +9,7 @@ use buslane_bus::{ConsumerName, Error, Org, Pull};
 use super::consumer_settings::ConsumerSettings;
 use super::messages::{MAX_ANSWER_BYTES, StreamMessage};
 use crate::operations::lookup::{exists, look_up_all};
+use crate::quota::estimate::consumer_index;
 use crate::{Action, Caller, Listing, Paging, Quota, Refusal};
 
 const MAX_BATCH: usize = 1000;
@@ -87,7 +88,9 @@ impl Caller {
         let name = ConsumerName::new(name).map_err(|rule| Refusal::field("durable_name", rule))?;
         let (filter, config) = settings.into_config(self.org())?;
         let exists = || exists(jetstream.consumer_info(&stream, &name));
-        let _charge = self.account.create(Quota::Consumers, exists).await?;
+        let index = consumer_index(filter.as_ref(), &config.description);
+        let needs = [(Quota::Consumers, 1), (Quota::IndexBytes, index)];
+        let _admitted = self.account.admit_creation(&needs, exists).await?;
         let is_paced = config.replay_policy == ReplayPolicy::Original;
         let created = jetstream.create_consumer(&stream, &name, filter.as_slice(), config);
         match created.await {
@@ -112,7 +115,7 @@ impl Caller {
         self.authorize(Action::Remove)?;
         let (stream, name) = (self.stream_name(stream)?, ConsumerName::new(name)?);
         let deletion = self.services.jetstream.delete_consumer(&stream, &name);
-        Ok(deletion.await?)
+        Ok((self.account.ledger.delete(Quota::Consumers, deletion)).await?)
     }
 
     /// Pulls up to `batch` messages and acknowledges them. A `batch` outside 1 to 1000 means 1. It
@@ -143,6 +146,10 @@ impl Caller {
         let mut failures = acks.into_iter().filter_map(Result::err);
         if let Some(error) = failures.find(|error| *error != Error::NoResponders) {
             tracing::warn!("pulled messages may be delivered again: {error}");
+        }
+        if !deliveries.is_empty() {
+            // In a work queue, an ack removes its message.
+            self.account.ledger.note_change();
         }
         let message = |delivery| StreamMessage::delivered(self.org(), delivery);
         Ok(deliveries.into_iter().filter_map(message).collect())

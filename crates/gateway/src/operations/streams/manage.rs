@@ -1,12 +1,14 @@
 //! Creating, listing, changing, purging and deleting streams.
 
 use buslane_bus::wire::Timestamp;
-use buslane_bus::wire::jetstream::{StorageType, StreamInfo, StreamState};
-use buslane_bus::{Error, Org, Purge, ServerInfo, StreamName, qualify, refusal};
+use buslane_bus::wire::jetstream::{StreamInfo, StreamState};
+use buslane_bus::{Error, Filter, Org, Purge, ServerInfo, StreamName, qualify, refusal};
 
 use super::fields;
 use super::stream_settings::{StreamSettings, check_change};
 use crate::operations::lookup::{exists, look_up_all};
+use crate::quota::Placement;
+use crate::quota::estimate::stream_index;
 use crate::{Action, Caller, Listing, Paging, Quota, Refusal};
 
 /// One of an org's streams.
@@ -86,14 +88,23 @@ impl Caller {
         let (org, jetstream) = (self.org(), &self.services.jetstream);
         let stream = qualify(org, name).map_err(|rule| Refusal::field("name", rule))?;
         let (subjects, config) = settings.into_config(org, name, self.services.bus.replicas())?;
-        let (max_bytes, storage) = (config.max_bytes, config.storage);
+        let placement = Placement::of_stream(&self.services.bus, &config);
+        let needs = [
+            (Quota::Streams, 1),
+            (
+                Quota::IndexBytes,
+                stream_index(subjects.iter().map(Filter::as_str)),
+            ),
+            (placement.quota(), placement.reserved_bytes),
+        ];
         let exists = || exists(jetstream.stream_info(&stream));
-        let _charge = self.account.create(Quota::Streams, exists).await?;
+        let admitted = self.account.admit_creation(&needs, exists).await;
+        let _admitted = admitted.map_err(|refusal| reservation_refusal(refusal, placement))?;
+        self.account.ledger.expect(placement);
+        let max_bytes = config.max_bytes;
         let created = jetstream.create_stream(&stream, &subjects, config).await;
         let info = created.map_err(|error| config_refusal(error, max_bytes))?;
-        if storage == StorageType::Memory {
-            self.account.note_memory_stream().await;
-        }
+        self.account.ledger.note_stream(stream.as_str(), placement);
         Ok(Stream::new(org, name.to_owned(), &info))
     }
 
@@ -115,10 +126,29 @@ impl Caller {
         let (org, jetstream) = (self.org(), &self.services.jetstream);
         let stream = qualify(org, name)?;
         let (subjects, config) = settings.into_config(org, name, self.services.bus.replicas())?;
-        check_change(&jetstream.stream_info(&stream).await?.config, &config)?;
+        let old = jetstream.stream_info(&stream).await?;
+        check_change(&old.config, &config)?;
+        let [before, placement] =
+            [&old.config, &config].map(|config| Placement::of_stream(&self.services.bus, config));
+        let counted = before.reserved_bytes.max(old.state.bytes);
+        let index = stream_index(subjects.iter().map(Filter::as_str));
+        let needs = [
+            (
+                Quota::IndexBytes,
+                index.saturating_sub(stream_index(&old.config.subjects)),
+            ),
+            (
+                placement.quota(),
+                placement.reserved_bytes.saturating_sub(counted),
+            ),
+        ];
+        let admitted = (self.account.admit_creation(&needs, || async { Ok(false) })).await;
+        let _admitted = admitted.map_err(|refusal| reservation_refusal(refusal, placement))?;
         let max_bytes = config.max_bytes;
         let updated = jetstream.update_stream(&stream, &subjects, config).await;
         let info = updated.map_err(|error| config_refusal(error, max_bytes))?;
+        self.account.ledger.note_stream(stream.as_str(), placement);
+        self.account.ledger.note_change();
         Ok(Stream::new(org, name.to_owned(), &info))
     }
 
@@ -126,7 +156,10 @@ impl Caller {
     pub async fn delete_stream(&self, name: &str) -> Result<(), Refusal> {
         self.authorize(Action::Remove)?;
         let stream = self.stream_name(name)?;
-        Ok(self.services.jetstream.delete_stream(&stream).await?)
+        let (ledger, jetstream) = (&self.account.ledger, &self.services.jetstream);
+        (ledger.delete(Quota::Streams, jetstream.delete_stream(&stream))).await?;
+        ledger.note_stream(stream.as_str(), Placement::default());
+        Ok(())
     }
 
     /// Removes all but the newest `keep` messages that match `filter`, and says how many. An empty
@@ -136,7 +169,9 @@ impl Caller {
         let (jetstream, stream) = (&self.services.jetstream, self.stream_name(name)?);
         let filter = fields::optional_filter(self.org(), "filter", filter)?;
         let purge = jetstream.purge(&stream, filter.as_ref(), Purge::Keep(keep));
-        Ok(purge.await?)
+        let purged = purge.await?;
+        self.account.ledger.note_change();
+        Ok(purged)
     }
 
     /// Checks a stream's name and subjects against the prefix. A stream that captured subjects
@@ -176,4 +211,18 @@ fn config_refusal(error: Error, max_bytes: i64) -> Refusal {
         return Refusal::field("max_bytes", "more than the bus can reserve");
     }
     error.into()
+}
+
+/// A reservation that is above the whole quota can never be made, so the input is at fault.
+fn reservation_refusal(refusal: Refusal, placement: Placement) -> Refusal {
+    match refusal {
+        Refusal::OverQuota { quota, limit }
+            if quota == placement.quota() && placement.reserved_bytes > limit =>
+        {
+            let name = quota.name();
+            let rule = format!("the bus reserves it, so at most the org's quota of {limit} {name}");
+            Refusal::field("max_bytes", rule)
+        }
+        other => other,
+    }
 }

@@ -117,7 +117,9 @@ impl Caller {
             return Err(Refusal::field("seq", "a positive integer"));
         }
         let deletion = self.services.jetstream.delete_message(&stream, sequence);
-        Ok(deletion.await?)
+        deletion.await?;
+        self.account.ledger.note_change();
+        Ok(())
     }
 
     async fn read_one(

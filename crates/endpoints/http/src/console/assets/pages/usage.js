@@ -10,6 +10,7 @@ import { heading, muted } from "../ui/parts.js";
 const QUOTAS = [
   ["disk_bytes", "Disk", size],
   ["memory_bytes", "Memory", size],
+  ["index_bytes", "Index", size],
   ["topics", "Topics", count],
   ["streams", "Streams", count],
   ["buckets", "Buckets", count],

@@ -1,0 +1,160 @@
+//! What a write or a new object will add to each quota. An estimate is never below what the node
+//! will count, so every message is assumed to bring a new subject unless that is impossible.
+
+use buslane_bus::footprint::{CONSUMER, FILE_MESSAGE, MEMORY_MESSAGE, MESSAGE_ID, STREAM, SUBJECT};
+use buslane_bus::{Filter, Org, Subject};
+use buslane_queue::{NewMessage, Write};
+
+/// What a file stream counts for a message beyond its subject, headers and body.
+const FILE_FRAMING: u64 = 34;
+/// A topic's physical subject, beyond the org's name.
+const QUEUE_SUBJECT: u64 = 48;
+/// The header that holds a queue message's hashed `dedupId`, with the header block's own framing.
+const QUEUE_ID_HEADER: u64 = 56;
+/// The header that holds a queue message's envelope, when all its texts are empty.
+const QUEUE_ENVELOPE: u64 = 112;
+/// The envelope in which a bound topic records a message's id and time.
+const QUEUE_BINDING_ENVELOPE: u64 = 192;
+/// The names, subjects and metadata in the config of a stream or consumer, beyond those that a
+/// tenant chooses freely.
+const CONFIG_TEXTS: u64 = 1024;
+
+/// The index bytes of a new bucket.
+pub(crate) const BUCKET_INDEX: u64 = STREAM + CONFIG_TEXTS;
+/// The same for a group.
+pub(crate) const GROUP_INDEX: u64 = CONSUMER + CONFIG_TEXTS;
+/// The same for a topic, which may come with a `default` group and has a record of its own.
+pub(crate) const TOPIC_INDEX: u64 = STREAM + 2 * CONFIG_TEXTS + GROUP_INDEX;
+
+/// The index bytes of a stream that captures these subjects.
+pub(crate) fn stream_index(subjects: impl IntoIterator<Item = impl AsRef<str>>) -> u64 {
+    let size = |subject: &str| SUBJECT + 2 * subject.len() as u64;
+    let subjects: u64 = subjects.into_iter().map(|one| size(one.as_ref())).sum();
+    STREAM + CONFIG_TEXTS + subjects
+}
+
+/// The index bytes of a consumer.
+pub(crate) fn consumer_index(filter: Option<&Filter>, description: &str) -> u64 {
+    let filter = filter.map_or(0, |filter| filter.as_str().len());
+    CONSUMER + CONFIG_TEXTS + (filter + description.len()) as u64
+}
+
+/// Messages that are about to be stored.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct WriteSize {
+    messages: u64,
+    /// Their physical subjects, headers and bodies.
+    bytes: u64,
+    /// What their subjects and ids keep in memory.
+    resident: u64,
+    /// Bytes that only some topics add. Memory is scarce enough to assume them.
+    possible_bytes: u64,
+}
+
+impl WriteSize {
+    /// One message whose headers and body are `bytes` together.
+    pub(crate) fn of_message(subject: &Subject, bytes: usize, has_id: bool) -> Self {
+        let subject = subject.as_str().len() as u64;
+        Self {
+            messages: 1,
+            bytes: subject + bytes as u64,
+            resident: SUBJECT + subject + u64::from(has_id) * MESSAGE_ID,
+            possible_bytes: 0,
+        }
+    }
+
+    /// A publish to a topic.
+    pub(crate) fn of_queue_messages(org: &Org, messages: &[NewMessage]) -> Self {
+        let mut size = Self::in_topic(org, messages.len());
+        size.possible_bytes = size.messages * QUEUE_BINDING_ENVELOPE;
+        for message in messages {
+            size.bytes += message.payload.as_bytes().len() as u64 + envelope_bytes(message);
+            if message.dedup_id.is_some() {
+                size.bytes += QUEUE_ID_HEADER;
+                size.resident += MESSAGE_ID;
+            }
+            if !message.delay.is_zero() {
+                size.resident += SUBJECT + queue_subject_bytes(org);
+            }
+        }
+        size
+    }
+
+    /// What the queue engine stores by itself, where every message has an id.
+    pub(super) fn of_queue_write(org: &Org, write: Write) -> Self {
+        let mut size = Self::in_topic(org, write.messages);
+        size.bytes += write.bytes as u64;
+        size.resident += size.messages * MESSAGE_ID;
+        size
+    }
+
+    fn in_topic(org: &Org, messages: usize) -> Self {
+        let (messages, subject) = (messages as u64, queue_subject_bytes(org));
+        Self {
+            messages,
+            bytes: messages * subject,
+            resident: SUBJECT + subject,
+            possible_bytes: 0,
+        }
+    }
+
+    /// What it adds to a file stream's bytes.
+    pub(super) fn disk(self) -> u64 {
+        self.bytes + self.messages * FILE_FRAMING
+    }
+
+    /// What it adds to a file stream's index.
+    pub(super) fn index(self) -> u64 {
+        self.resident + self.messages * FILE_MESSAGE
+    }
+
+    /// What it adds to a memory stream.
+    pub(super) fn memory(self) -> u64 {
+        self.bytes + self.possible_bytes + self.memory_overhead()
+    }
+
+    /// The part of that which a stream's `max_bytes` does not cover.
+    pub(super) fn memory_overhead(self) -> u64 {
+        self.resident + self.messages * MEMORY_MESSAGE
+    }
+}
+
+fn queue_subject_bytes(org: &Org) -> u64 {
+    QUEUE_SUBJECT + org.as_str().len() as u64
+}
+
+/// A queue message's headers, key and due time are stored as JSON in base64.
+fn envelope_bytes(message: &NewMessage) -> u64 {
+    if message.headers.is_empty() && message.partition_key.is_none() && message.delay.is_zero() {
+        return 0;
+    }
+    let headers = message.headers.iter();
+    let texts = headers.flat_map(|(name, value)| [name, value]);
+    let json: u64 = (texts.chain(&message.partition_key))
+        .map(|text| json_bytes(text))
+        .sum();
+    QUEUE_ENVELOPE + json.div_ceil(3) * 4
+}
+
+/// A JSON string with its quotes and the separator after it.
+fn json_bytes(text: &str) -> u64 {
+    let escaped = |byte: u8| match byte {
+        ..b' ' => 6,
+        b'"' | b'\\' => 2,
+        _ => 1,
+    };
+    3 + text.bytes().map(escaped).sum::<u64>()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_is_never_longer_in_json_than_estimated() {
+        for text in ["", "plain", "\"\\", "\u{1}\n\t\u{7f}", "é😀"] {
+            let encoded = serde_json::to_string(text).unwrap().len() as u64;
+            assert!(json_bytes(text) > encoded, "{text:?}");
+        }
+    }
+}

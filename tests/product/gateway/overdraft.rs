@@ -1,0 +1,45 @@
+//! What no quota refuses still has a bound.
+
+use super::*;
+
+const SEAM: &str = "/v1/host/sample/test/surface";
+const MEBIBYTE: u64 = 1 << 20;
+
+#[tokio::test]
+async fn the_seams_namespaces_share_their_orgs_quotas() {
+    let builder = Server::builder().args(["--conformance-seam"]);
+    let quotas = "[quotas]\ntopics = 2\ndisk_bytes = 250_000";
+    let mut server = builder.config(quotas).start().await;
+    let owner = server.tenant();
+    let store = async |client: &Client, namespace: &str, bytes: usize| {
+        let args = json!({"topic": "t", "payload": "x".repeat(bytes)});
+        let call =
+            json!({"tenantId": namespace, "surface": "queueBus", "op": "publish", "args": args});
+        client.post(SEAM, call).await
+    };
+    store(&owner, "a", 100_000).await.expect(200);
+    store(&owner, "b", 100_000).await.expect(200);
+    assert_over(store(&owner, "c", 0).await, "topics");
+    assert_over(store(&owner, "a", 100_000).await, "disk_bytes");
+    assert_eq!(used(&owner, "topics").await, 2);
+
+    server.restart().await;
+    assert_over(store(&owner.via(&server), "c", 0).await, "topics");
+}
+
+#[tokio::test]
+async fn dead_letters_in_many_groups_stop_at_the_overdraft() {
+    let (_server, owner) = start("disk_bytes = '3MiB'").await;
+    let large = "x".repeat(2 * MEBIBYTE as usize);
+    publish(&owner, "jobs", &large).await.expect(200);
+    for number in 0..14 {
+        let group =
+            json!({"topic": "jobs", "consumerGroup": format!("g{number}"), "waitMs": 30_000});
+        let mut leased = owner.post("/v1/queue/consume", group).await.expect(200);
+        let delivery = json!({"deliveryToken": leased["messages"][0]["deliveryToken"].take()});
+        (owner.post("/v1/queue/dead-letter", delivery).await).expect(200);
+    }
+    let disk = used(&owner, "disk_bytes").await;
+    // The quota and the overdraft are 19 MiB, and a measurement can miss a copy that is under way.
+    assert!((16 * MEBIBYTE..=21 * MEBIBYTE).contains(&disk), "{disk}");
+}
