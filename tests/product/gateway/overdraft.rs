@@ -43,3 +43,47 @@ async fn dead_letters_in_many_groups_stop_at_the_overdraft() {
     // The quota and the overdraft are 19 MiB, and a measurement can miss a copy that is under way.
     assert!((16 * MEBIBYTE..=21 * MEBIBYTE).contains(&disk), "{disk}");
 }
+
+#[tokio::test]
+async fn markers_for_keys_without_a_value_stop_at_the_quota() {
+    for quota in ["disk_bytes", "index_bytes"] {
+        let (_server, owner) = start(&format!("{quota} = '32KiB'")).await;
+        (owner.post("/v1/kv/app", json!({"history": 64})).await).expect(201);
+        let long = "k".repeat(990);
+        for number in 0..50 {
+            // One key that never existed, and one that is already deleted.
+            for key in [number, 0] {
+                (owner.delete(&format!("/v1/kv/app/{long}{key}")).await).expect(204);
+            }
+        }
+        let bytes = used(&owner, quota).await;
+        assert!((1..=32 * 1024).contains(&bytes), "{quota}: {bytes}");
+        owner.delete("/v1/kv/absent/a").await.expect(404);
+    }
+}
+
+#[tokio::test]
+async fn beyond_the_overdraft_a_deleted_key_loses_its_history() {
+    let (server, owner) = start("disk_bytes = '1MiB'").await;
+    (owner.post("/v1/kv/app", json!({"history": 64})).await).expect(201);
+    for key in ["within", "beyond"] {
+        (owner.put(&format!("/v1/kv/app/{key}"), json!({})).await).expect(200);
+    }
+    let revisions_left = async |key: &str| {
+        owner.delete(&format!("/v1/kv/app/{key}")).await.expect(204);
+        owner.get(&format!("/v1/kv/app/{key}")).await.expect(404);
+        let history = owner.get(&format!("/v1/kv/app/{key}/history")).await;
+        history.expect(200)["data"].as_array().unwrap().len()
+    };
+    assert_eq!(revisions_left("within").await, 2);
+
+    // The broker port is counted but never refused.
+    let jetstream = async_nats::jetstream::new(server.nats().await);
+    for number in 0..20 {
+        let subject = format!("$KV.t-{}-app.large{number}", owner.org);
+        let sent = jetstream.publish(subject, vec![b'x'; 1_000_000].into());
+        sent.await.unwrap().await.unwrap();
+    }
+    assert!(used(&owner, "disk_bytes").await > 17 * MEBIBYTE);
+    assert_eq!(revisions_left("beyond").await, 1);
+}

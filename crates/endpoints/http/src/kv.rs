@@ -73,7 +73,7 @@ struct Entry {
     key: String,
     /// Empty for a marker.
     value: String,
-    /// From one counter per bucket. Each put and each delete takes the next number.
+    /// From one counter per bucket. Each put and each marker takes the next number.
     revision: u64,
     #[schema(format = DateTime)]
     created: String,
@@ -182,10 +182,12 @@ async fn get_key(tenant: Tenant<Consume>, Path(path): Path<KeyPath>) -> Result<R
 }
 
 /// Delete a key by writing a marker. Its history stays.
+///
+/// For a key that has no value, the marker is written only within the quotas.
 #[utoipa::path(
     delete, path = "/v1/kv/{bucket}/{key}", tag = "kv", params(KeyPath),
     responses(
-        (status = 204, description = "The marker is stored."),
+        (status = 204, description = "The key has no value."),
         (status = 404, description = "No such bucket."),
     ),
 )]

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use buslane_bus::wire::jetstream::ErrorCode;
-use buslane_bus::{Bucket, BucketConfig, BucketName, Entry, Error, Key, Operation, qualify};
+use buslane_bus::{
+    Bucket, BucketConfig, BucketName, Entry, Error, Key, Operation, Purge, Reserve, qualify,
+    refusal,
+};
 use bytes::Bytes;
 
 use super::lookup::exists;
@@ -95,11 +98,13 @@ impl Caller {
         self.finish_read(entry.ok_or(NO_KEY)?)
     }
 
-    /// Deletes a key by writing a marker. Its history stays.
+    /// Deletes a key by writing a marker, which leaves its history. No quota and no full disk
+    /// refuses it. Without space, a key that has no value gets no marker, and one that has a value
+    /// loses its history.
     pub async fn delete_key(&self, bucket: &str, key: &str) -> Result<(), Refusal> {
         self.authorize(Action::Remove)?;
-        let (key, bucket) = (Key::new(key)?, self.bucket(bucket)?);
-        bucket.delete(&key).await.map(drop).map_err(in_kv_terms)
+        let (key, name) = (Key::new(key)?, self.bucket_name(bucket)?);
+        self.remove_value(name, &key).await.map_err(in_kv_terms)
     }
 
     /// A key's retained revisions, oldest first, markers included.
@@ -111,6 +116,53 @@ impl Caller {
             return Err(NO_KEY);
         }
         self.finish_read(entries)
+    }
+
+    async fn remove_value(&self, name: BucketName, key: &Key) -> Result<(), Error> {
+        let jetstream = self.services.jetstream.with_reserve(Reserve::Free);
+        let (stream, subject) = (name.stream(), name.subject(key));
+        let bucket = jetstream.bucket(name.clone());
+        let size = WriteSize::of_message(&subject, HEADER_BYTES, false);
+        let newest = bucket.get(key).await?;
+        let value = newest.filter(|entry| entry.operation == Operation::Put);
+        let Some(revision) = value.map(|entry| entry.revision) else {
+            return self.write_optional_marker(name, key, size).await;
+        };
+        let admitted = self.account.admit_marker(size).await;
+        let purge_before = match bucket.delete(key).await {
+            Ok(_) if admitted.is_some() => None,
+            Ok(marker) => Some(marker),
+            // The header that asks for the disk's reserve can take a marker over `maxValue`.
+            Err(error)
+                if error.code() == Some(ErrorCode::MESSAGE_TOO_LARGE)
+                    || refusal(&error).code == "no_room" =>
+            {
+                Some(revision + 1)
+            }
+            Err(error) => return Err(error),
+        };
+        if let Some(sequence) = purge_before {
+            let filter = subject.into();
+            (jetstream.purge(&stream, Some(&filter), Purge::Before(sequence))).await?;
+        }
+        self.account.ledger.note_change();
+        Ok(())
+    }
+
+    /// A marker that replaces no value changes no read, so it gets neither overdraft nor reserve.
+    async fn write_optional_marker(
+        &self,
+        name: BucketName,
+        key: &Key,
+        size: WriteSize,
+    ) -> Result<(), Error> {
+        let Some(_admitted) = self.account.admit_optional_marker(size).await else {
+            return Ok(());
+        };
+        match self.services.jetstream.bucket(name).delete(key).await {
+            Err(error) if refusal(&error).code != "no_room" => Err(error),
+            _ => Ok(()),
+        }
     }
 
     fn bucket(&self, name: &str) -> Result<Bucket, Refusal> {

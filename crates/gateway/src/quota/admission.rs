@@ -156,6 +156,12 @@ impl Account {
         (self.charge_overdraft(&needs(size, Placement::default()))).await
     }
 
+    /// Admits a delete marker that may be left out, if it is within the quotas as last measured.
+    pub(crate) async fn admit_optional_marker(&self, size: WriteSize) -> Option<Admitted<'_>> {
+        self.start_measuring().await;
+        (self.charge(&needs(size, Placement::default()), Ceiling::Quota)).ok()
+    }
+
     /// Refuses new leases while the org is beyond the overdraft of `index_bytes`, in which
     /// unsettled deliveries count. Below that a full org can still work off its backlog.
     pub(crate) async fn admit_leases(&self) -> Result<(), Refusal> {
