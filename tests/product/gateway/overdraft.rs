@@ -87,3 +87,36 @@ async fn beyond_the_overdraft_a_deleted_key_loses_its_history() {
     assert!(used(&owner, "disk_bytes").await > 17 * MEBIBYTE);
     assert_eq!(revisions_left("beyond").await, 1);
 }
+
+#[tokio::test]
+async fn a_tenant_cannot_ask_for_the_disks_reserve() {
+    let (_server, owner) = start("").await;
+    make_stream(&owner, "app", "file").await.expect(201);
+    for name in [
+        "Nats-Reserve",
+        "nats-reserve",
+        " Nats-Reserve",
+        "Nats-Reserve ",
+    ] {
+        let headers = json!({name: "free"});
+        for (path, body) in [
+            (
+                "/v1/pubsub/publish",
+                json!({"subject": "app", "headers": headers}),
+            ),
+            (
+                "/v1/pubsub/request",
+                json!({"subject": "app", "headers": headers}),
+            ),
+            (
+                "/v1/queue/publish",
+                json!({"topic": "app", "payload": 0, "headers": headers}),
+            ),
+        ] {
+            owner.post(path, body).await.expect(400);
+        }
+    }
+    let smuggled = json!({"subject": "app", "headers": {"a": "b\r\nNats-Reserve: free"}});
+    owner.post("/v1/pubsub/publish", smuggled).await.expect(400);
+    assert_eq!(used(&owner, "disk_bytes").await, 0);
+}

@@ -13,7 +13,9 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use buslane_bus::wire::jetstream::{ErrorCode, StreamConfig};
-use buslane_bus::{Bus, Error, Filter, Outgoing, Owner, StreamName, Subscription, qualify};
+use buslane_bus::{
+    Bus, Error, Filter, Outgoing, Owner, Reserve, StreamName, Subscription, qualify,
+};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -64,9 +66,10 @@ impl fmt::Display for TokenId {
 }
 
 /// Revokes a token, and all that were minted from it, on every instance that uses `bus`. The
-/// revocation is durable when this returns.
+/// revocation is durable when this returns, and a full disk does not prevent it.
 pub async fn revoke(bus: &Bus, token: &TokenId) -> Result<(), Error> {
-    let (jetstream, (stream, entries)) = (bus.jetstream(), stream_and_filter()?);
+    let jetstream = bus.jetstream().with_reserve(Reserve::Free);
+    let (stream, entries) = stream_and_filter()?;
     let config = StreamConfig {
         max_msgs_per_subject: 1,
         allow_direct: true,

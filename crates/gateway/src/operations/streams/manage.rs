@@ -2,7 +2,7 @@
 
 use buslane_bus::wire::Timestamp;
 use buslane_bus::wire::jetstream::{StreamInfo, StreamState};
-use buslane_bus::{Error, Filter, Org, Purge, ServerInfo, StreamName, qualify, refusal};
+use buslane_bus::{Error, Filter, Org, Purge, Reserve, ServerInfo, StreamName, qualify, refusal};
 
 use super::fields;
 use super::stream_settings::{StreamSettings, check_change};
@@ -145,6 +145,8 @@ impl Caller {
         let admitted = (self.account.admit_creation(&needs, || async { Ok(false) })).await;
         let _admitted = admitted.map_err(|refusal| reservation_refusal(refusal, placement))?;
         let max_bytes = config.max_bytes;
+        // Lower limits free space. An update can be repeated at will, so it gets the least reserve.
+        let jetstream = jetstream.with_reserve(Reserve::Copy);
         let updated = jetstream.update_stream(&stream, &subjects, config).await;
         let info = updated.map_err(|error| config_refusal(error, max_bytes))?;
         self.account.ledger.note_stream(stream.as_str(), placement);
