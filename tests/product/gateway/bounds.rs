@@ -44,7 +44,7 @@ async fn slow_senders_hold_up_only_their_own_orgs_large_bodies() {
     for _ in 0..40 {
         senders.push(stall(&server, &slow, "POST /v1/queue/publish", 16 * MEBIBYTE).await);
     }
-    // Together they announce more than the whole server has room for.
+    // Together they announce more than the whole server has memory for.
     publish(&slow, "t", "small").await.expect(200);
     publish(&other, "t", &large).await.expect(200);
     drop(senders);

@@ -17,13 +17,13 @@ async fn it_removes_all_that_the_org_holds_and_nothing_of_its_neighbours() {
     for is_serving in [true, false] {
         let builder = with_triggers().args(["--conformance-seam"]);
         let (mut server, target) = (builder.start().await, Target::new());
-        let doomed = server.tenant();
-        let neighbour = server.tenant_named(&format!("{}-app", doomed.org));
-        let kept_delivery = furnish(&neighbour, &target).await;
-        let kept = streams_on_the_bus(&server, &doomed.org).await;
-        furnish(&doomed, &target).await;
+        let deleted = server.tenant();
+        let neighbour = server.tenant_named(&format!("{}-app", deleted.org));
+        let kept_delivery = populate(&neighbour, &target).await;
+        let kept = streams_on_the_bus(&server, &deleted.org).await;
+        populate(&deleted, &target).await;
         let scratch = json!({"tenantId": "a", "surface": "queueBus", "op": "publish", "args": {"topic": "t", "payload": 1}});
-        doomed
+        deleted
             .post("/v1/host/sample/test/surface", scratch)
             .await
             .expect(200);
@@ -31,7 +31,7 @@ async fn it_removes_all_that_the_org_holds_and_nothing_of_its_neighbours() {
         if !is_serving {
             server.terminate().await;
         }
-        let report = run(&server, &["org", "delete", &doomed.org]).await;
+        let report = run(&server, &["org", "delete", &deleted.org]).await;
         assert!(
             report.ends_with("streams=1 buckets=1 topics=3 triggers=1"),
             "{report}"
@@ -40,27 +40,27 @@ async fn it_removes_all_that_the_org_holds_and_nothing_of_its_neighbours() {
             server.start_again().await;
         }
 
-        assert_eq!(streams_on_the_bus(&server, &doomed.org).await, kept);
+        assert_eq!(streams_on_the_bus(&server, &deleted.org).await, kept);
         assert!(
-            usage(&doomed)
+            usage(&deleted)
                 .await
                 .as_object()
                 .unwrap()
                 .values()
                 .all(|used| used == 0)
         );
-        doomed.get("/v1/queue/topic/app").await.expect(404);
+        deleted.get("/v1/queue/topic/app").await.expect(404);
         assert_eq!(usage(&neighbour).await["triggers"], 1);
         neighbour
             .post("/v1/queue/ack", json!({"deliveryToken": kept_delivery}))
             .await
             .expect(200);
 
-        let again = run(&server, &["org", "delete", "--org", &doomed.org]).await;
+        let again = run(&server, &["org", "delete", "--org", &deleted.org]).await;
         assert!(
             again.ends_with("streams=0 buckets=0 topics=0 triggers=0"),
             "{again}"
         );
-        furnish(&doomed, &target).await;
+        populate(&deleted, &target).await;
     }
 }

@@ -114,7 +114,7 @@ fn with_triggers() -> Builder {
 }
 
 /// Gives an org one of everything, all called `app` and holding [`SECRET`]. Returns a delivery token.
-async fn furnish(owner: &Client, target: &Target) -> Value {
+async fn populate(owner: &Client, target: &Target) -> Value {
     let (stream, topic) = ("/v1/mq/stream", "/v1/queue/topic/app");
     owner.post(stream, json!({"name": "app"})).await.expect(201);
     let consumer = json!({"durable_name": "app", "description": SECRET});

@@ -12,7 +12,7 @@ async fn usage_shows_an_org_its_own_figures_and_limits() {
     );
     let (server, other) = start(&config).await;
     let owner = server.tenant_named(&name);
-    furnish(&owner, &target).await;
+    populate(&owner, &target).await;
 
     let mut shown = owner.get("/v1/usage").await.expect(200);
     assert!(shown["usage"]["disk_bytes"].take().as_u64().unwrap() > 0);
@@ -43,11 +43,11 @@ async fn usage_shows_an_org_its_own_figures_and_limits() {
 }
 
 #[tokio::test]
-async fn counts_are_exact_and_a_repeat_or_a_delete_needs_no_room() {
+async fn counts_are_exact_and_a_repeat_or_a_delete_always_passes() {
     let target = Target::new();
     let (server, owner) =
         start("streams = 1\ntopics = 2\nbuckets = 1\nconsumers = 4\ntriggers = 1").await;
-    let delivery = furnish(&owner, &target).await;
+    let delivery = populate(&owner, &target).await;
     let consumer = |name| {
         owner.post(
             "/v1/mq/stream/app/consumer",
@@ -97,7 +97,7 @@ async fn counts_are_exact_and_a_repeat_or_a_delete_needs_no_room() {
         .put("/v1/queue/trigger/app", json!({"concurrency": 2}))
         .await
         .expect(200);
-    furnish(&server.tenant(), &target).await;
+    populate(&server.tenant(), &target).await;
 
     // Dead-lettering makes its topic whatever the quota says.
     owner.delete("/v1/queue/topic/app.dlq").await.expect(204);
@@ -134,7 +134,7 @@ async fn racing_requests_neither_pass_a_quota_nor_fall_short_of_it() {
 #[tokio::test]
 async fn a_full_org_stores_nothing_more_but_settles_and_deletes() {
     let (server, owner) = start("disk_bytes = '1MiB'").await;
-    let delivery = furnish(&owner, &Target::new()).await;
+    let delivery = populate(&owner, &Target::new()).await;
     make_stream(&owner, "volatile", "memory").await.expect(201);
     let sent = join_all((0..20).map(|_| send(&owner, "app", 100_000))).await;
     assert!(sent.iter().filter(|reply| reply.status == 200).count() <= 10);
@@ -225,7 +225,7 @@ async fn every_kind_of_wait_is_a_parked_request() {
     const PULL: &str = "/v1/mq/stream/app/consumer/app/next";
     const EVENTS: &str = "/v1/queue/topic/app/stream";
     let (server, owner) = start("parked_requests = 1").await;
-    let delivery = furnish(&owner, &Target::new()).await;
+    let delivery = populate(&owner, &Target::new()).await;
     let events = owner.request(Method::GET, EVENTS).send().await.unwrap();
     assert_eq!(usage(&owner).await["parked_requests"], 1);
     for reply in [

@@ -63,7 +63,7 @@ struct Route {
     method: Method,
     pattern: &'static str,
     scope: &'static str,
-    reach: &'static str,
+    names: &'static str,
 }
 
 impl Route {
@@ -75,12 +75,12 @@ impl Route {
                 method: word().parse().unwrap(),
                 pattern: word(),
                 scope: word(),
-                reach: word(),
+                names: word(),
             }
         })
     }
 
-    /// A well-formed call on what [`furnish`] made. The status of a batch is that of its one entry.
+    /// A well-formed call on what [`populate`] made. The status of a batch is that of its one entry.
     async fn call(&self, caller: &Client, delivery: &Value) -> (u16, String) {
         let fill = |segment| match segment {
             "{seq}" => "1",
@@ -182,7 +182,7 @@ async fn every_route_keeps_out_strangers_other_orgs_and_narrow_tokens() {
             continue;
         }
         let owner = server.tenant();
-        let delivery = &furnish(&owner, &target).await;
+        let delivery = &populate(&owner, &target).await;
         let before = holdings(&owner).await;
 
         assert_eq!(route.call(&nobody, delivery).await.0, 401, "{name}");
@@ -194,7 +194,7 @@ async fn every_route_keeps_out_strangers_other_orgs_and_narrow_tokens() {
             status < 500 && !text.contains(SECRET),
             "{name}: {status} {text}"
         );
-        if route.method == Method::DELETE || route.method == Method::GET && route.reach == "named" {
+        if route.method == Method::DELETE || route.method == Method::GET && route.names == "named" {
             assert_eq!(status, 404, "{name}");
         }
 
@@ -215,7 +215,7 @@ async fn every_route_keeps_out_strangers_other_orgs_and_narrow_tokens() {
 
         let elsewhere = narrowed(&owner, json!({"prefix": "app2"})).await;
         let (status, text) = route.call(&elsewhere, delivery).await;
-        match route.reach {
+        match route.names {
             "list" => assert!(
                 text.contains(r#""total":0"#) || text.contains(r#""streams":0"#),
                 "{name}: {text}"
@@ -227,7 +227,7 @@ async fn every_route_keeps_out_strangers_other_orgs_and_narrow_tokens() {
 
         // The narrowest token that suffices succeeds, so it was the token that the others lacked.
         let scope = route.scope.replace("any", "publish");
-        let prefix = (route.reach != "whole").then_some("ap");
+        let prefix = (route.names != "whole").then_some("ap");
         let enough = narrowed(&owner, json!({"scopes": [scope], "prefix": prefix})).await;
         let (status, text) = route.call(&enough, delivery).await;
         assert!(route.succeeded(status), "{name}: {status} {text}");
@@ -238,7 +238,7 @@ async fn every_route_keeps_out_strangers_other_orgs_and_narrow_tokens() {
 async fn a_prefix_covers_the_names_inside_settings_too() {
     let (server, target) = (with_triggers().start().await, Target::new());
     let owner = server.tenant();
-    furnish(&owner, &target).await;
+    populate(&owner, &target).await;
     let customer = narrowed(&owner, json!({"prefix": "mine"})).await;
 
     let stream = |subjects| json!({"name": "mine", "subjects": subjects});

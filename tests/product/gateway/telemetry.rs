@@ -96,7 +96,7 @@ async fn json_logs_carry_the_span_and_neither_tokens_nor_payloads() {
     let args = ["--log-format", "json", "--log-level", "trace"];
     let (mut server, target) = (with_triggers().args(args).start().await, Target::new());
     let tenant = server.tenant();
-    let delivery = furnish(&tenant, &target).await;
+    let delivery = populate(&tenant, &target).await;
     let child = narrowed(&tenant, json!({})).await;
     let forged = tenant.with_token(format!("{}x", tenant.token));
     publish(&forged, "app", SECRET).await.expect(401);
