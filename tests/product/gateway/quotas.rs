@@ -289,7 +289,7 @@ async fn a_wrong_quota_stops_start_up_and_is_named() {
     for (config, named) in [
         ("[quotas]\nstream = 1", "stream"),
         ("[quotas]\nstreams = -1", "quotas.streams"),
-        ("[quotas]\ndisk_bytes = '1GB'", "quotas.disk_bytes"),
+        ("[quotas]\ndisk_bytes = '1 lot'", "quotas.disk_bytes"),
         ("[quotas]\ntriggers = 1001", "quotas.triggers"),
         ("[quotas]\nrequests_per_second = 0", "requests_per_second"),
         ("[quotas.orgs.'a.b']\nstreams = 1", "a.b"),
