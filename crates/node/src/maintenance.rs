@@ -67,12 +67,16 @@ pub fn back_up(directory: &Path, target: &Path) -> Result<u64, MaintenanceError>
 }
 
 fn empty(directory: &Path) -> Result<Arc<dyn Disk>, MaintenanceError> {
-    let disk = SystemDisk::open(directory)?;
-    match disk.list().is_ok_and(|files| files.is_empty()) {
-        true => Ok(Arc::new(disk)),
+    let check = |disk: SystemDisk| match disk.list().is_ok_and(|files| files.is_empty()) {
+        true => Ok(disk),
         false => Err(MaintenanceError(format!(
             "{} is not empty",
             directory.display()
         ))),
+    };
+    // Opening makes a lock file, which must not be left among somebody else's files.
+    if let Ok(existing) = SystemDisk::inspect(directory, false) {
+        check(existing)?;
     }
+    Ok(Arc::new(check(SystemDisk::open(directory)?)?))
 }

@@ -5,11 +5,10 @@
 //! segment that is reclaimed meanwhile only means starting again from a newer checkpoint.
 
 use std::collections::BTreeSet;
-use std::io::ErrorKind;
 use std::sync::Arc;
 
 use crate::disk::{Directory, Disk};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::checkpoint::{self, Position};
 use crate::format::segment::{HEADER, Header};
 use crate::format::{self, Kind};
@@ -26,7 +25,7 @@ pub fn back_up(source: Arc<dyn Disk>, target: Arc<dyn Disk>) -> Result<u64> {
     };
     for _ in 1..ATTEMPTS {
         match copy.attempt() {
-            Err(Error::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => {}
+            Err(error) if error.is_not_found() => {}
             outcome => return outcome,
         }
     }

@@ -57,6 +57,15 @@ pub enum Error {
     /// A write or a sync failed earlier. What reached the disk is unknown until the next start.
     #[error("the store takes no more writes after a failed one")]
     Poisoned,
+    /// The disk has no space for more removals in this commit. They can go into a later one.
+    #[error("the disk is too full for more removals at once")]
+    NoSpace,
+}
+
+impl Error {
+    pub(crate) fn is_not_found(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
 }
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;

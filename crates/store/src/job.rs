@@ -39,6 +39,7 @@ pub(crate) enum Task {
         recycled: Option<u64>,
     },
     Spare(u64),
+    RemoveSpare,
 }
 
 /// The result of a job, for [`Store::finish`](crate::Store::finish).
@@ -67,8 +68,9 @@ impl Task {
                 salt,
                 index,
             } => {
-                let file = directory.create(&Kind::Index.name(*segment))?;
-                file.write(&index.encode(*salt), 0)
+                let name = Kind::Index.name(*segment);
+                let written = directory.create(&name)?.write(&index.encode(*salt), 0);
+                written.inspect_err(|_| drop(directory.remove(&name)))
             }
             Self::Checkpoint {
                 needs,
@@ -79,7 +81,8 @@ impl Task {
                 needs.checkpoint,
                 std::mem::take(bytes),
                 *previous,
-            ),
+            )
+            .inspect_err(|_| drop(directory.remove(FRESH_CHECKPOINT))),
             Self::Remove { segments, recycled } => {
                 for segment in segments {
                     directory.remove(&Kind::Index.name(*segment))?;
@@ -91,6 +94,7 @@ impl Task {
                 Ok(())
             }
             Self::Spare(size) => write_spare(directory, *size),
+            Self::RemoveSpare => directory.remove(SPARE),
         }
     }
 }
@@ -101,6 +105,8 @@ fn write_checkpoint(
     mut bytes: Vec<u8>,
     previous: u64,
 ) -> Result<()> {
+    // First, since a failure after the new one is published would leave three on the disk.
+    let existing = directory.numbered(Kind::Checkpoint)?;
     checkpoint::finish(&mut bytes);
     let mut file = directory.create(FRESH_CHECKPOINT)?;
     for (index, piece) in bytes.chunks(PIECE).enumerate() {
@@ -110,13 +116,8 @@ fn write_checkpoint(
         file.write(piece, (index * PIECE) as u64)?;
     }
     file.publish(Kind::Checkpoint.name(number))?;
-    for (name, _) in directory.list()? {
-        let found = Kind::Checkpoint.number_in(&name);
-        if found.is_some_and(|found| found != number && found != previous) {
-            directory.remove(&name)?;
-        }
-    }
-    Ok(())
+    let mut outdated = existing.into_iter().filter(|found| *found != previous);
+    outdated.try_for_each(|found| directory.remove(&Kind::Checkpoint.name(found)))
 }
 
 /// A sync over blocks that exist does not wait for the file system's journal, and takes about

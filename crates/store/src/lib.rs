@@ -15,11 +15,13 @@
 //! | `segments`, `windows` | Finding and reading an entry, through bounded caches |
 //! | `lane` | Which entries are live, and where |
 //! | `recovery` | Opening: a checkpoint, then the commits after it |
-//! | `maintenance`, `job` | Checkpoints, indexes and giving space back |
+//! | `space` | Which writes the disk has space for |
+//! | `maintenance`, `compaction`, `job` | Checkpoints, indexes and giving space back |
 //! | `backup`, `repair` | Copying a live store, and reading a damaged one |
 
 mod backup;
 pub mod codec;
+mod compaction;
 mod disk;
 mod error;
 mod format;
@@ -30,6 +32,7 @@ mod recovery;
 mod repair;
 mod search;
 mod segments;
+mod space;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -47,6 +50,7 @@ pub use lane::{Durability, Lane, LaneId};
 pub use maintenance::{MaintenanceStep, Pace};
 pub use repair::RepairScan;
 pub use search::{KeyFilter, Search, Summary, Work};
+pub use space::Tier;
 pub use store::{Entry, Options, Store};
 
 /// The earlier name of [`Job`].

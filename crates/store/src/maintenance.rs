@@ -1,21 +1,23 @@
 //! Decides when to roll, index, checkpoint and give space back.
 //!
-//! Space returns in this order: the live entries of a sparse segment are copied to the end of the log
-//! and committed; checkpoints are written; and the segment is removed once neither of the two
+//! Space returns in this order: the live entries of a sparse segment are copied to the end of the
+//! log and committed; checkpoints are written; and the segment is removed once neither of the two
 //! newest checkpoints needs it. So one slow lane never pins the log, and the older checkpoint can
 //! always stand in for a damaged newer one.
+//!
+//! No job begins unless its file fits on the disk: it would take the space from the next commit.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use foldhash::HashSet;
 
+use crate::Store;
+use crate::compaction::Compaction;
 use crate::error::{Error, Result};
 use crate::format::checkpoint;
-use crate::format::record::Origin;
 use crate::job::{Finished, Job, Task};
 use crate::segments::Segment;
-use crate::{LaneId, Store};
+use crate::writer::Writer;
 
 /// How many dead segments a busy store keeps to be recycled, besides the spare. They die several at
 /// a time, with a checkpoint, and are needed one by one.
@@ -28,6 +30,14 @@ pub enum Pace {
     Busy,
     /// Small amounts of space are given back too, and a failed job is tried again.
     Idle,
+}
+
+/// The owner's [`Pace`], unless the disk is nearly full.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Urgency {
+    Busy,
+    Idle,
+    DiskFull,
 }
 
 /// What [`Store::maintain`] wants next.
@@ -46,6 +56,10 @@ pub enum MaintenanceStep {
 pub(crate) struct Needs {
     /// The checkpoint's number, which is zero for the start of the log.
     pub(crate) checkpoint: u64,
+    /// The size of its file.
+    pub(crate) size: u64,
+    /// How much of the log it saves the next open from replaying.
+    pub(crate) replay_bytes: u64,
     /// Every segment from this one on.
     pub(crate) tail: u64,
     /// And these, which held live entries.
@@ -64,15 +78,14 @@ pub(crate) struct MaintenanceState {
     segment_size: u64,
     has_spare: bool,
     is_job_running: bool,
-    /// Set by a failed job, so that a broken or full disk is not tried in a loop.
+    /// Set by a failure, so that a broken or full disk is not tried in a loop.
     is_backing_off: bool,
     /// For the older and the newer checkpoint.
     pub(crate) needs: [Needs; 2],
     pub(crate) last_checkpoint: u64,
     pub(crate) checkpoint_size: u64,
     pub(crate) since_checkpoint: u64,
-    /// The segment being emptied, and the lanes that still have entries in it.
-    emptying: Option<(u64, Vec<LaneId>)>,
+    pub(crate) compaction: Compaction,
 }
 
 impl MaintenanceState {
@@ -87,7 +100,7 @@ impl MaintenanceState {
             last_checkpoint: 0,
             checkpoint_size: 0,
             since_checkpoint: 0,
-            emptying: None,
+            compaction: Compaction::default(),
         }
     }
 
@@ -100,6 +113,7 @@ impl Store {
     /// Does one bounded step of maintenance. Call it after each commit, before any further change.
     ///
     /// For a checkpoint, `snapshot` is asked to append notes that recreate the owner's whole state.
+    /// Unless [`Self::is_poisoned`], an error loses nothing and the step can be tried again later.
     pub fn maintain(
         &mut self,
         pace: Pace,
@@ -112,38 +126,77 @@ impl Store {
         if self.pending_bytes() > 0 {
             return Ok(MaintenanceStep::More);
         }
+        self.maintenance.is_backing_off &= pace == Pace::Busy;
+        let step = self.step(pace, snapshot).inspect_err(|error| {
+            self.maintenance.is_backing_off = !matches!(error, Error::DamagedEntry { .. });
+        });
+        match step? {
+            MaintenanceStep::Done if has_discarded => Ok(MaintenanceStep::More),
+            step => Ok(step),
+        }
+    }
+
+    /// Whether maintenance has failed, and waits for [`Pace::Idle`] or [`Self::resume_maintenance`].
+    pub fn is_maintenance_paused(&self) -> bool {
+        self.maintenance.is_backing_off
+    }
+
+    /// Lets the next step of maintenance try again what has failed.
+    pub fn resume_maintenance(&mut self) {
+        self.maintenance.is_backing_off = false;
+        self.segments.request_maintenance();
+    }
+
+    fn step(&mut self, pace: Pace, snapshot: impl FnOnce(&mut Vec<u8>)) -> Result<MaintenanceStep> {
         if self.writer.position().offset as u64 >= self.maintenance.segment_size {
-            self.roll()?;
+            match self.roll() {
+                Err(_) if self.maintenance.is_backing_off && !self.is_poisoned() => {}
+                outcome => outcome?,
+            }
+        }
+        if self.maintenance.is_backing_off {
+            return Ok(MaintenanceStep::Done);
         }
         let is_due = self.segments.churn >= self.options.smallest_segment / 4;
         if !self.maintenance.is_job_running && (is_due || pace == Pace::Idle) {
             self.segments.churn = 0;
-            self.maintenance.is_backing_off &= pace == Pace::Busy;
-            // A disk that is running out is worth every effort.
-            let is_short = self.allowance == 0 && !self.has_room(1);
-            let pace = if is_short { Pace::Idle } else { pace };
-            if let Some(task) = self.next_task(pace, snapshot)? {
+            self.drop_dead_indexes();
+            let urgency = match pace {
+                _ if self.is_nearly_full() => Urgency::DiskFull,
+                Pace::Busy => Urgency::Busy,
+                Pace::Idle => Urgency::Idle,
+            };
+            if urgency == Urgency::DiskFull && self.is_active_segment_wasteful() {
+                self.roll()?;
+            }
+            if let Some(task) = self.next_task(urgency, snapshot)? {
                 return Ok(MaintenanceStep::Chore(self.start_job(task)));
             }
-            self.choose_sparse_segment(pace);
+            if self.maintenance.is_backing_off {
+                return Ok(MaintenanceStep::Done);
+            }
+            self.choose_sparse_segment(urgency);
         }
-        match self.copy_live_entries()? {
-            MaintenanceStep::Done if has_discarded => Ok(MaintenanceStep::More),
-            step => Ok(step),
-        }
+        self.copy_live_entries()
     }
 
     /// Takes back the result of a job. A failed one loses nothing, and is tried again later.
     pub fn finish(&mut self, finished: Finished) {
         let state = &mut self.maintenance;
         state.is_job_running = false;
-        self.segments.churn = u64::MAX / 2;
+        self.space.running_checkpoint = None;
+        self.segments.request_maintenance();
         if let Err(error) = finished.outcome {
             tracing::error!(%error, "the store's maintenance failed and will be tried again");
             state.is_backing_off = true;
-            if let Task::Remove { segments, .. } = finished.task {
+            match finished.task {
                 // Remembered as dead again; a file that did go is no obstacle the next time.
-                segments.iter().for_each(|id| self.segments.gain(*id, 0));
+                Task::Remove { segments, .. } => {
+                    segments.iter().for_each(|id| self.segments.gain(*id, 0));
+                }
+                Task::Checkpoint { needs, .. } => state.since_checkpoint += needs.replay_bytes,
+                Task::RemoveSpare => state.has_spare = true,
+                Task::Index { .. } | Task::Spare(_) => {}
             }
             return;
         }
@@ -153,8 +206,12 @@ impl Store {
                 state.needs.swap(0, 1);
                 state.needs[1] = needs;
             }
-            Task::Remove { recycled, .. } => state.has_spare |= recycled.is_some(),
+            Task::Remove { recycled, .. } => {
+                state.has_spare |= recycled.is_some();
+                self.space.duplicated = 0;
+            }
             Task::Spare(_) => state.has_spare = true,
+            Task::RemoveSpare => {}
         }
     }
 
@@ -169,8 +226,10 @@ impl Store {
         if self.maintenance.since_checkpoint == 0 {
             return Ok(());
         }
-        let task = self.checkpoint_task(snapshot);
-        self.start_job(task).run().outcome
+        match self.checkpoint_task(snapshot) {
+            Some(task) => self.start_job(task).run().outcome,
+            None => Ok(()),
+        }
     }
 
     fn start_job(&mut self, task: Task) -> Job {
@@ -183,84 +242,117 @@ impl Store {
         (4 * self.maintenance.segment_size).min(self.options.largest_segment)
     }
 
+    /// If the new file cannot be opened, writing goes on in the current segment.
     fn roll(&mut self) -> Result<()> {
         let (closed, next_size) = (self.writer.header.id, self.next_segment_size());
         let state = &mut self.maintenance;
-        let (salt, has_spare) = (state.salts.u64(..), std::mem::take(&mut state.has_spare));
-        self.segments.entry(closed).size = self.writer.roll(&self.directory, salt, has_spare)?;
+        let file = Writer::prepare(&self.directory, state.has_spare)?;
+        (state.has_spare, state.segment_size) = (false, next_size);
+        self.segments.entry(closed).size = self.writer.roll(file, state.salts.u64(..))?;
         self.segments.entry(closed + 1);
-        self.segments.churn = u64::MAX / 2;
-        (state.segment_size, state.is_backing_off) = (next_size, false);
+        self.resume_maintenance();
         Ok(())
     }
 
+    /// Only a closed segment can give space back, so a full disk closes this one early.
+    fn is_active_segment_wasteful(&mut self) -> bool {
+        let active = self.writer.position();
+        let waste =
+            (active.offset as u64).saturating_sub(self.segments.entry(active.segment).live_bytes);
+        waste >= (self.least_gain(Urgency::DiskFull)).max(self.options.smallest_segment)
+    }
+
     /// Every segment but the one being written.
-    fn closed(&self) -> impl Iterator<Item = (u64, &Segment)> {
+    pub(crate) fn closed(&self) -> impl Iterator<Item = (u64, &Segment)> {
         let segments = self.segments.table.iter();
         (segments.map(|(id, segment)| (*id, segment))).filter(|(id, _)| *id < self.writer.header.id)
     }
 
     /// A tiny file counts as a small one, so that many of them are worth clearing away.
-    fn cost(&self, segment: &Segment) -> u64 {
+    pub(crate) fn cost(&self, segment: &Segment) -> u64 {
         segment.size.max(self.options.smallest_segment)
     }
 
     /// The least space that is worth a checkpoint or a copy.
-    fn worthwhile(&self, pace: Pace) -> u64 {
-        match pace {
-            Pace::Busy => 2 * self.options.largest_segment,
-            Pace::Idle => self.options.largest_segment / 8,
+    pub(crate) fn least_gain(&self, urgency: Urgency) -> u64 {
+        match urgency {
+            Urgency::Busy => 2 * self.options.largest_segment,
+            Urgency::Idle | Urgency::DiskFull => self.options.largest_segment / 8,
+        }
+    }
+
+    /// A segment with no live entry needs no index.
+    fn drop_dead_indexes(&mut self) {
+        self.space.unwritten_indexes = 0;
+        for (id, segment) in &mut self.segments.table {
+            if segment.live_bytes == 0 && *id != self.writer.header.id {
+                segment.index = None;
+            }
+            self.space.unwritten_indexes += segment.index.as_ref().map_or(0, |one| one.file_size());
         }
     }
 
     fn next_task(
         &mut self,
-        pace: Pace,
+        urgency: Urgency,
         snapshot: impl FnOnce(&mut Vec<u8>),
     ) -> Result<Option<Task>> {
         let active = self.writer.position();
-        for (id, segment) in &mut self.segments.table {
-            if segment.live_bytes == 0 && *id != active.segment {
-                segment.index = None;
-            }
+        if urgency == Urgency::DiskFull && std::mem::take(&mut self.maintenance.has_spare) {
+            return Ok(Some(Task::RemoveSpare));
         }
-        if self.maintenance.is_backing_off {
-            return Ok(None);
-        }
-        if let Some(task) = self.removal_task(pace) {
+        if let Some(task) = self.removal_task(urgency) {
             return Ok(Some(task));
         }
         if let Some(task) = self.index_task(|id| id != active.segment)? {
             return Ok(Some(task));
         }
+        if self.is_checkpoint_due(urgency) {
+            return Ok(self.checkpoint_task(snapshot));
+        }
+        let (state, size) = (&self.maintenance, self.next_segment_size());
+        let wants_spare = !state.has_spare
+            && urgency != Urgency::DiskFull
+            && active.offset as u64 >= state.segment_size / 2
+            && self.writer.has_small_commits()
+            && self.uncommitted_space() >= self.options.headroom + 2 * size;
+        Ok(wants_spare.then_some(Task::Spare(size)))
+    }
+
+    /// A checkpoint waits for several times its own size, which bounds its share of all writes.
+    /// A full disk cannot wait for that.
+    fn is_checkpoint_due(&self, urgency: Urgency) -> bool {
         let state = &self.maintenance;
+        let threshold = |urgency| match urgency {
+            Urgency::Busy => self.least_gain(urgency).max(4 * state.checkpoint_size),
+            Urgency::Idle => self.least_gain(urgency).max(state.checkpoint_size),
+            Urgency::DiskFull => self.least_gain(urgency),
+        };
         let dead =
             (self.closed()).filter(|(id, segment)| segment.live_bytes == 0 && state.needs(*id));
         let dead: u64 = dead.map(|(_, segment)| self.cost(segment)).sum();
-        // A checkpoint waits for several times its own size, which bounds its share of all writes.
-        let price = |pace| match pace {
-            Pace::Busy => self.worthwhile(pace).max(4 * state.checkpoint_size),
-            Pace::Idle => self.worthwhile(pace).max(state.checkpoint_size),
-        };
-        if state.since_checkpoint >= price(Pace::Busy) || dead >= price(pace) {
-            return Ok(Some(self.checkpoint_task(snapshot)));
-        }
-        let wants_spare = !state.has_spare
-            && active.offset as u64 >= state.segment_size / 2
-            && self.writer.has_small_commits();
-        let size = self.next_segment_size();
-        Ok((wants_spare && self.has_room(size as usize)).then_some(Task::Spare(size)))
+        // The estimate of its growth holds space back until a checkpoint shows the true size.
+        let is_estimate_costly =
+            urgency == Urgency::DiskFull && self.space.checkpoint_growth >= threshold(urgency);
+        state.since_checkpoint >= threshold(Urgency::Busy)
+            || dead >= threshold(urgency)
+            || is_estimate_costly
     }
 
-    fn removal_task(&mut self, pace: Pace) -> Option<Task> {
+    /// Whether a job may write a file of this size and leave space for the commits beside it.
+    fn job_fits(&self, bytes: u64) -> bool {
+        self.physical_space() >= bytes + bytes.min(self.options.headroom / 16)
+    }
+
+    fn removal_task(&mut self, urgency: Urgency) -> Option<Task> {
         let state = &self.maintenance;
         let closed = self.closed().map(|(id, _)| id);
         let mut segments: Vec<u64> = closed.filter(|id| !state.needs(*id)).collect();
         segments.sort_unstable();
         let fits = |id: &u64| self.segments.table[id].size >= self.next_segment_size();
         let recycled = segments.iter().copied().find(fits);
-        let recycled = recycled.filter(|_| !state.has_spare);
-        if pace == Pace::Busy {
+        let recycled = recycled.filter(|_| !state.has_spare && urgency != Urgency::DiskFull);
+        if urgency == Urgency::Busy {
             let others = segments.iter().copied().filter(|id| Some(*id) != recycled);
             let kept: Vec<u64> = others.filter(fits).take(KEPT_FOR_RECYCLING).collect();
             segments.retain(|id| !kept.contains(id));
@@ -274,7 +366,9 @@ impl Store {
             let index = segment.index.as_ref().filter(|_| is_eligible(*id))?;
             Some((*id, index))
         });
-        let Some((segment, index)) = unwritten.min_by_key(|(id, _)| *id) else {
+        let oldest = unwritten.min_by_key(|(id, _)| *id);
+        let Some((segment, index)) = oldest.filter(|(_, index)| self.job_fits(index.file_size()))
+        else {
             return Ok(None);
         };
         Ok(Some(Task::Index {
@@ -284,101 +378,35 @@ impl Store {
         }))
     }
 
-    fn checkpoint_task(&mut self, snapshot: impl FnOnce(&mut Vec<u8>)) -> Task {
+    /// Returns nothing, and pauses maintenance, if the disk has no space for it.
+    fn checkpoint_task(&mut self, snapshot: impl FnOnce(&mut Vec<u8>)) -> Option<Task> {
         let position = self.writer.position();
         let bytes = checkpoint::begin(position, &self.lanes, snapshot);
+        let size = bytes.len() as u64;
+        if !self.job_fits(size) {
+            tracing::error!(size, "the disk has no space for a checkpoint");
+            self.maintenance.is_backing_off = true;
+            return None;
+        }
         let live = self.closed().filter(|(_, segment)| segment.live_bytes > 0);
         let live = live.map(|(id, _)| id).collect();
+        (
+            self.maintenance.checkpoint_size,
+            self.space.checkpoint_growth,
+        ) = (size, 0);
+        self.space.running_checkpoint = Some((size, self.uncommitted_space()));
         let state = &mut self.maintenance;
         state.last_checkpoint += 1;
-        (state.checkpoint_size, state.since_checkpoint) = (bytes.len() as u64, 0);
-        Task::Checkpoint {
+        Some(Task::Checkpoint {
             needs: Needs {
                 checkpoint: state.last_checkpoint,
+                size,
+                replay_bytes: std::mem::take(&mut state.since_checkpoint),
                 tail: position.segment,
                 live,
             },
             bytes,
             previous: state.needs[1].checkpoint,
-        }
-    }
-
-    /// A queue that is being worked off has one sparse segment at a time, which soon dies by
-    /// itself. So copying begins only when the sparse ones together waste more than that.
-    fn choose_sparse_segment(&mut self, pace: Pace) {
-        if self.maintenance.emptying.is_some() || self.maintenance.is_backing_off {
-            return;
-        }
-        let sparse = || {
-            self.closed().filter(|(_, segment)| {
-                segment.live_bytes > 0 && 2 * segment.live_bytes < self.cost(segment)
-            })
-        };
-        let waste = sparse().map(|(_, segment)| self.cost(segment) - segment.live_bytes);
-        let sparsest = sparse()
-            .min_by_key(|(id, segment)| (segment.live_bytes * 64 / self.cost(segment), *id))
-            .filter(|_| waste.sum::<u64>() >= self.worthwhile(pace));
-        let Some((victim, segment)) = sparsest else {
-            return;
-        };
-        let available = self.directory.available().unwrap_or(u64::MAX);
-        if available > 2 * segment.live_bytes + self.options.headroom / 4 {
-            let lanes = self.lanes.logged();
-            let lanes = lanes.filter(|lane| lane.extents().any(|one| one.segment == victim));
-            let mut lanes: Vec<LaneId> = lanes.map(|lane| lane.id).collect();
-            lanes.sort_unstable();
-            self.maintenance.emptying = Some((victim, lanes));
-        }
-    }
-
-    /// Copies a bounded amount, oldest first, as [`Lane::relocate`](crate::Lane::relocate) requires.
-    fn copy_live_entries(&mut self) -> Result<MaintenanceStep> {
-        let Some((victim, mut lanes)) = self.maintenance.emptying.take() else {
-            return Ok(MaintenanceStep::Done);
-        };
-        let (active, budget) = (self.writer.header.id, self.options.largest_segment / 16);
-        let mut outcome = Ok(());
-        while let Some(&lane) = lanes.last()
-            && (self.pending_bytes() as u64) < budget
-            && outcome.is_ok()
-        {
-            match self.copy_some(victim, lane, budget) {
-                Ok(0) => drop(lanes.pop()),
-                copied => outcome = copied.map(drop),
-            }
-        }
-        self.segments.growing_index(active).sort();
-        match lanes.is_empty() {
-            true => self.segments.churn = u64::MAX / 2,
-            false => self.maintenance.emptying = Some((victim, lanes)),
-        }
-        outcome.map(|()| MaintenanceStep::More)
-    }
-
-    /// Returns how many entries were copied.
-    fn copy_some(&mut self, victim: u64, id: LaneId, mut budget: u64) -> Result<usize> {
-        let lane = self.lanes.get(id);
-        let Some(&extent) = lane.extents().find(|extent| extent.segment == victim) else {
-            return Ok(0);
-        };
-        let mut slots = Vec::new();
-        let mut left = extent.live_bytes;
-        lane.scan(&mut self.segments, extent.first, |slot| {
-            slots.push(*slot);
-            left -= u64::from(slot.length);
-            budget = budget.saturating_sub(slot.length.into());
-            match left.min(budget) {
-                0 => ControlFlow::Break(()),
-                _ => ControlFlow::Continue(()),
-            }
-        })?;
-        let (lane, active) = (self.lanes.get_mut(id)?, self.writer.header.id);
-        for slot in &slots {
-            let entry = self.segments.read(victim, slot)?;
-            let slot = self.writer.log_entry(Origin::Moved, *slot, &entry);
-            self.segments.growing_index(active).push(slot);
-            lane.relocate(&mut self.segments, active, &slot);
-        }
-        Ok(slots.len())
+        })
     }
 }

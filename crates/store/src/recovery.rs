@@ -17,6 +17,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::codec::Malformed;
+use crate::disk::metered::MeteredDisk;
 use crate::disk::{Directory, Disk};
 use crate::error::{Error, Result};
 use crate::format::checkpoint::{self, Position};
@@ -27,6 +28,7 @@ use crate::job::write_spare;
 use crate::lane::{Durability, Lane, LaneId, Lanes};
 use crate::maintenance::{MaintenanceState, Needs};
 use crate::segments::Segments;
+use crate::space::Space;
 use crate::writer::Writer;
 use crate::{Options, Store};
 
@@ -42,6 +44,7 @@ struct Recovery<'a> {
     read_notes: NoteReader<'a>,
     position: Position,
     replayed_bytes: u64,
+    space: Space,
     lost: Vec<(LaneId, u64)>,
 }
 
@@ -58,19 +61,26 @@ impl Store {
     ///
     /// `read_notes` is given the owner's last snapshot and then every later note, in order.
     pub fn open(
-        disk: Arc<dyn Disk>,
+        mut disk: Arc<dyn Disk>,
         options: Options,
         mut read_notes: impl FnMut(&[u8]) -> std::result::Result<(), Malformed>,
     ) -> Result<Self> {
+        let (files, mut space) = (Directory::new(Arc::clone(&disk)).list()?, Space::default());
+        if let Some(limit) = options.max_size {
+            let metered = MeteredDisk::new(disk, &files);
+            space.limit = Some((limit, metered.total()));
+            disk = Arc::new(metered);
+        }
         let directory = Directory::new(disk);
         let mut recovery = Recovery {
-            files: directory.list()?,
+            files,
             lanes: Lanes::default(),
             segments: Segments::new(directory.clone()),
             directory,
             read_notes: &mut read_notes,
             position: Position::START,
             replayed_bytes: 0,
+            space,
             lost: Vec::new(),
         };
         let mut salts = fastrand::Rng::with_seed(options.seed);
@@ -80,7 +90,7 @@ impl Store {
             Some(ending) => recovery.close_last_segment(&ending)? + 1,
             None => Position::START.segment,
         };
-        recovery.tidy()?;
+        recovery.remove_leftovers()?;
         maintenance.since_checkpoint = recovery.replayed_bytes;
 
         let header = Header {
@@ -89,8 +99,8 @@ impl Store {
             first_commit: recovery.position.next_commit,
         };
         let has_spare = write_spare(&recovery.directory, options.smallest_segment).is_ok();
-        let mut writer = Writer::begin(&recovery.directory, header, has_spare)?;
-        // Said in the log too, so that the entry stays gone even if it reads well another time.
+        let mut writer = Writer::begin(Writer::prepare(&recovery.directory, has_spare)?, header)?;
+        // Logged too, so that the entry stays gone even if it reads well another time.
         for (lane, sequence) in recovery.lost.iter().copied() {
             if recovery.lanes.get_mut(lane).is_ok() {
                 writer.log_change(lane, Change::Remove(sequence));
@@ -104,7 +114,7 @@ impl Store {
             segments: recovery.segments,
             writer,
             maintenance,
-            allowance: 0,
+            space: recovery.space,
             lost_at_opening: recovery.lost.len() as u64,
         })
     }
@@ -137,6 +147,7 @@ impl Recovery<'_> {
             (self.read_notes)(notes).map_err(unreadable)?;
             let mut needs = Needs {
                 checkpoint: number,
+                size,
                 tail: position.segment,
                 ..Needs::default()
             };
@@ -150,6 +161,12 @@ impl Recovery<'_> {
             }
             // What the older checkpoint needs is not known, so it is taken to need everything.
             (maintenance.needs[1], maintenance.checkpoint_size) = (needs, size);
+            let older = self
+                .numbered(Kind::Checkpoint)
+                .range(..number)
+                .next_back()
+                .map(|(_, size)| *size);
+            maintenance.needs[0].size = older.unwrap_or(0);
             (self.position, self.lanes) = (position, lanes);
             return Ok(());
         }
@@ -254,9 +271,12 @@ impl Recovery<'_> {
     fn apply(&mut self, segment: u64, record: Record<'_>) -> Result<()> {
         let (lanes, segments) = (&mut self.lanes, &mut self.segments);
         match record {
-            Record::Notes(notes) => (self.read_notes)(notes).map_err(|_| {
-                (self.directory).damaged(&Kind::Segment.name(segment), "a note cannot be read")
-            })?,
+            Record::Notes(notes) => {
+                self.space.checkpoint_growth += notes.len() as u64;
+                (self.read_notes)(notes).map_err(|_| {
+                    (self.directory).damaged(&Kind::Segment.name(segment), "a note cannot be read")
+                })?;
+            }
             Record::Change(id, Change::Create) => lanes.insert(Lane::new(id, Durability::Logged)),
             Record::Change(id, Change::Drop) => lanes.drop_lane(segments, id),
             Record::Change(id, Change::Advance { sequence, time }) => {
@@ -275,7 +295,11 @@ impl Recovery<'_> {
             Record::Entry(Origin::New, slot, data) => {
                 let lane = lanes.get_mut(slot.lane)?;
                 if let Ok(entry) = data.verify(&slot) {
+                    let keys = lane.key_count();
                     lane.add(segments, segment, slot, &entry);
+                    if lane.key_count() > keys {
+                        self.space.checkpoint_growth += checkpoint::key_size(entry.key);
+                    }
                 } else {
                     let file = self.directory.locate(&Kind::Segment.name(segment));
                     let (id, sequence) = slot.place();
@@ -318,7 +342,7 @@ impl Recovery<'_> {
         Ok(id)
     }
 
-    fn tidy(&self) -> Result<()> {
+    fn remove_leftovers(&self) -> Result<()> {
         let torn = self.numbered(Kind::Torn).into_keys().rev();
         let old_torn = (torn.skip(TORN_FILES_KEPT)).map(|number| Kind::Torn.name(number));
         let is_left_over = |name: &&String| {

@@ -78,13 +78,18 @@ impl Segments {
         self.churn += bytes;
     }
 
+    /// Makes the next step of maintenance look for work, however little has changed.
+    pub(crate) fn request_maintenance(&mut self) {
+        self.churn = u64::MAX / 2;
+    }
+
     /// The index of the segment that is being written.
     #[inline]
     pub(crate) fn growing_index(&mut self, id: u64) -> &mut MemoryIndex {
         Arc::make_mut(self.entry(id).index.get_or_insert_default())
     }
 
-    /// Lets go of a segment whose files are about to be removed.
+    /// Drops and closes a segment whose files are about to be removed.
     pub(crate) fn forget(&mut self, id: u64) {
         self.table.remove(&id);
         self.open.pop(&id);
@@ -107,7 +112,7 @@ impl Segments {
         let place = (lane, sequence);
         let mut page = None;
         if self.entry(id).index.is_none() {
-            page = self.load_page(id, place);
+            page = self.load_page(id, place)?;
             if page.is_none() {
                 self.rebuild_index(id)?;
             }
@@ -124,25 +129,28 @@ impl Segments {
         Ok(slots)
     }
 
-    /// Brings the page for this place into the cache. Any failure calls for a rebuild.
-    fn load_page(&mut self, id: u64, place: (LaneId, u64)) -> Option<usize> {
-        let segment = open(&mut self.open, &self.directory, id).ok()?;
-        let (salt, mut bytes) = (segment.header.salt, Vec::new());
+    /// Brings the page for this place into the cache. `None` means that the index is missing,
+    /// damaged or unreadable. A lack of descriptors is an error instead: the index is not at fault.
+    fn load_page(&mut self, id: u64, place: (LaneId, u64)) -> Result<Option<usize>> {
+        let segment = open(&mut self.open, &self.directory, id)?;
+        let salt = segment.header.salt;
         if segment.index.is_none() {
-            let file = self.directory.open(&Kind::Index.name(id)).ok()?;
-            file.read(&mut bytes, 0, index::COUNT).ok()?;
-            let length = PageDirectory::length(&bytes, salt).ok()?;
-            file.read(&mut bytes, 0, length).ok()?;
-            segment.index = Some((file, PageDirectory::decode(&bytes, salt).ok()?));
+            let file = match self.directory.open(&Kind::Index.name(id)) {
+                Err(error) if error.is_not_found() => return Ok(None),
+                outcome => outcome?,
+            };
+            segment.index = read_page_directory(&file, salt).map(|pages| (file, pages));
         }
-        let (file, pages) = segment.index.as_ref()?;
-        let (offset, length) = pages.page_for(place)?;
-        if self.pages.get(&(id, offset)).is_none() {
-            file.read(&mut bytes, offset as u64, length).ok()?;
-            let slots = index::decode_page(&bytes, salt, offset).ok()?;
-            self.pages.put((id, offset), slots);
-        }
-        Some(offset)
+        Ok(segment.index.as_ref().and_then(|(file, pages)| {
+            let (offset, length) = pages.page_for(place)?;
+            if self.pages.get(&(id, offset)).is_none() {
+                let mut bytes = Vec::new();
+                file.read(&mut bytes, offset as u64, length).ok()?;
+                let slots = index::decode_page(&bytes, salt, offset).ok()?;
+                self.pages.put((id, offset), slots);
+            }
+            Some(offset)
+        }))
     }
 
     #[cold]
@@ -158,7 +166,7 @@ impl Segments {
         }
         index.sort();
         self.entry(id).index = Some(Arc::new(index));
-        self.churn = u64::MAX / 2;
+        self.request_maintenance();
         Ok(())
     }
 
@@ -174,6 +182,14 @@ impl Segments {
         };
         verify(bytes, &segment.header, slot, &self.directory)
     }
+}
+
+fn read_page_directory(file: &File, salt: u64) -> Option<PageDirectory> {
+    let mut bytes = Vec::new();
+    file.read(&mut bytes, 0, index::COUNT).ok()?;
+    let length = PageDirectory::length(&bytes, salt).ok()?;
+    file.read(&mut bytes, 0, length).ok()?;
+    PageDirectory::decode(&bytes, salt).ok()
 }
 
 /// Checks that these bytes are the entry that the slot describes.

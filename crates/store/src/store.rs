@@ -1,18 +1,18 @@
 //! The store's changes, reads and commits.
 //!
 //! A change shows in reads at once and is durable after the next successful [`Store::commit`].
-//! After any error but [`Error::DamagedEntry`], open the store again before trusting it.
+//! A call that cannot read or open a file fails alone, and leaves the store sound. Only a failed
+//! write or sync of the log stops it: see [`Store::is_poisoned`].
 
 use crate::disk::Directory;
 use crate::error::{Error, Result};
+use crate::format::checkpoint;
 use crate::format::record::{Change, Origin};
 use crate::lane::{Durability, Lane, LaneId, Lanes};
 use crate::maintenance::MaintenanceState;
 use crate::segments::{self, Segments};
+use crate::space::Space;
 use crate::writer::Writer;
-
-/// How often the free space is measured while there is plenty.
-const MEASURE_EVERY: u64 = 8 << 20;
 
 /// A store's tuning. None of it is part of the format.
 #[derive(Clone, Debug)]
@@ -24,8 +24,11 @@ pub struct Options {
     pub smallest_segment: u64,
     /// The size at which a segment is closed. A commit may run beyond it.
     pub largest_segment: u64,
-    /// The free space that [`Store::has_room`] keeps for removals and maintenance.
+    /// The reserve: free space that ordinary writes may not use. See [`Tier`](crate::Tier). It
+    /// should be at least four times `largest_segment`.
     pub headroom: u64,
+    /// The store treats the disk as no larger than this.
+    pub max_size: Option<u64>,
 }
 
 impl Options {
@@ -36,7 +39,18 @@ impl Options {
             smallest_segment: 256 << 10,
             largest_segment: 32 << 20,
             headroom: 128 << 20,
+            max_size: None,
         }
+    }
+
+    /// Sets `max_size`, and shrinks the reserve and the segments to suit a small one.
+    #[must_use]
+    pub fn with_max_size(mut self, bytes: u64) -> Self {
+        self.max_size = Some(bytes);
+        self.headroom = self.headroom.min(bytes / 4);
+        self.largest_segment = self.largest_segment.min(self.headroom / 4);
+        self.smallest_segment = self.smallest_segment.min(self.largest_segment / 8);
+        self
     }
 }
 
@@ -63,8 +77,7 @@ pub struct Store {
     pub(crate) segments: Segments,
     pub(crate) writer: Writer,
     pub(crate) maintenance: MaintenanceState,
-    /// How much more may be promised before the free space is measured again.
-    pub(crate) allowance: u64,
+    pub(crate) space: Space,
     pub(crate) lost_at_opening: u64,
 }
 
@@ -99,15 +112,20 @@ impl Store {
     pub fn append(&mut self, id: LaneId, entry: &Entry<'_>) -> Result<u64> {
         let lane = self.lanes.get_mut(id)?;
         let (mut slot, segment) = (lane.next_slot(entry), self.writer.header.id);
-        if lane.is_logged() {
+        let (is_logged, keys) = (lane.is_logged(), lane.key_count());
+        if is_logged {
+            self.space.entry_added();
             slot = self.writer.log_entry(Origin::New, slot, entry);
             self.segments.growing_index(segment).push(slot);
         }
         lane.add(&mut self.segments, segment, slot, entry);
+        if is_logged && lane.key_count() > keys {
+            self.space.checkpoint_growth += checkpoint::key_size(entry.key);
+        }
         Ok(slot.sequence)
     }
 
-    /// Spends every sequence up to this one without storing anything.
+    /// Uses up every sequence to this one without storing anything.
     pub fn advance(&mut self, id: LaneId, sequence: u64, time: i64) -> Result<()> {
         let lane = self.lanes.get_mut(id)?;
         if sequence > lane.last_sequence() {
@@ -120,6 +138,7 @@ impl Store {
     /// Removes one entry, and returns whether it was live.
     #[inline]
     pub fn remove(&mut self, id: LaneId, sequence: u64) -> Result<bool> {
+        self.check_space_for_removal()?;
         let lane = self.lanes.get_mut(id)?;
         let was_live = lane.remove(&mut self.segments, sequence)?;
         if was_live && lane.is_logged() {
@@ -128,17 +147,19 @@ impl Store {
         Ok(was_live)
     }
 
-    /// Removes every entry before `end`, and returns how many there were.
+    /// Removes every entry before `end`, and returns how many there were. After an error the
+    /// oldest of them may be gone.
     pub fn remove_before(&mut self, id: LaneId, end: u64) -> Result<u64> {
         self.lanes.prepare_removal_before(id, end);
         let lane = self.lanes.get_mut(id)?;
         let before = lane.len();
-        lane.remove_before(&mut self.segments, end)?;
+        let outcome = lane.remove_before(&mut self.segments, end);
         let removed = before - lane.len();
+        let end = lane.next(0).filter(|_| outcome.is_err()).unwrap_or(end);
         if removed > 0 {
             self.log(id, Change::RemoveBefore(end));
         }
-        Ok(removed)
+        outcome.map(|()| removed)
     }
 
     fn log(&mut self, id: LaneId, change: Change) {
@@ -177,11 +198,6 @@ impl Store {
         self.segments.table.values().map(|one| one.size).sum()
     }
 
-    /// The free space on the disk, or zero if it cannot be measured.
-    pub fn free_space(&self) -> u64 {
-        self.directory.available().unwrap_or(0)
-    }
-
     /// How many damaged entries were found, and removed, while the store was opened.
     pub fn lost_at_opening(&self) -> u64 {
         self.lost_at_opening
@@ -192,26 +208,17 @@ impl Store {
         self.writer.pending_bytes()
     }
 
-    /// Whether this many more bytes can be added and still leave the headroom. Ask before anything
-    /// that makes the store grow: a disk that really fills up fails a commit.
-    #[inline]
-    pub fn has_room(&mut self, bytes: usize) -> bool {
-        let bytes = bytes as u64;
-        if self.allowance < bytes {
-            let promised = self.options.headroom + self.pending_bytes() as u64;
-            let available = self.directory.available().unwrap_or(u64::MAX);
-            // Half, because each entry also takes room in an index.
-            self.allowance = (available.saturating_sub(promised) / 2).min(MEASURE_EVERY.max(bytes));
-        }
-        let has_room = self.allowance >= bytes;
-        self.allowance = self.allowance.saturating_sub(bytes);
-        has_room
+    /// Whether a write or sync of the log has failed. Nothing more is written until the next open.
+    pub fn is_poisoned(&self) -> bool {
+        self.writer.is_poisoned
     }
 
     /// Makes every change so far durable, all or none. After a failure it always fails.
     pub fn commit(&mut self) -> std::result::Result<(), Error> {
+        let notes = self.writer.notes.len() as u64;
         let written = self.writer.commit()? as u64;
         if written > 0 {
+            self.space.committed(written, notes);
             let position = self.writer.position();
             self.segments.entry(position.segment).size = position.offset as u64;
             self.segments.churn += written;

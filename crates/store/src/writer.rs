@@ -28,20 +28,25 @@ pub(crate) struct Writer {
     next_commit: u64,
     /// How many of this segment's commits were above [`LARGE_COMMIT`].
     large_commits: u64,
-    /// The commit that is being gathered, with room for its header.
+    /// The commit that is being gathered, with space for its header.
     pending: Vec<u8>,
     pub(crate) notes: Vec<u8>,
     pub(crate) is_poisoned: bool,
 }
 
 impl Writer {
+    /// Opens the file of a new segment, still under a temporary name. A failure does no harm.
+    pub(crate) fn prepare(directory: &Directory, has_spare: bool) -> Result<File> {
+        match has_spare.then(|| directory.open(SPARE)) {
+            Some(Err(error)) if error.is_not_found() => directory.create(FRESH_SEGMENT),
+            Some(outcome) => outcome,
+            None => directory.create(FRESH_SEGMENT),
+        }
+    }
+
     /// Begins a segment. It gets its name only once its header is durable, so every file with a
     /// segment's name has one.
-    pub(crate) fn begin(directory: &Directory, header: Header, has_spare: bool) -> Result<Self> {
-        let mut file = match has_spare {
-            true => directory.open(SPARE)?,
-            false => directory.create(FRESH_SEGMENT)?,
-        };
+    pub(crate) fn begin(mut file: File, header: Header) -> Result<Self> {
         file.write(&header.encode(), 0)?;
         file.publish(Kind::Segment.name(header.id))?;
         Ok(Self {
@@ -57,23 +62,18 @@ impl Writer {
     }
 
     /// Goes on in a new segment, and returns the size of the old one. Nothing may be pending.
-    pub(crate) fn roll(
-        &mut self,
-        directory: &Directory,
-        salt: u64,
-        has_spare: bool,
-    ) -> Result<u64> {
+    pub(crate) fn roll(&mut self, file: File, salt: u64) -> Result<u64> {
         let header = Header {
             id: self.header.id + 1,
             salt,
             first_commit: self.next_commit,
         };
+        let size = self.file.size().unwrap_or(self.offset as u64);
         self.is_poisoned = true;
-        let size = self.file.size()?;
         let pending = std::mem::take(&mut self.pending);
         *self = Self {
             pending,
-            ..Self::begin(directory, header, has_spare)?
+            ..Self::begin(file, header)?
         };
         Ok(size)
     }

@@ -1,5 +1,6 @@
-//! The one door to the file system, so that tests can drop, tear, reorder and fail any operation.
+//! Every file operation goes through here, so that tests can drop, tear, reorder and fail any.
 
+pub(crate) mod metered;
 #[cfg(any(test, feature = "simulation"))]
 pub(crate) mod simulated;
 pub(crate) mod system;
@@ -159,7 +160,7 @@ impl File {
         (self.directory).explain("sync", &self.name, self.inner.sync())
     }
 
-    /// Gives the file its lasting name, once its contents are durable.
+    /// Gives the file its final name, once its contents are durable.
     pub(crate) fn publish(&mut self, name: String) -> Result<()> {
         self.sync()?;
         self.directory.rename(&self.name, &name)?;

@@ -1,4 +1,4 @@
-//! A disk in memory that is as unkind as POSIX allows, and the same for the same seed.
+//! A disk in memory that fails in every way that POSIX allows, reproducibly from a seed.
 //!
 //! At a power loss each unsynced sector, each file's size and each unsynced change of name is kept
 //! or lost on its own. A failed sync forgets that its sectors were dirty, as Linux does: they still
@@ -37,6 +37,10 @@ struct State {
     unsynced_names: Vec<NameChange>,
     /// The fault, and how many changing operations succeed before it.
     fault: Option<(Fault, u64)>,
+    /// How many reads, opens and listings succeed, and how many fail after those.
+    read_faults: (u64, u64),
+    failed_reads: u64,
+    is_out_of_descriptors: bool,
     has_crashed: bool,
     capacity: u64,
     ignores_syncs: bool,
@@ -102,6 +106,24 @@ impl State {
         Err(io::Error::other("simulated failure"))
     }
 
+    /// Counts one operation that changes nothing, and says whether it fails.
+    fn read_step(&mut self, needs_descriptor: bool) -> io::Result<()> {
+        let cause = match &mut self.read_faults {
+            _ if needs_descriptor && self.is_out_of_descriptors => "simulated lack of descriptors",
+            (_, 0) => return Ok(()),
+            (0, failures) => {
+                *failures -= 1;
+                "simulated read failure"
+            }
+            (successes, _) => {
+                *successes -= 1;
+                return Ok(());
+            }
+        };
+        self.failed_reads += 1;
+        Err(io::Error::other(cause))
+    }
+
     fn find(&self, name: &str) -> io::Result<usize> {
         let file = self.names.get(name).copied();
         file.ok_or_else(|| io::ErrorKind::NotFound.into())
@@ -124,7 +146,7 @@ impl State {
 }
 
 impl SimulatedDisk {
-    /// An empty disk with no end of room.
+    /// An empty disk of unlimited size.
     pub fn new(seed: u64) -> Self {
         Self(Arc::new(Mutex::new(State {
             random: fastrand::Rng::with_seed(seed),
@@ -133,21 +155,40 @@ impl SimulatedDisk {
             durable_names: BTreeMap::new(),
             unsynced_names: Vec::new(),
             fault: None,
+            read_faults: (0, 0),
+            failed_reads: 0,
+            is_out_of_descriptors: false,
             has_crashed: false,
             capacity: u64::MAX,
             ignores_syncs: false,
         })))
     }
 
-    /// Lets this many writes, syncs and changes of name succeed, and strikes the next.
+    /// Lets this many writes, syncs and changes of name succeed, and fails the next.
     pub fn fail_after(&self, operations: u64, fault: Fault) {
         self.0.lock().fault = Some((fault, operations));
+    }
+
+    /// Lets `after` reads, opens and listings succeed, and fails the next `count`.
+    pub fn fail_reads(&self, after: u64, count: u64) {
+        self.0.lock().read_faults = (after, count);
+    }
+
+    /// While this is set, no file can be opened, created or listed. Open files go on working.
+    pub fn set_out_of_descriptors(&self, is_out: bool) {
+        self.0.lock().is_out_of_descriptors = is_out;
+    }
+
+    /// How many operations have failed through the two calls above.
+    pub fn failed_reads(&self) -> u64 {
+        self.0.lock().failed_reads
     }
 
     /// The process starts again on a machine that kept running: unsynced changes stay visible.
     pub fn restart(&self) {
         let mut state = self.0.lock();
         (state.fault, state.has_crashed) = (None, false);
+        (state.read_faults, state.is_out_of_descriptors) = ((0, 0), false);
     }
 
     /// The machine loses power and starts again.
@@ -205,7 +246,7 @@ impl SimulatedDisk {
         state.names.iter().filter_map(locate).collect()
     }
 
-    /// Flips one bit behind the store's back.
+    /// Flips one bit of a file.
     ///
     /// # Panics
     /// If the file does not reach that far.
@@ -221,7 +262,8 @@ impl SimulatedDisk {
 
 impl Disk for SimulatedDisk {
     fn list(&self) -> io::Result<Vec<(String, u64)>> {
-        let state = self.0.lock();
+        let mut state = self.0.lock();
+        state.read_step(true)?;
         let size = |file: usize| state.files[file].visible.len() as u64;
         let names = state.names.iter();
         Ok(names
@@ -231,6 +273,7 @@ impl Disk for SimulatedDisk {
 
     fn open(&self, name: &str, create: bool) -> io::Result<Box<dyn DiskFile>> {
         let mut state = self.0.lock();
+        state.read_step(true)?;
         if create {
             state.step()?;
             if let Ok(file) = state.find(name) {
@@ -290,7 +333,8 @@ impl DiskFile for SimulatedFile {
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        let state = self.disk.0.lock();
+        let mut state = self.disk.0.lock();
+        state.read_step(false)?;
         let range = offset as usize..offset as usize + buffer.len();
         let bytes = state.files[self.file].visible.get(range);
         buffer.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);

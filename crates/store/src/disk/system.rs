@@ -1,4 +1,7 @@
 //! The real file system.
+//!
+//! A store is locked twice. The lock on the directory is the one that every release takes, but NFS
+//! does not show it to other hosts. The lock on a file that is open for writing reaches them.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
@@ -8,10 +11,14 @@ use std::path::{Path, PathBuf};
 use super::{Disk, DiskFile};
 use crate::Error;
 
+/// Always empty, and never removed: two processes could otherwise each lock a file of this name.
+const LOCK_FILE: &str = "lock";
+
 /// A directory of the real file system. A lock on it lasts until the value is dropped.
 pub struct SystemDisk {
     path: PathBuf,
     directory: File,
+    lock_file: Option<File>,
     is_writable: bool,
 }
 
@@ -24,14 +31,26 @@ fn explain(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error
     }
 }
 
+fn explain_lock(outcome: Result<(), TryLockError>, path: &Path) -> Result<(), Error> {
+    outcome.map_err(|error| match error {
+        TryLockError::WouldBlock => Error::Locked(path.display().to_string()),
+        TryLockError::Error(cause) => explain("lock", path)(cause),
+    })
+}
+
 impl SystemDisk {
     /// Creates the directory if it is missing, readable by its owner only, and locks it.
     pub fn open(path: &Path) -> Result<Self, Error> {
         let mut builder = DirBuilder::new();
         let created = builder.recursive(true).mode(0o700).create(path);
         created.map_err(explain("create", path))?;
-        let mut disk = Self::inspect(path, true)?;
-        disk.is_writable = true;
+        let mut disk = Self::inspect(path, false)?;
+        explain_lock(disk.directory.try_lock(), path)?;
+        let (lock_path, mut options) = (path.join(LOCK_FILE), OpenOptions::new());
+        options.read(true).write(true).create(true).mode(0o600);
+        let lock_file = (options.open(&lock_path)).map_err(explain("create", &lock_path))?;
+        explain_lock(lock_file.try_lock(), path)?;
+        (disk.lock_file, disk.is_writable) = (Some(lock_file), true);
         // The directory is only as durable as the path to it. A parent that this process may not
         // read or sync is not one that it has just made.
         for parent in disk.path.ancestors().skip(1) {
@@ -40,19 +59,23 @@ impl SystemDisk {
         Ok(disk)
     }
 
-    /// Opens a directory that exists, for reading its files.
+    /// Opens a directory that exists, for reading its files. It writes nothing, even to lock.
     pub fn inspect(path: &Path, must_lock: bool) -> Result<Self, Error> {
         let directory = File::open(path).map_err(explain("open", path))?;
-        match must_lock.then(|| directory.try_lock()) {
-            None | Some(Ok(())) => {}
-            Some(Err(TryLockError::WouldBlock)) => {
-                return Err(Error::Locked(path.display().to_string()));
+        let mut lock_file = None;
+        if must_lock {
+            explain_lock(directory.try_lock(), path)?;
+            let lock_path = path.join(LOCK_FILE);
+            match File::open(&lock_path) {
+                Ok(file) => explain_lock(lock_file.insert(file).try_lock_shared(), path)?,
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => return Err(explain("open", &lock_path)(error)),
             }
-            Some(Err(TryLockError::Error(cause))) => return Err(explain("lock", path)(cause)),
         }
         Ok(Self {
             path: fs::canonicalize(path).map_err(explain("resolve", path))?,
             directory,
+            lock_file,
             is_writable: false,
         })
     }
@@ -60,12 +83,15 @@ impl SystemDisk {
 
 impl Disk for SystemDisk {
     fn list(&self) -> io::Result<Vec<(String, u64)>> {
-        let describe = |entry: io::Result<fs::DirEntry>| {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.path)? {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
-            Ok((name, entry.metadata()?.len()))
-        };
-        fs::read_dir(&self.path)?.map(describe).collect()
+            if name != LOCK_FILE {
+                files.push((name, entry.metadata()?.len()));
+            }
+        }
+        Ok(files)
     }
 
     fn open(&self, name: &str, create: bool) -> io::Result<Box<dyn DiskFile>> {

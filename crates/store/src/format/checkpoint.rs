@@ -26,6 +26,12 @@ impl Position {
     };
 }
 
+/// About what a key adds to a checkpoint.
+#[inline]
+pub(crate) fn key_size(key: &str) -> u64 {
+    key.len() as u64 + 12
+}
+
 /// Memory lanes are left out. The result is finished by [`finish`], which can run elsewhere.
 pub(crate) fn begin(
     position: Position,

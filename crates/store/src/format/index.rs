@@ -18,6 +18,8 @@ use crate::codec::{Decoder, Malformed};
 const SLOT: usize = 40;
 const PAGE_SLOTS: usize = 128;
 const PAGE: usize = PAGE_SLOTS * SLOT + 4;
+/// What an entry adds to an index file, its share of the page included.
+pub(crate) const BYTES_PER_ENTRY: u64 = SLOT as u64 + 1;
 pub(crate) const COUNT: usize = 12;
 
 /// All that is known of an entry without reading it.
@@ -67,6 +69,7 @@ pub(crate) struct MemoryIndex {
     lanes: HashMap<LaneId, Vec<Slot>>,
     /// Lanes that got a moved entry out of order.
     unsorted: Vec<LaneId>,
+    entries: u64,
 }
 
 impl MemoryIndex {
@@ -78,6 +81,12 @@ impl MemoryIndex {
             self.unsorted.push(slot.lane);
         }
         slots.push(slot);
+        self.entries += 1;
+    }
+
+    /// About the size of its file.
+    pub(crate) fn file_size(&self) -> u64 {
+        self.entries * BYTES_PER_ENTRY
     }
 
     pub(crate) fn sort(&mut self) {

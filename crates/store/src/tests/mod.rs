@@ -1,6 +1,9 @@
 //! The store against a model, on a disk that fails.
 
 mod damage;
+mod failed_reads;
+mod full_disk;
+mod locking;
 mod model;
 mod power_loss;
 mod repair;
@@ -17,6 +20,7 @@ fn small(seed: u64) -> Options {
         smallest_segment: 512,
         largest_segment: 4096,
         headroom: 32 << 10,
+        max_size: None,
     }
 }
 
