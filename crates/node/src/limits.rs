@@ -39,6 +39,9 @@ pub(crate) const INTAKE_BYTES_GUARANTEED: usize = 64 * 1024;
 /// A commit is made once this much waits to be written, or to be sent.
 pub(crate) const COMMIT_BYTES: usize = 4 * MEBIBYTE;
 
+/// The least `max_disk`. A quarter of it is the reserve.
+pub(crate) const SMALLEST_DISK: u64 = 16 << 20;
+
 pub(crate) const STREAMS: usize = 1_000_000;
 pub(crate) const CONSUMERS: usize = 1_000_000;
 /// Subjects of a stream, and filters or backoff steps of a consumer.

@@ -34,6 +34,8 @@ pub struct Config {
     pub max_connections: usize,
     /// The most bytes in all memory streams together.
     pub max_memory: u64,
+    /// The most bytes in the store's files: at least 16 MiB. The disk counts as no larger.
+    pub max_disk: Option<u64>,
 }
 
 impl Config {
@@ -45,6 +47,7 @@ impl Config {
             max_payload: 8 << 20,
             max_connections: 65_536,
             max_memory: 4 << 30,
+            max_disk: None,
         }
     }
 }
@@ -76,7 +79,7 @@ pub(crate) struct Shared {
     pub(crate) replies: Arc<Replies>,
     /// The subject of a local request's inbox, less its number.
     pub(crate) inbox_stem: String,
-    pub(crate) failure: OnceLock<String>,
+    pub(crate) failure: Arc<OnceLock<String>>,
     /// One permit for each connection.
     pub(crate) connection_permits: Arc<Semaphore>,
     max_connections: usize,
@@ -100,6 +103,9 @@ impl Shared {
                 limits::BACKLOG_BYTES
             )));
         }
+        if (config.max_disk).is_some_and(|size| size < limits::SMALLEST_DISK) {
+            return Err(StartError("max_disk must be at least 16 MiB".to_owned()));
+        }
         let (intake, inputs) = Intake::new();
         let connection_permits = config.max_connections.min(Semaphore::MAX_PERMITS);
         let shared = Arc::new(Self {
@@ -113,7 +119,7 @@ impl Shared {
             intake,
             replies: Arc::default(),
             inbox_stem: format!("_INBOX.{}.", random_name()?),
-            failure: OnceLock::new(),
+            failure: Arc::default(),
             connection_permits: Arc::new(Semaphore::new(connection_permits)),
             max_connections: connection_permits,
             total_backlog: Arc::default(),

@@ -57,8 +57,8 @@ pub enum Error {
     /// A write or a sync failed earlier. What reached the disk is unknown until the next start.
     #[error("the store takes no more writes after a failed one")]
     Poisoned,
-    /// The disk has no space for more removals in this commit. They can go into a later one.
-    #[error("the disk is too full for more removals at once")]
+    /// The disk has no space for this change until maintenance has caught up. Nothing was changed.
+    #[error("the disk is too full at the moment")]
     NoSpace,
 }
 

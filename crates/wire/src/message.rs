@@ -81,6 +81,22 @@ impl<'a> MessageRef<'a> {
         }
     }
 
+    /// Whether it is within `max_payload` on a buslane node, which does not count `Nats-Reserve`.
+    #[inline]
+    pub fn fits_with_reserve(&self, max_payload: usize) -> bool {
+        const LARGEST: usize = "NATS/1.0\r\nNats-Reserve: settle\r\n\r\n".len();
+        let size_without = || {
+            let mut others = Vec::new();
+            let is_reserve = |name: &[u8]| name == crate::headers::name::RESERVE.as_bytes();
+            self.headers.filter_into(&mut others, is_reserve);
+            others.len() + self.payload.len()
+        };
+        self.size() <= max_payload
+            || (self.size() - max_payload <= LARGEST
+                && self.headers.get(crate::headers::name::RESERVE).is_some()
+                && size_without() <= max_payload)
+    }
+
     /// Headers plus payload: the size that `max_payload` limits.
     pub fn size(&self) -> usize {
         self.headers.len() + self.payload.len()

@@ -322,7 +322,8 @@ impl Bus {
 
     fn check_size(&self, message: &Message) -> Result<(), Error> {
         let (size, ceiling) = (message.size(), self.max_payload());
-        if size > ceiling {
+        if size > ceiling && !(self.is_embedded() && message.borrowed().fits_with_reserve(ceiling))
+        {
             return Err(Error::TooLarge { size, ceiling });
         }
         Ok(())

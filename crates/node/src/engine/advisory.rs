@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::context::{Context, stamp};
+use super::context::Context;
 
 pub(super) struct Advisory {
     pub(super) subject: String,
@@ -42,7 +42,7 @@ impl Context {
         let mut body = details();
         body["type"] = format!("io.nats.jetstream.advisory.v1.{kind}").into();
         body["id"] = random_name(22).into();
-        body["timestamp"] = stamp(self.now).to_string().into();
+        body["timestamp"] = self.stamp(self.now).to_string().into();
         body["stream"] = stream.into();
         if let Some(consumer) = consumer {
             body["consumer"] = consumer.into();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use buslane_store::Store;
+use buslane_store::{LaneId, Store, Tier};
 use buslane_wire::jetstream::{ApiError, ErrorCode};
 use buslane_wire::{Nanoseconds, Timestamp};
 use foldhash::HashMap;
@@ -14,7 +14,7 @@ use super::timers::Timers;
 use crate::Statistics;
 use crate::routing::{Router, StreamId};
 
-/// Nanoseconds since 1970. The engine's time never goes back.
+/// The engine's time, in nanoseconds. It never goes back; `timeline` converts it to the time of day.
 pub(super) type Time = i64;
 
 pub(super) const NEVER: Time = Time::MAX;
@@ -23,10 +23,6 @@ pub(super) const SECOND: Time = 1_000 * MILLISECOND;
 
 pub(super) fn after(time: Time, wait: Nanoseconds) -> Time {
     time.saturating_add(wait.0)
-}
-
-pub(super) fn stamp(time: Time) -> Timestamp {
-    Timestamp::from_unix_nanoseconds(time)
 }
 
 /// A consumer's number within its stream. A later consumer may get it again.
@@ -46,8 +42,8 @@ pub(super) type StoreResult<T> = Result<T, buslane_store::Error>;
 pub(super) enum Failure {
     /// It was not acceptable, and changed nothing.
     Refused(ApiError),
-    /// The store failed, which ends the engine's work.
-    Broken(buslane_store::Error),
+    /// The store could not be read. The request may have been carried out in part.
+    Store(buslane_store::Error),
 }
 
 impl From<ApiError> for Failure {
@@ -64,22 +60,17 @@ impl From<ErrorCode> for Failure {
 
 impl From<buslane_store::Error> for Failure {
     fn from(error: buslane_store::Error) -> Self {
-        Self::Broken(error)
-    }
-}
-
-/// Sets a refusal, which is an answer, apart from a broken store.
-pub(super) fn split_refusal<T>(outcome: Result<T, Failure>) -> StoreResult<Result<T, ApiError>> {
-    match outcome {
-        Ok(value) => Ok(Ok(value)),
-        Err(Failure::Refused(error)) => Ok(Err(error)),
-        Err(Failure::Broken(error)) => Err(error),
+        Self::Store(error)
     }
 }
 
 pub(super) struct Context {
     pub(super) now: Time,
     pub(super) store: Store,
+    /// How much of the disk's reserve the request at hand has asked for.
+    pub(super) tier: Tier,
+    /// Until then, failed reads are not logged again.
+    pub(super) log_quiet_until: Time,
     pub(super) output: Output,
     pub(super) timers: Timers,
     pub(super) router: Arc<Router>,
@@ -100,11 +91,20 @@ pub(super) struct Context {
 }
 
 impl Context {
-    /// Refuses what would take the disk's last free space, which is kept for removals.
-    pub(super) fn claim_disk(&mut self, bytes: usize) -> Result<(), ApiError> {
-        match self.store.has_room(bytes) {
-            true => Ok(()),
-            false => Err(ErrorCode::OUT_OF_STORAGE.into()),
-        }
+    /// After a step that ended early. What it left names no stream, so the next stream to be
+    /// settled would take it for its own.
+    pub(super) fn drop_unsettled_work(&mut self) {
+        self.released.clear();
+        self.ready_consumers.clear();
+    }
+
+    /// The time of day at this time.
+    pub(super) fn stamp(&self, time: Time) -> Timestamp {
+        self.output.timeline.stamp(time)
+    }
+
+    /// The oldest message that was stored at or after this time of day.
+    pub(super) fn find_time(&mut self, lane: LaneId, time: Timestamp) -> StoreResult<Option<u64>> {
+        (self.store).find_time(lane, self.output.timeline.search_time(time))
     }
 }

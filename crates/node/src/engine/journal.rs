@@ -153,6 +153,31 @@ fn decode_change(tag: u8, input: &mut Decoder<'_>) -> Result<Change, Malformed> 
     })
 }
 
+/// Notes about the clock name this stream, which never exists.
+pub(super) const CLOCK: StreamId = 0;
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct ClockNote {
+    clock_offset: Time,
+}
+
+/// Notes that from `start` on, the time of day is the engine's time plus `offset`. It is written as
+/// a stream that is created and deleted at once, which the first release reads and ignores.
+pub(super) fn encode_clock(start: Time, offset: Time, out: &mut Vec<u8>) {
+    let (created, config) = (
+        start,
+        &to_json(&ClockNote {
+            clock_offset: offset,
+        }),
+    );
+    Note::Stream { created, config }.encode(CLOCK, out);
+    Note::StreamGone.encode(CLOCK, out);
+}
+
+pub(super) fn decode_clock_offset(config: &[u8]) -> Result<Time, Malformed> {
+    from_json(config).map(|note: ClockNote| note.clock_offset)
+}
+
 /// A config as its note holds it.
 pub(super) fn to_json(config: &impl serde::Serialize) -> Vec<u8> {
     serde_json::to_vec(config).unwrap_or_default()

@@ -10,11 +10,13 @@ mod clock;
 mod consumer;
 mod context;
 mod driver;
+mod failure;
 mod filter;
 mod journal;
 mod output;
 mod pacing;
 mod repair;
+mod reserve;
 mod scheduler;
 mod settings;
 mod stream;
@@ -24,21 +26,23 @@ mod task;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod timeline;
 mod timers;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use buslane_store::{Disk, Error, Finished, MaintenanceStep, Options, Pace, Store};
+use buslane_store::{Disk, Error, Finished, MaintenanceStep, Options, Pace, Store, Tier};
 use buslane_wire::MessageRef;
-use buslane_wire::jetstream::{AckSubject, ApiError, ApiStatistics, ErrorCode};
-use context::{Context, StoreResult, Time, split_refusal};
+use buslane_wire::jetstream::{AckSubject, ApiStatistics};
+use context::{Context, StoreResult, Time};
 use output::{Output, Requester};
 pub(crate) use repair::Repair;
 use streams::Streams;
 #[cfg(feature = "simulation")]
 pub(crate) use task::spawn_task;
 pub(crate) use thread::spawn;
+use timeline::HostClock;
 
 use crate::Statistics;
 use crate::flow::Flow;
@@ -51,6 +55,9 @@ struct Engine {
     requests: ApiStatistics,
     /// Why the store failed. Memory may then be ahead of the disk, so nothing more is served.
     failure: Option<String>,
+    /// The same, for other threads.
+    shared_failure: Arc<OnceLock<String>>,
+    host_clock: HostClock,
 }
 
 impl Engine {
@@ -59,13 +66,18 @@ impl Engine {
         options: Options,
         router: Arc<Router>,
         memory_limit: u64,
-        now: Time,
+        time_of_day: Time,
     ) -> StoreResult<Self> {
         let mut streams = Streams::default();
+        let mut store = Store::open(disk, options, |notes| streams.replay(notes))?;
+        let mut timeline = std::mem::take(&mut streams.timeline);
+        let now = timeline.resume(time_of_day, store.notes());
         let mut context = Context {
             now,
-            store: Store::open(disk, options, |notes| streams.replay(notes))?,
-            output: Output::new(Arc::clone(&router)),
+            store,
+            tier: Tier::Ordinary,
+            log_quiet_until: 0,
+            output: Output::new(Arc::clone(&router), timeline),
             timers: Default::default(),
             router,
             advisories: Vec::new(),
@@ -85,11 +97,12 @@ impl Engine {
             context,
             requests: ApiStatistics::default(),
             failure: None,
+            shared_failure: Arc::default(),
+            host_clock: HostClock {
+                base: now - time_of_day,
+                stepped: 0,
+            },
         })
-    }
-
-    fn set_time(&mut self, now: Time) {
-        self.context.now = now;
     }
 
     /// When an alarm next falls due, or a delivery is to be taken back.
@@ -155,7 +168,10 @@ impl Engine {
             is_used = self.store(stream, message, to)?;
         }
         if is_service {
-            is_used = self.serve(message, &mut requester)?;
+            is_used = self.serve(message, &mut requester).unwrap_or_else(|error| {
+                self.refuse_unread(message.subject, error, &mut requester);
+                true
+            });
         }
         if !is_used {
             let sender = wants_to_know.then_some(sender);
@@ -182,45 +198,34 @@ impl Engine {
                 _ => Ok(false),
             };
         };
-        let outcome = split_refusal(stream.publish(message, context))?;
+        let outcome = stream.publish(message, context);
         let to = match requester.take() {
             Requester::Inbox(_) if stream.config.no_ack => Requester::Nobody,
             to => to,
         };
         match outcome {
             Ok(stored) => context.output.receipt(to, &stream.receipt_prefix, stored),
-            Err(refusal) => context.output.refusal(to, &stream.name, refusal),
+            Err(failure) => {
+                let refusal = context.refusal_for(failure);
+                context.output.refusal(to, &stream.name, refusal);
+            }
         }
         stream.settle(context)?;
         Ok(true)
     }
 
-    /// Answers for a store that has failed, except where only a status would be understood.
-    fn refuse(&mut self, subject: &str, is_service: bool, requester: &mut Requester<'_>) {
-        let output = &mut self.context.output;
-        if !is_service {
-            let stream = self.context.router.capturing(subject);
-            let name = stream.as_ref().map_or("", |stream| &stream.name);
-            output.refusal(requester.take(), name, store_failed());
-        } else if api::answers_in_json(subject) {
-            let error = ErrorCode::CLUSTER_UNAVAILABLE.because(store_failed().description);
-            let body = serde_json::json!({ "error": error }).to_string();
-            output.answer(requester, &[], body.as_bytes());
-        } else {
-            return;
-        }
-        *requester = Requester::Nobody;
-    }
-
-    /// Ends a step: sends its advisories, or takes note of its failure.
+    /// Ends a step: sends its advisories, and logs a failure that nobody else was told of.
     #[inline]
     fn finish_step(&mut self, outcome: StoreResult<()>) {
-        let outcome = match outcome {
-            Ok(()) if self.context.advisories.is_empty() => return,
-            outcome => outcome.and_then(|()| self.send_advisories()),
-        };
         if let Err(error) = outcome {
-            self.fail(&error);
+            self.context.log_store_error(&error);
+            self.context.drop_unsettled_work();
+        }
+        if !self.context.advisories.is_empty()
+            && let Err(error) = self.send_advisories()
+        {
+            self.context.log_store_error(&error);
+            self.context.drop_unsettled_work();
         }
     }
 
@@ -294,15 +299,16 @@ impl Engine {
     ) {
         let context = &mut self.context;
         if let (None, Some(stream)) = (&self.failure, self.streams.get(id)) {
-            let outcome = work(stream, context).and_then(|()| stream.settle(context));
+            let outcome = work(stream, context).and(stream.settle(context));
             self.finish_step(outcome);
         }
     }
 
-    /// Makes everything so far durable, and only then lets anyone hear of it.
+    /// Makes everything so far durable, and only then sends the output.
     fn commit(&mut self) {
         if self.failure.is_none() && self.context.store.pending_bytes() > 0 {
-            let start = Instant::now();
+            let (context, start) = (&mut self.context, Instant::now());
+            (context.output.timeline).note_time(context.now, context.store.notes());
             match self.context.store.commit() {
                 Ok(()) => self.context.statistics.commits.record(start.elapsed()),
                 Err(error) => self.fail(&error),
@@ -324,14 +330,6 @@ impl Engine {
         }
     }
 
-    fn fail(&mut self, error: &Error) {
-        tracing::error!(%error, "the store has failed; streams are unavailable until a restart");
-        self.failure = Some(error.to_string());
-        self.context.advisories.clear();
-        self.context.output.retract(&store_failed());
-        self.shut_down_consumers();
-    }
-
     fn shut_down_consumers(&mut self) {
         for stream in self.streams.iter_mut() {
             let consumers = stream.consumers.iter_mut();
@@ -347,7 +345,7 @@ impl Engine {
         if pace == Pace::Idle {
             self.context.output.shrink();
         }
-        let snapshot = |out: &mut Vec<u8>| self.streams.write_notes(out);
+        let snapshot = snapshot(&self.streams, &self.context.output);
         match self.context.store.maintain(pace, snapshot) {
             Ok(step) => return step,
             Err(error @ Error::DamagedEntry { lane, .. }) => {
@@ -355,7 +353,13 @@ impl Engine {
                     stream.handle_store_error(error, context)
                 });
             }
-            Err(error) => self.fail(&error),
+            Err(error) if self.context.store.is_poisoned() => self.fail(&error),
+            Err(error) => {
+                self.context.log_store_error(&error);
+                if self.context.store.pending_bytes() == 0 {
+                    return MaintenanceStep::Done;
+                }
+            }
         }
         MaintenanceStep::More
     }
@@ -368,7 +372,7 @@ impl Engine {
     fn close(mut self) {
         self.shut_down_consumers();
         self.commit();
-        let snapshot = |out: &mut Vec<u8>| self.streams.write_notes(out);
+        let snapshot = snapshot(&self.streams, &self.context.output);
         if self.failure.is_none()
             && let Err(error) = self.context.store.close(snapshot)
         {
@@ -377,6 +381,10 @@ impl Engine {
     }
 }
 
-fn store_failed() -> ApiError {
-    ErrorCode::STORE_FAILED.because("the store has failed and takes no more requests")
+/// Writes the notes of a checkpoint.
+fn snapshot(streams: &Streams, output: &Output) -> impl FnOnce(&mut Vec<u8>) {
+    |out| {
+        output.timeline.write_notes(out);
+        streams.write_notes(out);
+    }
 }

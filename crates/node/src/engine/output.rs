@@ -1,4 +1,4 @@
-//! Everything that the engine has to say, held back until the commit that makes it true.
+//! The engine's answers and deliveries, held back until the commit that makes their effects durable.
 
 use std::fmt::Display;
 use std::io::Write;
@@ -9,6 +9,7 @@ use buslane_wire::protocol::PONG;
 use buslane_wire::{HeaderBlock, MessageRef};
 use tokio::sync::oneshot;
 
+use super::timeline::Timeline;
 use crate::batch::Batch;
 use crate::intake::{Answer, Barrier, Completion, Outcome};
 use crate::limits;
@@ -67,10 +68,14 @@ pub(super) struct Output {
     scratch: Vec<u8>,
     /// The ack subjects of deliveries whose reader left during the commit.
     pub(super) undelivered: Vec<String>,
+    /// Every time that is sent goes through it.
+    pub(super) timeline: Timeline,
+    /// Set once a commit has failed. No barrier is confirmed after that.
+    failure: Option<ApiError>,
 }
 
 impl Output {
-    pub(super) fn new(router: Arc<Router>) -> Self {
+    pub(super) fn new(router: Arc<Router>, timeline: Timeline) -> Self {
         Self {
             publisher: Publisher::new(router),
             messages: Batch::default(),
@@ -81,6 +86,8 @@ impl Output {
             commit_bytes: limits::COMMIT_BYTES,
             scratch: Vec::new(),
             undelivered: Vec::new(),
+            timeline,
+            failure: None,
         }
     }
 
@@ -103,7 +110,7 @@ impl Output {
         self.work_bytes += bytes;
     }
 
-    /// Judges the subscribers of `subject` that `counts` accepts.
+    /// The worst state among the subscribers of `subject` that `counts` accepts.
     #[inline]
     pub(super) fn readiness(
         &mut self,
@@ -236,7 +243,7 @@ impl Output {
         self.completions.push(completion);
     }
 
-    /// Lets everything out. Barriers come last, behind what they vouch for.
+    /// Sends everything. Barriers come last, behind what they confirm.
     pub(super) fn release(&mut self) {
         let (publisher, mut inboxes) = (&mut self.publisher, self.inboxes.as_str());
         self.messages.drain(|message, target| match target {
@@ -260,21 +267,26 @@ impl Output {
             let _ = caller.send(outcome);
         }
         for completion in self.completions.drain(..) {
-            match completion.barrier {
-                Some(Barrier::Pong(outbox)) => outbox.send(PONG),
-                Some(Barrier::Caller(caller)) => drop(caller.send(Outcome::Nobody)),
-                None => {}
+            match (completion.barrier, &self.failure) {
+                (Some(Barrier::Pong(outbox)), None) => outbox.send(PONG),
+                (Some(Barrier::Pong(outbox)), Some(_)) => crate::port::refuse_ping(&outbox),
+                (Some(Barrier::Caller(caller)), None) => drop(caller.send(Outcome::Nobody)),
+                (Some(Barrier::Caller(caller)), Some(error)) => {
+                    drop(caller.send(Outcome::Receipt(Err(error.clone()))))
+                }
+                (None, _) => {}
             }
         }
     }
 
-    /// Takes back everything that was to be said, since it did not become durable.
-    pub(super) fn retract(&mut self, error: &ApiError) {
+    /// Discards all output, since its effects did not become durable.
+    pub(super) fn retract(&mut self, error: ApiError) {
         self.messages = Batch::default();
         self.inboxes.clear();
         for (_, outcome) in &mut self.callers {
             *outcome = Outcome::Receipt(Err(error.clone()));
         }
+        self.failure = Some(error);
     }
 
     /// Gives back the memory of a burst.

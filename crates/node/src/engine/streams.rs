@@ -10,6 +10,7 @@ use foldhash::HashMap;
 
 use super::journal::{self, Note};
 use super::stream::Stream;
+use super::timeline::Timeline;
 use crate::routing::StreamId;
 
 #[derive(Default)]
@@ -18,6 +19,8 @@ pub(super) struct Streams {
     by_name: BTreeMap<Arc<str>, StreamId>,
     /// The stream that was last found by name, since acknowledgements come in runs.
     recent: Option<(Arc<str>, StreamId)>,
+    /// What replayed notes say of the clock, until the engine takes it.
+    pub(super) timeline: Timeline,
 }
 
 impl Streams {
@@ -72,6 +75,7 @@ impl Streams {
 
     /// The notes that bring every stream back.
     pub(super) fn write_notes(&self, out: &mut Vec<u8>) {
+        self.timeline.write_notes(out);
         let streams = self.by_name.values().filter_map(|id| self.by_id.get(id));
         streams.for_each(|stream| stream.write_notes(out));
     }
@@ -96,6 +100,10 @@ impl Streams {
 
     fn replay_one(&mut self, id: StreamId, note: Note<'_>) -> Result<(), Malformed> {
         match (self.get(id), note) {
+            (None, Note::Stream { created, config }) if id == journal::CLOCK => {
+                (self.timeline).replay(created, journal::decode_clock_offset(config)?);
+            }
+            (None, Note::StreamGone) if id == journal::CLOCK => {}
             (Some(_), Note::StreamGone) => drop(self.take(id)),
             (Some(stream), note) => stream.replay(note)?,
             (None, Note::Stream { created, config }) => {

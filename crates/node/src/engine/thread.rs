@@ -22,7 +22,10 @@ pub(crate) fn spawn(
     inputs: Receiver<Input>,
 ) -> Result<(), StartError> {
     let explain = |error: &dyn std::fmt::Display| StartError(error.to_string());
-    let options = Options::new(getrandom::u64().map_err(|error| explain(&error))?);
+    let mut options = Options::new(getrandom::u64().map_err(|error| explain(&error))?);
+    if let Some(size) = config.max_disk {
+        options = options.with_max_size(size);
+    }
     let disk = SystemDisk::open(&config.directory).map_err(|error| explain(&error))?;
     let (mut clock, router) = (Clock::new(), Arc::clone(&shared.router));
     let engine = Engine::open(
@@ -88,6 +91,11 @@ impl Host for System {
     #[inline]
     fn now(&mut self) -> Time {
         self.clock.now()
+    }
+
+    #[inline]
+    fn stepped(&self) -> Time {
+        self.clock.stepped()
     }
 
     #[inline]

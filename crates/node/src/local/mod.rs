@@ -173,7 +173,10 @@ impl Handle {
     pub async fn flush(&self) -> Result<(), Error> {
         let (caller, done) = oneshot::channel();
         self.shared.intake.signal(Input::Flush(caller));
-        done.await.map(drop).map_err(|_| Error::Stopped)
+        match done.await.map_err(|_| Error::Stopped)? {
+            Outcome::Receipt(Err(error)) => Err(Error::Refused(error)),
+            _ => Ok(()),
+        }
     }
 
     fn publisher(&self) -> Publisher {
@@ -191,7 +194,7 @@ impl Handle {
             || !message.reply.is_none_or(subject::is_valid)
         {
             Err(Error::InvalidSubject)
-        } else if message.size() > self.shared.info.max_payload {
+        } else if !message.fits_with_reserve(self.shared.info.max_payload) {
             Err(Error::TooLarge)
         } else {
             Ok(self.publisher().deliver(message.subject, message, None))

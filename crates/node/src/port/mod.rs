@@ -15,8 +15,9 @@ use tokio::sync::Semaphore;
 use tokio_rustls::rustls::ServerConfig;
 
 use crate::node::Shared;
+use crate::routing::Outbox;
 
-/// How a listener guards itself.
+/// A listener's credentials, TLS and connection budget.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ListenOptions {
@@ -64,6 +65,13 @@ impl fmt::Debug for Credential {
             Self::User { name, .. } => write!(out, "User({name:?}, ..)"),
         }
     }
+}
+
+/// Ends a connection instead of answering its `PING`, once the store has failed. The client would
+/// take a `PONG` to mean that all its messages are stored.
+pub(crate) fn refuse_ping(outbox: &Outbox) {
+    outbox.send(b"-ERR 'Store Failed'\r\n");
+    outbox.close();
 }
 
 /// Serves the listener until the node stops.

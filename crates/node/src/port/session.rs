@@ -1,7 +1,7 @@
 //! What one client's operations do.
 //!
 //! A `PONG` is the client's flush, so it waits behind whatever this connection has sent to the
-//! engine: when it arrives, those messages are durable.
+//! engine: when it arrives, those messages are durable. After a failed commit none is sent.
 
 use std::sync::Arc;
 
@@ -223,7 +223,7 @@ impl Session {
 
     async fn pong(&mut self) {
         let is_idle = self.allowance.available_permits() == limits::INTAKE_BYTES_PER_CONNECTION;
-        if is_idle && self.for_engine.is_empty() {
+        if is_idle && self.for_engine.is_empty() && self.shared.failure.get().is_none() {
             self.outbox.send(PONG);
         } else {
             self.submit(Some(Barrier::Pong(self.outbox()))).await;

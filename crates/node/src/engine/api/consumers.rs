@@ -108,7 +108,7 @@ impl Engine {
             stream.update_consumer(slot, config, context)?;
         }
         let (_, consumer) = find(stream, name)?;
-        let pause_remaining = consumer.pause_remaining(context.now);
+        let pause_remaining = consumer.pause_remaining(context);
         let paused = !pause_remaining.is_zero();
         consumer.advise(
             Event::CONSUMER_PAUSE,

@@ -95,14 +95,16 @@ fn append_message(
 ) -> StoreResult<Option<usize>> {
     if request.metadata_only {
         return Ok(context.store.summary(stream.id, sequence)?.map(|found| {
-            ReadReply::encode_message(out, sequence, found.time, [&[]; 3]);
+            let time = context.output.timeline.time_of_day(found.time);
+            ReadReply::encode_message(out, sequence, time, [&[]; 3]);
             0
         }));
     }
-    stream.read(sequence, context, |entry, _| {
+    stream.read(sequence, context, |entry, output| {
         let head = if request.get.no_hdr { &[] } else { entry.head };
         let parts = [entry.key.as_bytes(), head, entry.body];
-        ReadReply::encode_message(out, sequence, entry.time, parts);
+        let time = output.timeline.time_of_day(entry.time);
+        ReadReply::encode_message(out, sequence, time, parts);
         head.len() + entry.body.len()
     })
 }

@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use super::{LEVEL_TOO_HIGH, Reply, needs_higher_level, parse_optional, reply};
 use crate::engine::Engine;
-use crate::engine::context::{Context, StoreResult, stamp};
+use crate::engine::context::{Context, StoreResult};
 use crate::engine::filter::{Filter, search_by};
 use crate::engine::output::Requester;
 use crate::engine::settings;
@@ -60,7 +60,7 @@ pub(super) fn start_of(
     let Some(time) = request.start_time else {
         return Ok(request.seq);
     };
-    let found = (context.store).find_time(stream.id, time.unix_nanoseconds())?;
+    let found = context.find_time(stream.id, time)?;
     Ok(found.unwrap_or(context.store.lane(stream.id).last_sequence() + 1))
 }
 
@@ -86,12 +86,12 @@ impl Engine {
         check_single(&request)?;
         let (stream, context) = (self.streams.require(stream)?, &mut self.context);
         let seq = locate(&request, stream, context)?;
-        let message = stream.read(seq, context, |entry, _| StoredMessage {
+        let message = stream.read(seq, context, |entry, output| StoredMessage {
             subject: entry.key.to_owned(),
             seq,
             hdrs: Bytes::copy_from_slice(if request.no_hdr { &[] } else { entry.head }),
             data: Bytes::copy_from_slice(entry.body),
-            time: stamp(entry.time),
+            time: output.timeline.stamp(entry.time),
         })?;
         let message = message.ok_or(ErrorCode::MESSAGE_NOT_FOUND)?;
         reply(&GetResponse { message })
@@ -202,7 +202,7 @@ impl DirectGet<'_, '_> {
             let mut headers = Vec::with_capacity(entry.head.len() + 256);
             if !request.no_hdr {
                 let [mut own, mut left, mut last] = [itoa::Buffer::new(); 3];
-                let time = stamp(entry.time).to_string();
+                let time = output.timeline.stamp(entry.time).to_string();
                 let added = [
                     (name::STREAM, &*stream),
                     (name::SUBJECT, entry.key),
@@ -268,16 +268,14 @@ impl DirectGet<'_, '_> {
     }
 
     fn last_of_each(&mut self, request: &GetRequest) -> StoreResult<Option<&'static str>> {
-        let (id, store) = (self.stream.id, &mut self.context.store);
-        let last = store.lane(id).last_sequence();
+        let id = self.stream.id;
+        let last = self.context.store.lane(id).last_sequence();
         let up_to = match (request.up_to_time, request.up_to_seq) {
-            (Some(time), _) => {
-                (store.find_time(id, time.unix_nanoseconds())?).map_or(last, |later| later - 1)
-            }
+            (Some(time), _) => (self.context.find_time(id, time)?).map_or(last, |later| later - 1),
             (None, 0) => last,
             (None, sequence) => sequence,
         };
-        let filter = Filter::new(&request.multi_last);
+        let (filter, store) = (Filter::new(&request.multi_last), &mut self.context.store);
         let mut found = filter.search(|keys| store.find_last_of_each(id, up_to, keys))?;
         if found.is_empty() {
             return Ok(Some(NO_RESULTS));

@@ -15,9 +15,9 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::consumer::Consumer;
-use super::context::{Context, Failure, StoreResult, split_refusal};
+use super::context::{Context, Failure, StoreResult};
 use super::output::Requester;
-use super::{Engine, settings};
+use super::{Engine, reserve, settings};
 use crate::limits;
 
 const PULL_PREFIX: &str = "$JS.API.CONSUMER.MSG.NEXT.";
@@ -118,8 +118,8 @@ impl Engine {
         let Some(consumer) = stream.consumers.named(consumer) else {
             return Ok(false);
         };
-        work(consumer, &mut self.context)?;
-        stream.settle(&mut self.context).map(|()| true)
+        let outcome = work(consumer, &mut self.context);
+        stream.settle(&mut self.context).and(outcome).map(|()| true)
     }
 
     #[inline]
@@ -131,9 +131,16 @@ impl Engine {
         let Some(ack) = AckSubject::parse(message.subject) else {
             return Ok(false);
         };
+        let verb = AckVerb::parse(message.payload);
+        let stream = self.streams.named(ack.stream);
+        let removes = stream.is_some_and(|stream| stream.removes_acknowledged());
         self.with_consumer((ack.stream, ack.consumer), |consumer, context| {
-            let verb = AckVerb::parse(message.payload);
             if let Some(verb) = verb {
+                if let Err(failure) = consumer.prepare_ack(&ack, verb, removes, context) {
+                    let refusal = context.refusal_for(failure);
+                    context.refuse_ack(requester, refusal);
+                    return Ok(());
+                }
                 consumer.acknowledge(&ack, verb, context);
             }
             match (verb, &requester) {
@@ -151,9 +158,16 @@ impl Engine {
         let operation = message.subject.strip_prefix(API_PREFIX).unwrap_or_default();
         let tokens: Vec<&str> = operation.split('.').collect();
         let (kind, stream, handler) = route(&tokens);
-        let outcome = match needs_higher_level(message) {
-            true => Err(ErrorCode::REQUIRED_API_LEVEL.into()),
-            false => split_refusal(handler(self, &tokens, message.payload))?,
+        let tier = message.headers.get(name::RESERVE).unwrap_or_default();
+        let outcome = match reserve::parse_tier(tier.as_bytes()) {
+            _ if needs_higher_level(message) => Err(ErrorCode::REQUIRED_API_LEVEL.into()),
+            Err(refusal) => Err(refusal),
+            Ok(tier) => {
+                let outer = std::mem::replace(&mut self.context.tier, tier);
+                let outcome = handler(self, &tokens, message.payload);
+                self.context.tier = outer;
+                outcome.map_err(|failure| self.context.refusal_for(failure))
+            }
         };
         self.requests.total += 1;
         self.requests.errors += u64::from(outcome.is_err());

@@ -112,6 +112,9 @@ impl Engine {
         self.check_overlap(&config)?;
         let stream = self.streams.require(name)?;
         if stream.config != config {
+            if stream.is_logged() {
+                self.context.claim_config(Some(&stream.config), &config)?;
+            }
             stream.update(config, &mut self.context)?;
         }
         reply(&stream.info(&mut self.context)?)

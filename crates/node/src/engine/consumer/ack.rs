@@ -1,14 +1,40 @@
 //! How a delivery ends: by its reader's word, by `max_deliver`, or with its message.
 
+use buslane_store::Tier;
 use buslane_wire::jetstream::{AckPolicy, AckSubject, AckVerb};
 use serde_json::json;
 
 use super::{Change, Consumer, Pair, Position, Unsettled};
 use crate::engine::advisory::Event;
-use crate::engine::context::{Context, NEVER, after};
+use crate::engine::context::{Context, Failure, NEVER, after};
+use crate::engine::reserve::RECORD_BYTES;
 use crate::engine::settings::exceeds;
 
 impl Consumer {
+    /// Fails, with nothing changed, if the store cannot carry the verb out. `removes` says whether
+    /// the stream removes a message that is acknowledged.
+    #[inline]
+    pub(in crate::engine) fn prepare_ack(
+        &self,
+        ack: &AckSubject<'_>,
+        verb: AckVerb<'_>,
+        removes: bool,
+        context: &mut Context,
+    ) -> Result<(), Failure> {
+        match verb {
+            AckVerb::Nak(_) | AckVerb::Progress if self.is_logged => {
+                context.claim_disk_in(Tier::Progress, RECORD_BYTES)?;
+            }
+            AckVerb::Nak(_) | AckVerb::Progress => {}
+            // The removal then finds the message's index page in the cache.
+            _ if removes => {
+                _ = (context.store).summary(self.address.stream, ack.stream_sequence)?
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// For `+NXT` this is the acknowledgement alone.
     #[inline]
     pub(in crate::engine) fn acknowledge(

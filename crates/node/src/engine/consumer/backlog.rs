@@ -6,7 +6,7 @@ use buslane_store::{LaneId, Store};
 use buslane_wire::jetstream::{ConsumerConfig, DeliverPolicy};
 
 use super::config::patterns;
-use crate::engine::context::StoreResult;
+use crate::engine::context::{Context, StoreResult};
 use crate::engine::filter::Filter;
 
 pub(super) struct Backlog {
@@ -44,8 +44,9 @@ impl Backlog {
         config: &ConsumerConfig,
         keeps_one_per_subject: bool,
         lane: LaneId,
-        store: &mut Store,
+        context: &mut Context,
     ) -> StoreResult<u64> {
+        let store = &mut context.store;
         let last = store.lane(lane).last_sequence();
         let first = store.lane(lane).next(0).unwrap_or(last + 1);
         let start = match config.deliver_policy {
@@ -58,7 +59,8 @@ impl Backlog {
                 found?.unwrap_or(first)
             }
             DeliverPolicy::ByStartTime => {
-                let time = config.opt_start_time.unwrap_or_default().unix_nanoseconds();
+                let time = (context.output.timeline)
+                    .search_time(config.opt_start_time.unwrap_or_default());
                 let start = store.find_time(lane, time)?.unwrap_or(last + 1);
                 let oldest = self.filter.search(|keys| store.find_next(lane, 0, keys))?;
                 (oldest.filter(|oldest| *oldest < last)).map_or(start, |oldest| start.max(oldest))

@@ -1,5 +1,6 @@
 //! Hands messages to readers: those that are due again first, then new ones.
 
+use buslane_store::{Error, Tier};
 use buslane_wire::headers::name;
 use buslane_wire::jetstream::{AckPolicy, AckSubject, ReplayPolicy};
 use buslane_wire::{HeaderBlock, MessageRef, Nanoseconds};
@@ -7,7 +8,9 @@ use buslane_wire::{HeaderBlock, MessageRef, Nanoseconds};
 use super::pull::Pull;
 use super::{Change, Consumer, Readers, Unsettled};
 use crate::engine::context::{Context, MILLISECOND, NEVER, StoreResult, Time, after};
+use crate::engine::failure::TRY_AGAIN;
 use crate::engine::output::{Readiness, Requester};
+use crate::engine::reserve::RECORD_BYTES;
 
 /// How soon a reader that is behind is looked at again.
 const CONGESTION_PAUSE: Time = 2 * MILLISECOND;
@@ -16,6 +19,9 @@ const CONGESTION_PAUSE: Time = 2 * MILLISECOND;
 const CHECK_SIZE_BELOW: usize = 8 << 20;
 /// The most that a message's weight counts beyond its subject, headers and payload.
 const LARGEST_FRAMING: usize = 34;
+
+/// How soon a delivery that the store could not serve is tried again.
+const RETRY_PAUSE: Time = 100 * MILLISECOND;
 
 /// Why delivering stopped.
 enum Halt {
@@ -86,11 +92,19 @@ impl Consumer {
         }
         let halt = halt?;
         if let (Halt::Empty(_), Readers::Pull(pulls)) = (&halt, &mut self.readers) {
-            pulls.end_no_wait_pulls(&mut context.output);
+            pulls.end_no_wait_pulls("404 No Messages", &mut context.output);
         }
         let (Halt::Empty(retry) | Halt::Blocked(retry)) = halt;
         self.arm(retry, context);
         Ok(())
+    }
+
+    /// Call it when [`Self::serve`] has failed. Readers that are willing to wait go on waiting.
+    pub(in crate::engine) fn serve_later(&mut self, context: &mut Context) {
+        if let Readers::Pull(pulls) = &mut self.readers {
+            pulls.end_no_wait_pulls(TRY_AGAIN, &mut context.output);
+        }
+        self.arm(context.now + RETRY_PAUSE, context);
     }
 
     fn deliver_all(&mut self, context: &mut Context) -> StoreResult<Halt> {
@@ -103,8 +117,8 @@ impl Consumer {
             }
             Readers::Push(push) => push.look_for_reader(&self.config, now, output),
         };
-        if now < self.pause_end() {
-            return Ok(Halt::Empty(self.pause_end()));
+        if now < self.pause_end(context) {
+            return Ok(Halt::Empty(self.pause_end(context)));
         }
         loop {
             let output = &mut context.output;
@@ -195,6 +209,9 @@ impl Consumer {
         earlier: Option<Unsettled>,
         context: &mut Context,
     ) -> StoreResult<Option<Halt>> {
+        if self.is_logged && !context.store.claim(RECORD_BYTES, Tier::Progress) {
+            return Err(Error::NoSpace);
+        }
         if let Some(outcome) = self.decline_unread(sequence, earlier, context)? {
             return Ok(outcome);
         }
@@ -211,7 +228,7 @@ impl Consumer {
             deliveries: earlier.map_or(1, |held| held.deliveries + 1),
             stream_sequence: sequence,
             consumer_sequence: self.progress.position.delivered.consumer + 1,
-            time: time as u64,
+            time: output.timeline.time_of_day(time) as u64,
             pending: backlog.saturating_sub(earlier.is_none().into()),
         };
         scratch.ack_subject.clear();

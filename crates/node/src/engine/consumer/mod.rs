@@ -18,9 +18,9 @@ use std::sync::Arc;
 
 use backlog::Backlog;
 use buslane_store::Store;
+use buslane_wire::Nanoseconds;
 use buslane_wire::headers::name;
 use buslane_wire::jetstream::{ConsumerConfig, ConsumerInfo, SequencePair};
-use buslane_wire::{Nanoseconds, Timestamp};
 pub(super) use deliver::Scratch;
 use progress::Progress;
 pub(super) use progress::{Change, Pair, Position, Unsettled};
@@ -28,7 +28,7 @@ use pulls::{Ending, Pulls};
 use push::Push;
 
 use super::advisory::Event;
-use super::context::{Address, Context, NEVER, StoreResult, Time, after, stamp};
+use super::context::{Address, Context, NEVER, StoreResult, Time, after};
 use super::journal::{self, Note};
 use super::output::{Output, Requester};
 use super::settings;
@@ -122,8 +122,8 @@ impl Consumer {
     ) -> StoreResult<Self> {
         let lane = placement.address.stream;
         let mut consumer = Self::restore(placement, context.now, 0, config);
-        let (config, store) = (&consumer.config, &mut context.store);
-        let cursor = (consumer.backlog).find_start(config, keeps_one_per_subject, lane, store)?;
+        let config = &consumer.config;
+        let cursor = (consumer.backlog).find_start(config, keeps_one_per_subject, lane, context)?;
         let before = Pair {
             consumer: 0,
             stream: cursor - 1,
@@ -298,12 +298,13 @@ impl Consumer {
         }
     }
 
-    fn pause_end(&self) -> Time {
-        (self.config.pause_until).map_or(0, Timestamp::unix_nanoseconds)
+    #[inline]
+    fn pause_end(&self, context: &Context) -> Time {
+        (self.config.pause_until).map_or(0, |time| context.output.timeline.deadline(time))
     }
 
-    pub(super) fn pause_remaining(&self, now: Time) -> Nanoseconds {
-        Nanoseconds((self.pause_end() - now).max(0))
+    pub(super) fn pause_remaining(&self, context: &Context) -> Nanoseconds {
+        Nanoseconds(self.pause_end(context).saturating_sub(context.now).max(0))
     }
 
     /// When it is removed unless a reader comes. A delivery that may still be acknowledged counts
@@ -367,7 +368,7 @@ impl Consumer {
         let pair = |pair: Pair, last_active: Option<Time>| SequencePair {
             consumer_seq: pair.consumer,
             stream_seq: pair.stream,
-            last_active: last_active.map(stamp),
+            last_active: last_active.map(|time| context.output.timeline.stamp(time)),
         };
         let mut config = self.config.clone();
         let is_pausable = config.pause_until.is_some();
@@ -377,11 +378,11 @@ impl Consumer {
         if !self.is_logged && position.delivered == Pair::default() {
             position.delivered.stream = position.cursor - 1;
         }
-        let pause_remaining = self.pause_remaining(context.now);
+        let pause_remaining = self.pause_remaining(context);
         Ok(ConsumerInfo {
             stream_name: self.stream.to_string(),
             name: config.name.clone(),
-            created: stamp(self.created),
+            created: context.output.timeline.stamp(self.created),
             delivered: pair(position.delivered, self.last_delivery),
             ack_floor: pair(position.floor, self.last_ack),
             num_ack_pending: self.progress.unsettled_count(),
@@ -397,7 +398,7 @@ impl Consumer {
             push_bound: matches!(&self.readers, Readers::Push(push) if push.is_bound()),
             paused: !pause_remaining.is_zero(),
             pause_remaining,
-            ts: stamp(context.now),
+            ts: context.output.timeline.stamp(context.now),
             config,
         })
     }

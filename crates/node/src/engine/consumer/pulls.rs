@@ -152,10 +152,10 @@ impl Pulls {
 
     /// The consumer has nothing more for now.
     #[inline]
-    pub(super) fn end_no_wait_pulls(&mut self, output: &mut Output) {
+    pub(super) fn end_no_wait_pulls(&mut self, status: &str, output: &mut Output) {
         for slot in self.waiting.ending_when_empty() {
             if let Some(pull) = self.waiting.remove(slot) {
-                pull.send_status("404 No Messages", output);
+                pull.send_status(status, output);
             }
         }
     }

@@ -8,6 +8,8 @@ use crate::engine::context::{NEVER, SECOND, Time};
 
 /// After this long without a write, the store tidies up more thoroughly.
 const IDLE_AFTER: Time = 2 * SECOND;
+/// How long maintenance pauses after a failure.
+const RETRY_AFTER: Time = SECOND;
 
 /// Its times are the host's elapsed time.
 pub(super) struct Maintenance {
@@ -17,6 +19,8 @@ pub(super) struct Maintenance {
     /// Whether the last step left copies of its own to be committed.
     has_copied: bool,
     is_job_running: bool,
+    /// When to try again what has failed.
+    retry_at: Option<Time>,
 }
 
 impl Maintenance {
@@ -26,6 +30,7 @@ impl Maintenance {
             idle_at: now + IDLE_AFTER,
             has_copied: false,
             is_job_running: false,
+            retry_at: None,
         }
     }
 
@@ -41,7 +46,11 @@ impl Maintenance {
         if has_written && !self.has_copied {
             self.idle_at = now + IDLE_AFTER;
         }
-        let is_idle = now >= self.idle_at;
+        if self.retry_at.take_if(|time| *time <= now).is_some() {
+            engine.context.store.resume_maintenance();
+        }
+        // An idle store would try again at once.
+        let is_idle = now >= self.idle_at && !engine.context.store.is_maintenance_paused();
         let step = engine.maintain(if is_idle { Pace::Idle } else { Pace::Busy });
         self.has_copied = matches!(step, MaintenanceStep::More);
         self.next = match step {
@@ -51,6 +60,9 @@ impl Maintenance {
                 NEVER
             }
             MaintenanceStep::Done if self.is_job_running => NEVER,
+            MaintenanceStep::Done if engine.context.store.is_maintenance_paused() => {
+                *self.retry_at.get_or_insert(now + RETRY_AFTER)
+            }
             MaintenanceStep::Done => {
                 self.idle_at = if is_idle { NEVER } else { self.idle_at };
                 self.idle_at

@@ -37,8 +37,12 @@ const QUEUED_PER_SLICE: usize = 1024;
 
 /// What the driver needs from the thread or the task that runs it.
 pub(super) trait Host {
-    /// The time of day.
+    /// What the time of day would be if nobody had set the clock since the start.
     fn now(&mut self) -> Time;
+    /// How far the clock has been set forwards in all, as of the last [`Self::now`].
+    fn stepped(&self) -> Time {
+        0
+    }
     /// The time since the start, which setting the clock does not affect.
     fn elapsed(&self) -> Time;
     /// Runs a job in the background, and signals [`Input::Wake`]. Returns whether it was started.
@@ -66,11 +70,12 @@ pub(super) struct Driver<H> {
 
 impl<H: Host> Driver<H> {
     pub(super) fn new(
-        engine: Engine,
+        mut engine: Engine,
         host: H,
         inputs: Receiver<Input>,
         shared: Arc<Shared>,
     ) -> Self {
+        engine.shared_failure = Arc::clone(&shared.failure);
         Self {
             maintenance: Maintenance::new(host.elapsed()),
             engine,
@@ -99,7 +104,8 @@ impl<H: Host> Driver<H> {
         let own = self.commit_by.unwrap_or(self.maintenance.next);
         let own = (own != NEVER).then(|| own - self.host.elapsed());
         let alarm = self.engine.next_alarm();
-        let alarm = (alarm != NEVER).then(|| alarm.saturating_sub(self.host.now()));
+        let base = self.engine.host_clock.base;
+        let alarm = (alarm != NEVER).then(|| alarm.saturating_sub(self.host.now() + base));
         let wait = own.into_iter().chain(alarm).min()?;
         Some(Duration::from_nanos(wait.max(0) as u64))
     }
@@ -107,7 +113,7 @@ impl<H: Host> Driver<H> {
     /// `first` is the input that ended the host's wait, if one did.
     pub(super) fn turn(&mut self, first: Option<Input>) {
         self.applied_bytes = 0;
-        self.engine.set_time(self.host.now());
+        self.read_clock();
         self.engine.take_back_undelivered();
         if let Some(input) = first {
             self.accept(input);
@@ -126,9 +132,12 @@ impl<H: Host> Driver<H> {
         }
         self.commit(now);
         (self.maintenance).step(now, has_written, &mut self.engine, &mut self.host);
-        if let Some(failure) = &self.engine.failure {
-            self.shared.failure.get_or_init(|| failure.clone());
-        }
+    }
+
+    #[inline]
+    fn read_clock(&mut self) {
+        let steady = self.host.now();
+        self.engine.set_clock(steady, self.host.stepped());
     }
 
     /// Closes the store.
@@ -171,7 +180,7 @@ impl<H: Host> Driver<H> {
             {
                 return now;
             }
-            self.engine.set_time(self.host.now());
+            self.read_clock();
         }
     }
 

@@ -17,6 +17,7 @@ pub(super) struct Directives<'a> {
     pub(super) expected_subject: &'a [u8],
     pub(super) rollup: &'a [u8],
     pub(super) lifetime: &'a [u8],
+    pub(super) reserve: &'a [u8],
     /// The refusal for a header that asks for a feature which this node does not have.
     pub(super) unsupported: Option<ErrorCode>,
 }
@@ -47,6 +48,7 @@ impl<'a> Directives<'a> {
                 name::EXPECTED_SUBJECT => &mut found.expected_subject,
                 name::ROLLUP => &mut found.rollup,
                 name::TTL => &mut found.lifetime,
+                name::RESERVE => &mut found.reserve,
                 other => {
                     found.unsupported = found.unsupported.or(refusal_for(other));
                     continue;

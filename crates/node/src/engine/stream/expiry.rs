@@ -2,13 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use buslane_store::Tier;
 use buslane_wire::headers::name;
 use buslane_wire::{HeaderBlock, MessageRef, Nanoseconds};
 
 use super::{Cause, Stream};
-use crate::engine::context::{
-    Context, MILLISECOND, NEVER, SECOND, StoreResult, Time, after, split_refusal,
-};
+use crate::engine::context::{Context, MILLISECOND, NEVER, SECOND, StoreResult, Time, after};
 use crate::engine::timers::Alarm;
 use crate::limits;
 
@@ -73,9 +72,11 @@ impl Stream {
 
     pub(in crate::engine) fn wake(&mut self, context: &mut Context) -> StoreResult<()> {
         self.alarm = Alarm::default();
-        self.trim(context)?;
-        self.remove_more_unwanted(context)?;
-        self.expire(context)
+        self.retry_postponed(context);
+        let outcome = self.trim(context).and(self.remove_more_unwanted(context));
+        self.retry_if_failed(outcome, context);
+        self.expire_or_retry(context);
+        Ok(())
     }
 
     /// Removes what is due, and sets the alarm for what is next.
@@ -169,7 +170,10 @@ impl Stream {
             headers: HeaderBlock::from_raw(headers.as_bytes()),
             ..MessageRef::new(&subject, &[])
         };
-        if let Err(refusal) = split_refusal(self.publish(&marker, context))? {
+        if let Err(failure) =
+            context.in_tier(Tier::Settle, |context| self.publish(&marker, context))
+        {
+            let refusal = context.refusal_for(failure);
             tracing::warn!(stream = &*self.name, %refusal, "an expired subject gets no marker");
         }
         Ok(())

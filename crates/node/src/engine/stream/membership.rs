@@ -106,6 +106,9 @@ impl Stream {
             ])?;
         }
         self.check_work_queue_filter(&config)?;
+        if self.is_logged() && !config.mem_storage {
+            context.claim_config(None, &config)?;
+        }
         let slot = self.consumers.vacant_slot();
         let keeps_one = self.config.max_msgs_per_subject == 1;
         let consumer = Consumer::create(self.placement(slot), config, keeps_one, context)?;
@@ -131,17 +134,20 @@ impl Stream {
         slot: Slot,
         config: ConsumerConfig,
         context: &mut Context,
-    ) -> StoreResult<()> {
+    ) -> Result<(), ApiError> {
+        if self.is_logged() && !config.mem_storage {
+            context.claim_config(self.consumers.get(slot).map(|old| &old.config), &config)?;
+        }
         let Some(mut consumer) = self.consumers.take(slot) else {
             return Ok(());
         };
         let is_refiltered = config::patterns(&consumer.config) != config::patterns(&config);
         consumer.update(config, context);
         self.consumers.insert(slot, consumer);
-        match is_refiltered {
-            true => self.remove_unwanted(context),
-            false => Ok(()),
+        if is_refiltered {
+            self.remove_unwanted_or_retry(context);
         }
+        Ok(())
     }
 
     pub(in crate::engine) fn delete_consumer(
@@ -152,7 +158,8 @@ impl Stream {
         if let Some(consumer) = self.consumers.take(slot) {
             consumer.delete(context);
         }
-        self.remove_unwanted(context)
+        self.remove_unwanted_or_retry(context);
+        Ok(())
     }
 
     pub(in crate::engine) fn wake_consumer(

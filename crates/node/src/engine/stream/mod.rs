@@ -13,6 +13,7 @@ mod memory;
 mod publish;
 mod purge;
 mod removal;
+mod retry;
 
 use std::sync::Arc;
 
@@ -26,10 +27,11 @@ pub(super) use dedup::Fingerprint;
 use dedup::SeenIds;
 use expiry::Lifetimes;
 pub(super) use removal::Cause;
+use retry::Postponed;
 
 use super::advisory::Event;
 use super::consumer::{Consumer, action};
-use super::context::{Context, Failure, StoreResult, Time, stamp};
+use super::context::{Context, Failure, StoreResult, Time};
 use super::journal::{self, Note};
 use super::output::{Output, ReceiptPrefix};
 use super::settings;
@@ -54,6 +56,7 @@ pub(super) struct Stream {
     was_emptied: bool,
     /// On an interest stream: messages from here on may be needed by no consumer.
     unwanted_from: Option<u64>,
+    postponed: Option<Box<Postponed>>,
     alarm: Alarm,
     /// Its share of [`Context::memory_used`].
     memory: u64,
@@ -76,6 +79,7 @@ impl Stream {
             ageing_from: 0,
             was_emptied: false,
             unwanted_from: None,
+            postponed: None,
             alarm: Alarm::default(),
             memory: 0,
         }
@@ -100,6 +104,7 @@ impl Stream {
         (context.router).recapture(&self.capture(), &[], &self.config.subjects);
         self.consumers.iter_mut().for_each(|one| one.start(context));
         self.forget_dead_lifetimes(context);
+        self.check_limits_at_start(context);
         let has_old = !self.config.max_age.is_zero() && !context.store.lane(self.id).is_empty();
         // Only in a large stream can a restart have interrupted the removal of unwanted messages.
         let is_large = context.store.lane(self.id).len() > limits::REMOVALS_PER_STEP;
@@ -136,13 +141,15 @@ impl Stream {
         }
         self.write_config(context.store.notes());
         if old.max_msgs_per_subject != self.config.max_msgs_per_subject {
-            self.trim_every_subject(context)?;
+            let outcome = self.trim_every_subject(context);
+            self.retry_limits_if_failed(outcome, context);
         }
-        self.trim(context)?;
+        let outcome = self.trim(context);
+        self.retry_limits_if_failed(outcome, context);
         if old.retention != self.config.retention {
-            self.remove_unwanted(context)?;
+            self.remove_unwanted_or_retry(context);
         }
-        self.expire(context)?;
+        self.expire_or_retry(context);
         context.advise(Event::STREAM_UPDATED, &self.name, None, || action("modify"));
         Ok(())
     }
@@ -162,19 +169,24 @@ impl Stream {
     #[inline]
     pub(super) fn settle(&mut self, context: &mut Context) -> StoreResult<()> {
         loop {
-            if self.config.retention == RetentionPolicy::Limits {
+            if !self.removes_acknowledged() {
                 context.released.clear();
             }
-            while let Some(sequence) = context.released.pop() {
-                self.remove(sequence, Cause::Acknowledged, context)?;
-            }
+            self.remove_released(context);
             let Some(slot) = context.ready_consumers.pop() else {
                 break;
             };
             let served = self.consumers.get_mut(slot).map(|one| one.serve(context));
             if let Some(Err(error)) = served {
-                self.handle_store_error(error, context)?;
-                context.ready_consumers.push(slot);
+                match self.handle_store_error(error, context) {
+                    Ok(()) => context.ready_consumers.push(slot),
+                    Err(error) => {
+                        context.log_store_error(&error);
+                        if let Some(consumer) = self.consumers.get_mut(slot) {
+                            consumer.serve_later(context);
+                        }
+                    }
+                }
             }
         }
         self.count_memory(context);
@@ -227,21 +239,22 @@ impl Stream {
             bytes: lane.weight(),
             first_seq,
             last_seq,
-            last_ts: stamp(lane.last_time()),
+            last_ts: context.stamp(lane.last_time()),
             num_subjects: lane.key_count() as u64,
             num_deleted: oldest.map_or(0, |oldest| last_seq - oldest + 1 - lane.len()),
             consumer_count: self.consumers.len() as u64,
             ..StreamState::default()
         };
         let oldest = context.store.summary(self.id, first_seq)?;
-        state.first_ts = stamp(oldest.map_or(0, |oldest| oldest.time));
+        let first_time = oldest.map_or(0, |oldest| oldest.time);
+        state.first_ts = context.stamp(first_time);
         let mut config = self.config.clone();
         settings::add_server_metadata(&mut config.metadata, config.allow_msg_ttl);
         Ok(StreamInfo {
             config,
-            created: stamp(self.created),
+            created: context.stamp(self.created),
             state,
-            ts: stamp(context.now),
+            ts: context.stamp(context.now),
         })
     }
 
@@ -255,6 +268,11 @@ impl Stream {
     #[inline]
     pub(super) fn is_logged(&self) -> bool {
         self.config.storage == StorageType::File
+    }
+
+    #[inline]
+    pub(super) fn removes_acknowledged(&self) -> bool {
+        self.config.retention != RetentionPolicy::Limits
     }
 
     fn note(&self, note: Note<'_>, out: &mut Vec<u8>) {

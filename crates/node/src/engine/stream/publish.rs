@@ -14,6 +14,7 @@ use crate::engine::context::{Context, Failure, NEVER, SECOND, StoreResult, Time,
 use crate::engine::filter::search_by;
 use crate::engine::journal::Note;
 use crate::engine::output::Stored;
+use crate::engine::reserve::{self, RECORD_BYTES};
 use crate::engine::settings::exceeds;
 use crate::limits;
 
@@ -24,21 +25,44 @@ impl Stream {
         message: &MessageRef<'_>,
         context: &mut Context,
     ) -> Result<Stored, Failure> {
-        if self.config.sealed {
-            return Err(ErrorCode::STREAM_SEALED.into());
-        } else if exceeds(message.size() as u64, self.config.max_msg_size.into()) {
-            return Err(ErrorCode::MESSAGE_TOO_LARGE.into());
-        } else if message.headers.len() > limits::HEADER_BYTES {
-            return Err(ErrorCode::HEADERS_TOO_LARGE.into());
+        if !message.headers.is_empty() {
+            return self.publish_with_headers(message, context);
         }
-        let sequence = match message.headers.is_empty() {
-            true => self.store(message, Lifetime::Ordinary, false, context)?.0,
-            false => return self.publish_with_headers(message, context),
-        };
+        self.check_acceptable(message)?;
         Ok(Stored {
-            sequence,
+            sequence: self.store(message, Lifetime::Ordinary, false, context)?.0,
             is_duplicate: false,
         })
+    }
+
+    #[inline]
+    fn check_acceptable(&self, message: &MessageRef<'_>) -> Result<(), ErrorCode> {
+        if self.config.sealed {
+            Err(ErrorCode::STREAM_SEALED)
+        } else if exceeds(message.size() as u64, self.config.max_msg_size.into()) {
+            Err(ErrorCode::MESSAGE_TOO_LARGE)
+        } else if message.headers.len() > limits::HEADER_BYTES {
+            Err(ErrorCode::HEADERS_TOO_LARGE)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The header is removed first, so it is not stored and counts towards no limit.
+    #[cold]
+    fn publish_in_reserve(
+        &mut self,
+        message: &MessageRef<'_>,
+        tier: &[u8],
+        context: &mut Context,
+    ) -> Result<Stored, Failure> {
+        let (tier, mut others) = (reserve::parse_tier(tier)?, Vec::new());
+        (message.headers).filter_into(&mut others, |name| name == name::RESERVE.as_bytes());
+        let message = MessageRef {
+            headers: HeaderBlock::from_raw(&others),
+            ..*message
+        };
+        context.in_tier(tier, |context| self.publish(&message, context))
     }
 
     fn publish_with_headers(
@@ -47,6 +71,10 @@ impl Stream {
         context: &mut Context,
     ) -> Result<Stored, Failure> {
         let asked = Directives::read(message.headers);
+        if !asked.reserve.is_empty() {
+            return self.publish_in_reserve(message, asked.reserve, context);
+        }
+        self.check_acceptable(message)?;
         self.check_expectations(message.subject, &asked, context)?;
         let fingerprint = (!asked.id.is_empty()).then(|| dedup::fingerprint(asked.id));
         let since = context.now - self.config.duplicate_window.0;
@@ -71,6 +99,19 @@ impl Stream {
         }
         let (sequence, time) = self.store(&message, lifetime, rollup.is_some(), context)?;
 
+        if let Some(filter) = rollup {
+            let older = PurgeRequest {
+                filter: filter.to_owned(),
+                keep: context.store.lane(self.id).contains(sequence).into(),
+                seq: 0,
+            };
+            if let Err(error) = self.purge(&older, context) {
+                // Its id is not remembered, so sending it again completes the rollup.
+                context.log_store_error(&error);
+                let text = "the message is stored, but its rollup failed; send it again";
+                return Err(ErrorCode::STREAM_GENERAL.because(text).into());
+            }
+        }
         if let Some(fingerprint) = fingerprint {
             let seen = Note::Seen {
                 sequence,
@@ -81,14 +122,6 @@ impl Stream {
             let id = asked.id;
             self.record(Note::LastId { sequence, id }, context);
             self.wake_by(after(time, self.config.duplicate_window), context);
-        }
-        if let Some(filter) = rollup {
-            let older = PurgeRequest {
-                filter: filter.to_owned(),
-                keep: context.store.lane(self.id).contains(sequence).into(),
-                seq: 0,
-            };
-            self.purge(&older, context)?;
         }
         Ok(Stored {
             sequence,
@@ -203,6 +236,9 @@ impl Stream {
         );
         let wanting = self.consumers.matching(message.subject);
         if self.config.retention == RetentionPolicy::Interest && wanting.is_empty() {
+            if self.is_logged() {
+                context.claim_disk(RECORD_BYTES + message.headers.len())?;
+            }
             context.store.advance(self.id, sequence, time)?;
             return Ok((sequence, time));
         }
@@ -231,15 +267,16 @@ impl Stream {
             }
         }
         self.start_ageing(sequence, time, lifetime, context);
-        self.trim_subject(message.subject, context)?;
-        self.trim(context)?;
+        let trimmed =
+            (self.trim_subject(message.subject, context)).and_then(|()| self.trim(context));
+        self.retry_limits_if_failed(trimmed, context);
         Ok((sequence, time))
     }
 
     #[inline]
     fn claim_space(&self, weight: u32, context: &mut Context) -> Result<(), ApiError> {
         if self.is_logged() {
-            return context.claim_disk(weight as usize + 64);
+            return context.claim_disk(weight as usize + RECORD_BYTES);
         }
         match context.memory_used + u64::from(weight) + MESSAGE_OVERHEAD > context.memory_limit {
             true => Err(ErrorCode::OUT_OF_MEMORY.into()),

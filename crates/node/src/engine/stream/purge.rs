@@ -85,17 +85,23 @@ impl Stream {
             let most = left.most.min(step);
             let mut search = Search::new(self.id, left.from..left.end, most)
                 .pausing_after(limits::SEARCHED_MESSAGES);
-            let last;
-            (purged, last) = self.purge_matching(pattern, &mut search, context)?;
-            left.from = match purged == most {
-                true => last + 1,
-                false => search.paused_at().unwrap_or(left.end),
+            let before = context.store.lane(self.id).len();
+            let outcome = self.purge_matching(pattern, &mut search, context);
+            purged = before - context.store.lane(self.id).len();
+            left.from = match outcome {
+                Ok((_, last)) if purged == most => last + 1,
+                Ok(_) => search.paused_at().unwrap_or(left.end),
+                // A step that is refused is sent again as it was, and would then remove too many.
+                Err(_) if purged > 0 => left.from,
+                Err(error) => return Err(error),
             };
         }
         left.most = left.most.saturating_sub(purged);
         // Moving consumers on can be a search of its own, which most empty steps would repeat.
-        if purged > 0 {
-            self.move_consumers_past_purge(pattern, context)?;
+        if purged > 0
+            && let Err(error) = self.move_consumers_past_purge(pattern, context)
+        {
+            context.log_store_error(&error);
         }
         Ok((
             purged,

@@ -35,22 +35,28 @@ impl Stream {
             if cause == Cause::Acknowledged && readers.any(|one| one.needs(sequence)) {
                 return Ok(false);
             }
+            // First, so that a failure leaves the consumers as they are.
+            context.store.remove(self.id, sequence)?;
             for slot in matching {
                 if let Some(consumer) = self.consumers.get_mut(slot) {
                     consumer.message_gone(sequence, cause == Cause::Evicted, context);
                 }
             }
+        } else if !context.store.remove(self.id, sequence)? {
+            return Ok(false);
         }
         if let Some(lifetimes) = &mut self.lifetimes {
             lifetimes.remove(sequence);
         }
-        context.store.remove(self.id, sequence)
+        Ok(true)
     }
 
     pub(super) fn remove_before(&mut self, end: u64, context: &mut Context) -> StoreResult<u64> {
-        let removed = context.store.remove_before(self.id, end)?;
+        let outcome = context.store.remove_before(self.id, end);
         self.was_emptied |= end == u64::MAX;
-        if removed > 0 {
+        // After a failure, the messages before the oldest that is left are gone all the same.
+        let end = (context.store.lane(self.id).next(0)).map_or(end, |oldest| oldest.min(end));
+        if !matches!(outcome, Ok(0)) {
             for consumer in self.consumers.iter_mut() {
                 consumer.messages_gone_before(end, context);
             }
@@ -58,7 +64,7 @@ impl Stream {
                 lifetimes.remove_before(end);
             }
         }
-        Ok(removed)
+        outcome
     }
 
     /// Restores `max_msgs` and `max_bytes`. Under `discard: new` they only ever refuse. After a
@@ -121,13 +127,17 @@ impl Stream {
             return Ok(());
         };
         if self.consumers.is_empty() {
-            return self.remove_before(u64::MAX, context).map(drop);
+            let outcome = self.remove_before(u64::MAX, context);
+            return outcome
+                .map(drop)
+                .inspect_err(|_| self.unwanted_from = Some(from));
         }
         for _ in 0..REMOVALS_PER_STEP {
             let Some(sequence) = context.store.lane(self.id).next(from) else {
                 return Ok(());
             };
-            self.remove(sequence, Cause::Acknowledged, context)?;
+            let outcome = self.remove(sequence, Cause::Acknowledged, context);
+            outcome.inspect_err(|_| self.unwanted_from = Some(from))?;
             from = sequence + 1;
         }
         self.unwanted_from = Some(from);

@@ -1,7 +1,10 @@
-//! The engine on a simulated disk, with time in the test's hands.
+//! The engine on a simulated disk, with a fake clock.
 
+mod clock;
 mod cost;
+mod failed_reads;
 mod faults;
+mod full_disk;
 mod memory;
 mod model;
 mod rules;
@@ -52,6 +55,10 @@ impl Engine {
             self.run_alarm(flow);
         }
     }
+
+    fn set_time(&mut self, now: Time) {
+        self.context.now = now;
+    }
 }
 
 struct Rig {
@@ -91,10 +98,14 @@ impl Rig {
         self.engine.context.now
     }
 
+    fn time_of_day(&self) -> Time {
+        self.engine.context.output.timeline.time_of_day(self.now())
+    }
+
     /// Loses power, and starts again after this long.
     fn crash(self, downtime: Time) -> Self {
         self.disk.lose_power();
-        let now = self.now() + downtime;
+        let now = self.time_of_day() + downtime;
         let mut rig = Self::open(self.disk, now as u64, now).unwrap();
         rig.wait(0);
         rig
@@ -102,7 +113,7 @@ impl Rig {
 
     /// Stops cleanly, and starts again from the checkpoint.
     fn restart(self) -> Self {
-        let now = self.now();
+        let now = self.time_of_day();
         self.engine.close();
         let mut rig = Self::open(self.disk, !now as u64, now).unwrap();
         rig.wait(0);

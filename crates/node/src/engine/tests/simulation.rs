@@ -1,6 +1,7 @@
 //! Seeded schedules of requests, commits and maintenance on a disk that fails: crashes at any write,
-//! torn and reordered sectors, failed syncs, a disk that fills up, flipped bits, and crashes during
-//! checkpoints, reclamation and recovery. After each, the engine must hold exactly what the model
+//! torn and reordered sectors, failed syncs, a disk that fills up, flipped bits, failed reads and
+//! opens, and crashes during checkpoints, reclamation and recovery.
+//! After each, the engine must hold exactly what the model
 //! held at the last acknowledged commit, or at the one that was under way.
 //!
 //! `SEEDS=first..end` chooses the schedules; a failure names its seed.
@@ -26,6 +27,7 @@ struct Reached {
     failed_opens: u64,
     jobs: u64,
     refusals_for_space: u64,
+    failed_reads: u64,
     flipped_bits: u64,
     duplicates: u64,
     emptied_streams: u64,
@@ -138,6 +140,10 @@ impl Schedule<'_> {
             }
             self.acknowledged = self.under_way.take().unwrap();
             self.hear(heard, &receipts);
+            let failed_before = self.disk.failed_reads();
+            if self.random.u8(..6) == 0 {
+                self.read_while_failing(&mut rig);
+            }
             for _ in 0..2 {
                 match rig
                     .engine
@@ -153,12 +159,45 @@ impl Schedule<'_> {
                     rig.engine.finish(finished);
                 }
             }
-            if rig.engine.failure.is_some() {
+            self.disk.fail_reads(0, 0);
+            self.disk.set_out_of_descriptors(false);
+            self.reached.failed_reads += self.disk.failed_reads() - failed_before;
+            if let Some(failure) = &rig.engine.failure {
+                assert!(
+                    !failure.contains("read failure") && !failure.contains("descriptors"),
+                    "{failure}"
+                );
                 return;
             }
         }
         if waiting.is_none() && ran.is_none() && self.random.bool() {
             rig.engine.close();
+        }
+    }
+
+    /// Makes reads or opens fail until the end of the turn's maintenance, and sends requests that
+    /// need them. Each must be answered rightly or refused.
+    fn read_while_failing(&mut self, rig: &mut Rig) {
+        match self.random.bool() {
+            true => self.disk.set_out_of_descriptors(true),
+            false => self
+                .disk
+                .fail_reads(self.random.u64(..4), self.random.u64(1..6)),
+        }
+        let kind = KINDS[self.random.usize(..KINDS.len())];
+        let Some(stream) = self.acknowledged.streams.get(&kind) else {
+            return;
+        };
+        for (sequence, (_, payload)) in &stream.messages {
+            let reply = rig.send(
+                &format!("$JS.API.STREAM.MSG.GET.{kind:?}"),
+                json!({"seq": sequence}),
+            );
+            match reply.first().map(answer::<GetResponse>) {
+                Some(Ok(found)) => assert_eq!(found.message.data, payload.as_bytes()),
+                Some(Err(refusal)) => assert_eq!(refusal.code, 503),
+                None => assert!(rig.engine.failure.is_some()),
+            }
         }
     }
 
@@ -170,8 +209,11 @@ impl Schedule<'_> {
                 json!({"durable_name": "c", "ack_policy": "explicit", "max_ack_pending": -1});
             let body = json!({"stream_name": format!("{kind:?}"), "config": config});
             request(rig, format!("CONSUMER.CREATE.{kind:?}.c"), body);
-            if last_sequence(rig, &format!("{kind:?}")).is_some() {
-                model.streams.insert(kind, StreamModel::default());
+            match (rig.engine.streams.named(&format!("{kind:?}"))).map(|one| one.consumers.len()) {
+                None => {}
+                // The disk had space for the stream alone.
+                Some(0) => request(rig, format!("STREAM.DELETE.{kind:?}"), json!({})),
+                Some(_) => drop(model.streams.insert(kind, StreamModel::default())),
             }
             return;
         };
@@ -391,6 +433,7 @@ fn every_promise_holds_on_a_failing_disk() {
         reached.failed_opens,
         reached.jobs,
         reached.refusals_for_space,
+        reached.failed_reads,
         reached.flipped_bits,
         reached.duplicates,
         reached.emptied_streams,

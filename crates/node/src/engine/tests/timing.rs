@@ -89,7 +89,7 @@ fn a_delivery_whose_reader_leaves_during_the_commit_is_taken_back() {
 #[test]
 fn a_paused_consumer_resumes_by_itself() {
     let mut rig = with_one_message(json!({}), json!({}));
-    let until = super::super::context::stamp(rig.now() + 60 * SECOND);
+    let until = rig.engine.context.stamp(rig.now() + 60 * SECOND);
     rig.call("CONSUMER.PAUSE.S.c", json!({ "pause_until": until }));
     let mut rig = rig.crash(SECOND);
     assert_eq!(
