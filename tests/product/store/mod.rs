@@ -1,9 +1,12 @@
-//! The store as an operator meets it: backups, damage, and files from other releases.
+//! The store as an operator meets it: backups, damage, a full or failing disk, and files from
+//! other releases.
 
 mod backup;
 mod damage;
 mod estate;
+mod failures;
 mod format;
+mod full_disk;
 
 use std::collections::BTreeMap;
 use std::fs;
