@@ -14,13 +14,14 @@ use crate::settings::Deployment;
 use crate::settings::serve::BusOptions;
 
 /// Flags that are read from a server's settings, but that nobody needs to give here.
-const SERVING_ONLY: [&str; 6] = [
+const SERVING_ONLY: [&str; 7] = [
     "bus_host",
     "bus_port",
     "bus_allow_anonymous",
     "server_name",
     "max_payload",
     "max_memory",
+    "max_disk",
 ];
 
 /// The flags that lead to a deployment's bus.
@@ -55,6 +56,7 @@ impl Attachment {
             let mut config = Config::new(directory);
             config.max_payload = usize::try_from(self.bus.max_payload)?;
             config.max_memory = self.bus.max_memory;
+            config.max_disk = self.bus.max_disk;
             match Node::start(config) {
                 Ok(node) => {
                     // Otherwise a store left over from before a move to a cluster passes for the bus.

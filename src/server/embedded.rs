@@ -61,6 +61,7 @@ impl EmbeddedBus {
         config.max_connections = config.max_connections.min(max_connections);
         config.max_payload = usize::try_from(bus.max_payload)?;
         config.max_memory = bus.max_memory;
+        config.max_disk = bus.max_disk;
         config.server_name.clone_from(&bus.server_name);
         Ok(Self {
             config,

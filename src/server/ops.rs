@@ -34,14 +34,32 @@ impl Readiness {
     }
 
     fn unready_reason(&self) -> Option<String> {
-        let Some(Sources { bus, own_node, .. }) = self.started.get() else {
+        let Some(Sources { bus, .. }) = self.started.get() else {
             return Some("starting".into());
         };
         if self.shutdown.is_cancelled() {
             return Some("stopping".into());
         }
-        let store_failure = own_node.as_ref().and_then(Handle::failure);
-        store_failure.or_else(|| bus.health().err().map(|error| error.to_string()))
+        (self.store_failure()).or_else(|| bus.health().err().map(|error| error.to_string()))
+    }
+
+    /// Only a restart cures it.
+    fn store_failure(&self) -> Option<String> {
+        self.started
+            .get()?
+            .own_node
+            .as_ref()
+            .and_then(Handle::failure)
+    }
+}
+
+fn probe_answer(failure: Option<String>) -> (StatusCode, Json<serde_json::Value>) {
+    match failure {
+        None => (StatusCode::OK, Json(json!({"status": "ok"}))),
+        Some(detail) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            Json(json!({"status": "unavailable", "detail": detail})),
+        ),
     }
 }
 
@@ -52,17 +70,11 @@ pub(super) fn router(readiness: &Readiness) -> Router {
         page.map(|page| ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], page))
             .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     };
-    let ready = move || async move {
-        match readiness.unready_reason() {
-            None => (StatusCode::OK, Json(json!({"status": "ok"}))),
-            Some(detail) => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                Json(json!({"status": "unavailable", "detail": detail})),
-            ),
-        }
-    };
+    let liveness = readiness.clone();
+    let alive = move || async move { probe_answer(liveness.store_failure()) };
+    let ready = move || async move { probe_answer(readiness.unready_reason()) };
     Router::new()
-        .route("/healthz", get(async || Json(json!({"status": "ok"}))))
+        .route("/healthz", get(alive))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
 }

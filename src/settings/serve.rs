@@ -88,6 +88,9 @@ pub(crate) struct BusOptions {
     /// The most that all memory streams on the embedded node may hold
     #[arg(long, value_name = "SIZE", default_value = "4GiB", value_parser = units::size)]
     pub(crate) max_memory: u64,
+    /// The most that the embedded node's store may take on disk [default: the whole disk]
+    #[arg(long, value_name = "SIZE", value_parser = units::size)]
+    pub(crate) max_disk: Option<u64>,
     /// Use this NATS cluster and run no node; separate several seeds with commas
     #[arg(long, value_name = "URL")]
     pub(crate) bus_url: Vec<Secret>,
