@@ -35,7 +35,7 @@ impl Encode for Vec<u8> {
     }
 }
 
-/// The bytes are not what their writer would have written.
+/// The bytes are not a valid encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("malformed record")]
 pub struct Malformed;

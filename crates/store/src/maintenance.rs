@@ -26,7 +26,7 @@ const KEPT_FOR_RECYCLING: usize = 3;
 /// How much the owner has to do besides maintenance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
-    /// Only work that pays for itself is done.
+    /// Only work that frees much space, or shortens the next open, is done.
     Busy,
     /// Small amounts of space are given back too, and a failed job is tried again.
     Idle,
@@ -190,7 +190,7 @@ impl Store {
             tracing::error!(%error, "the store's maintenance failed and will be tried again");
             state.is_backing_off = true;
             match finished.task {
-                // Remembered as dead again; a file that did go is no obstacle the next time.
+                // They count as dead again. Removing a file that is already gone succeeds.
                 Task::Remove { segments, .. } => {
                     segments.iter().for_each(|id| self.segments.gain(*id, 0));
                 }

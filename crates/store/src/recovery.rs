@@ -2,7 +2,7 @@
 //!
 //! | Found | Meaning | Done |
 //! |---|---|---|
-//! | The last commit is incomplete | A crash during its sync; nobody was told of it | Its bytes are kept aside and it is cut |
+//! | The last commit is incomplete | A crash during its sync; it was never acknowledged | Its bytes are kept aside and it is cut |
 //! | An entry's data is bad in an earlier commit | Damage | That entry is lost, and reported |
 //! | Any other record or frame is bad there | Damage | Opening stops |
 //! | A commit's number or a segment is missing | Damage | Opening stops |

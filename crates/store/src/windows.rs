@@ -1,4 +1,4 @@
-//! A few stretches of the log in memory, so that reading entries in order costs few system calls.
+//! A read cache of a few ranges of the log, so that reading entries in order costs few system calls.
 //!
 //! A window reads ahead only once reads have been seen to follow one another. A small read that
 //! follows none takes just its block, which is kept, since keys are read again and again.
@@ -50,7 +50,7 @@ impl Window {
 #[derive(Default)]
 pub(crate) struct Windows {
     windows: [Window; WINDOWS],
-    /// A block has one place here, and takes it from whichever had it.
+    /// A direct-mapped cache: each block has one slot, and evicts whatever is there.
     blocks: Vec<Window>,
     next_victim: usize,
 }

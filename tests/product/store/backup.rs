@@ -5,8 +5,8 @@ use super::*;
 #[tokio::test]
 async fn a_backup_under_load_restores_with_all_that_was_acknowledged_before_it() {
     let mut server = Server::embedded().await;
-    estate::furnish(&mut server).await;
-    let (owner, writer) = (server.tenant_named(estate::ORG), server.tenant());
+    sample::create(&mut server).await;
+    let (owner, writer) = (server.tenant_named(sample::ORG), server.tenant());
     let mut ledger = Ledger::create(&writer).await;
     ledger.publish_over_http(&writer, 4);
     ledger.publish_over_nats(server.nats().await, &writer.org, 16);
@@ -31,7 +31,7 @@ async fn a_backup_under_load_restores_with_all_that_was_acknowledged_before_it()
     let restored = serve(&server, "restored").await;
     // Both tokens are from before the backup.
     before.audit(&writer.via(&restored)).await;
-    estate::inspect(&restored, &owner.via(&restored)).await;
+    sample::verify(&restored, &owner.via(&restored)).await;
 }
 
 #[tokio::test]

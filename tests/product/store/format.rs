@@ -1,6 +1,6 @@
 //! Stores that other releases wrote.
 //!
-//! `tests/fixtures/store-format-N` is a backup of [`estate::furnish`] that is never made again. For
+//! `tests/fixtures/store-format-N` is a backup of [`sample::create`] that is never made again. For
 //! a new format, add one: `BUSLANE_TEST_KEEP_STORE=$PWD/tests/fixtures/store-format-N` makes
 //! `a_store_of_this_release_opens_whole` leave its files there.
 
@@ -32,7 +32,7 @@ async fn assert_opens_whole(store: &Path) {
     copy_files(store, &directory.join(STORE));
     succeeds(&directory, &["store", "check"]).await;
     let server = builder.start().await;
-    estate::inspect(&server, &server.tenant_named(estate::ORG)).await;
+    sample::verify(&server, &server.tenant_named(sample::ORG)).await;
 }
 
 #[tokio::test]
@@ -44,7 +44,7 @@ async fn the_fixture_of_format_1_opens_whole() {
 #[tokio::test]
 async fn a_store_of_this_release_opens_whole() {
     let mut server = Server::embedded().await;
-    estate::furnish(&mut server).await;
+    sample::create(&mut server).await;
     succeeds(server.directory(), &["backup", "copy"]).await;
     let store = server.directory().join("copy/store");
     assert_opens_whole(&store).await;

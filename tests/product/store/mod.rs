@@ -3,10 +3,10 @@
 
 mod backup;
 mod damage;
-mod estate;
 mod failures;
 mod format;
 mod full_disk;
+mod sample;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -119,9 +119,9 @@ async fn read(
         true => limits::PING_INTERVAL,
         false => limits::HANDSHAKE_DEADLINE,
     }));
-    let mut has_spoken = false;
+    let mut has_sent = false;
     loop {
-        // The buffer grows with what has come, not with what a control line promises.
+        // The buffer grows with what has come, not with the size that a control line announces.
         let missing = usize::saturating_sub(needed, buffer.len());
         let length = read_size.max(missing.min(4 * buffer.len()));
         buffer.reserve(length);
@@ -132,7 +132,7 @@ async fn read(
                 if !session.is_admitted() {
                     return Err(Violation::AuthenticationTimeout);
                 }
-                if !std::mem::take(&mut has_spoken) {
+                if !std::mem::take(&mut has_sent) {
                     if unanswered == limits::UNANSWERED_PINGS {
                         return Err(Violation::Stale);
                     }
@@ -149,7 +149,7 @@ async fn read(
         if count == 0 {
             return Ok(());
         }
-        (has_spoken, unanswered) = (true, 0);
+        (has_sent, unanswered) = (true, 0);
         if count >= read_size {
             read_size = (2 * read_size).min(LARGEST_READ);
         }
@@ -171,7 +171,7 @@ async fn write(mut writer: impl AsyncWrite + Unpin, outbox: Arc<Outbox>) {
         outbox.close();
         outbox.cut_off.cancel();
     }
-    // Remembered routes keep the outbox for a while, and must not keep the socket open.
+    // Cached routes keep the outbox for a while, and must not keep the socket open.
     outbox.set_shortcut(None);
 }
 

@@ -20,7 +20,7 @@ use crate::routing::{Outbox, Publisher, SenderId, Sink, Subscriber};
 
 pub(super) struct Session {
     id: SenderId,
-    guard: Arc<ListenOptions>,
+    listener: Arc<ListenOptions>,
     shared: Arc<Shared>,
     outbox: Arc<Outbox>,
     publisher: Publisher,
@@ -55,11 +55,11 @@ impl ClientOptions {
 }
 
 impl Session {
-    pub(super) fn new(id: SenderId, guard: Arc<ListenOptions>, shared: Arc<Shared>) -> Self {
+    pub(super) fn new(id: SenderId, listener: Arc<ListenOptions>, shared: Arc<Shared>) -> Self {
         Self {
             id,
-            is_admitted: guard.credentials.is_empty(),
-            guard,
+            is_admitted: listener.credentials.is_empty(),
+            listener,
             outbox: Arc::new(Outbox::new(Arc::clone(&shared.total_backlog))),
             publisher: Publisher::new(Arc::clone(&shared.router)),
             shared,
@@ -136,7 +136,7 @@ impl Session {
     fn connect(&mut self, json: &[u8]) -> Result<(), Violation> {
         let connect: Connect =
             serde_json::from_slice(json).map_err(|_| Violation::UnknownOperation)?;
-        let credentials = &self.guard.credentials;
+        let credentials = &self.listener.credentials;
         if !credentials.is_empty() && !credentials.iter().any(|known| known.admits(&connect)) {
             return Err(Violation::Authorization);
         }

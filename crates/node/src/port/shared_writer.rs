@@ -19,7 +19,7 @@ impl SharedWriter {
         Self(Arc::new(half))
     }
 
-    /// It leaves errors for the writer task to meet.
+    /// It ignores errors: the writer task gets them on its next write.
     pub(super) fn shortcut(&self) -> Shortcut {
         let half = Arc::clone(&self.0);
         Box::new(move |bytes| half.try_write(bytes).unwrap_or(0))

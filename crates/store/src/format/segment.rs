@@ -63,7 +63,7 @@ impl Header {
         self.salt.wrapping_add(offset as u64)
     }
 
-    /// Fills in the room that was left at the front of `commit`, which will lie at `offset`.
+    /// Fills in the space that was left at the front of `commit`, which will lie at `offset`.
     pub(crate) fn frame_commit(&self, commit: &mut [u8], number: u64, offset: usize) {
         let length = (commit.len() - COMMIT_HEADER) as u32;
         commit[..8].copy_from_slice(&self.salt.to_le_bytes());
@@ -102,7 +102,7 @@ impl Header {
         })
     }
 
-    /// Stands in for a damaged header, since the first commit repeats what it says.
+    /// Replaces a damaged header, since the first commit repeats its fields.
     pub(crate) fn from_first_commit(id: u64, file: &[u8]) -> Option<Self> {
         let mut fields = Decoder::new(file.get(HEADER..)?);
         let header = Self {

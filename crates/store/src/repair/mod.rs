@@ -17,7 +17,7 @@ use crate::format::segment::Header;
 use crate::lane::{Durability, Lane};
 use crate::{LaneId, MaintenanceStep, Options, Pace, Store};
 
-/// What a reading of a whole store found.
+/// The result of reading a whole store.
 pub struct RepairScan {
     directory: Directory,
     headers: BTreeMap<u64, Header>,

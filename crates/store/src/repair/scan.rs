@@ -1,4 +1,4 @@
-//! One pass over every segment, which finds its way again after each damaged stretch.
+//! One pass over every segment, which resumes at the next sound frame after damage.
 //!
 //! That is safe because every frame's checksum is seeded with its own offset and the segment's
 //! secret salt: bytes that merely look like a record do not pass for one.
@@ -128,7 +128,7 @@ impl Scan<'_> {
             offset = commit.records.end;
             commits.push((Some(commit.number), commit.records));
         }
-        // A crash may have torn the last commit. Nobody was told of it, so it is no loss.
+        // A crash may have torn the last commit. It was never acknowledged, so it is no loss.
         let torn = commits.pop_if(|(number, records)| {
             let commit = Commit {
                 number: number.unwrap_or(0),
@@ -183,7 +183,7 @@ impl Scan<'_> {
             match record::decode(&file[offset..end], &header, offset) {
                 Ok((record, length)) => {
                     let is_replayed = self.is_replayed(header.id, offset);
-                    // A checkpoint lies between commits, so this is not the file that it meant.
+                    // A checkpoint lies between commits, so it was written for another file of this name.
                     if is_replayed != begins_replayed && !self.found.has_lost_changes {
                         let what = format!("it does not match the checkpoint at byte {offset}");
                         self.report_lost_changes(header.id, what);
@@ -204,7 +204,7 @@ impl Scan<'_> {
     }
 
     /// Opening looks up each entry that the log's tail removes or moves. So an unreadable one can
-    /// stop it, even though nobody wants that entry's data any more.
+    /// stop it, even though that entry's data is no longer needed.
     fn check_replaced(&mut self, segment: u64, record: &Record<'_>) {
         let (id, sequences) = match *record {
             Record::Entry(Origin::Moved, slot, _) => (slot.lane, slot.sequence..=slot.sequence),

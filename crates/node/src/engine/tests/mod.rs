@@ -65,7 +65,7 @@ struct Rig {
     disk: SimulatedDisk,
     engine: Engine,
     router: Arc<Router>,
-    /// Hears `inbox` and every advisory.
+    /// Receives `inbox` and every advisory.
     mailbox: Arc<Mailbox>,
     inbox: Arc<Subscriber>,
 }
@@ -148,7 +148,7 @@ impl Rig {
         });
     }
 
-    /// Commits, and returns everything that was said.
+    /// Commits, and returns everything that was sent.
     fn heard(&mut self) -> Vec<Message> {
         self.engine.commit();
         std::iter::from_fn(|| self.mailbox.try_pop()).collect()
@@ -211,7 +211,7 @@ impl Rig {
         let headers = Headers::from_pairs(headers.iter().copied()).unwrap();
         self.submit(Message::new(subject, body.to_owned()).with_headers(headers));
         self.engine.commit();
-        // Deliveries that the message causes follow its receipt, and stay to be heard.
+        // Deliveries that the message causes follow its receipt, and stay in the mailbox.
         answer(&self.mailbox.try_pop().unwrap())
     }
 

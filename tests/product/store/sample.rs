@@ -1,5 +1,5 @@
 //! A little of every kind of state, none of which expires. The committed fixtures hold it too, so
-//! [`inspect`] may only ask for what [`furnish`] has always made.
+//! [`verify`] may only ask for what [`create`] has always made.
 
 use std::time::Duration;
 
@@ -57,7 +57,7 @@ async fn put(tenant: &Client, key: &str, value: &str) -> Value {
 }
 
 /// A clean restart in the middle puts half of the state in a checkpoint, and half in the log.
-pub(super) async fn furnish(server: &mut Server) {
+pub(super) async fn create(server: &mut Server) {
     let tenant = server.tenant_named(ORG);
     begin(server, &tenant).await;
     server.restart().await;
@@ -147,14 +147,14 @@ async fn begin(server: &Server, tenant: &Client) {
 }
 
 /// Checks all of it, and that each part goes on from where it was. That changes the state.
-pub(super) async fn inspect(server: &Server, tenant: &Client) {
-    inspect_streams(tenant).await;
-    inspect_consumer(server).await;
-    inspect_bucket(tenant).await;
-    inspect_queue(tenant).await;
+pub(super) async fn verify(server: &Server, tenant: &Client) {
+    verify_streams(tenant).await;
+    verify_consumer(server).await;
+    verify_bucket(tenant).await;
+    verify_queue(tenant).await;
 }
 
-async fn inspect_streams(tenant: &Client) {
+async fn verify_streams(tenant: &Client) {
     let kept = [1, 2, 3, 4, 5, 6, 8].map(|number| format!("order {number}"));
     assert_eq!(contents(tenant, "orders").await, json!(kept));
     for number in [2, 8] {
@@ -174,7 +174,7 @@ async fn inspect_streams(tenant: &Client) {
 }
 
 /// 1, 3 and 4 are acked, and 2 and 5 are out.
-async fn inspect_consumer(server: &Server) {
+async fn verify_consumer(server: &Server) {
     let context = jetstream::new(server.nats().await);
     let orders = context.get_stream(ORDERS).await.unwrap();
     let consumer: PullConsumer = orders.get_consumer("billing").await.unwrap();
@@ -193,14 +193,14 @@ async fn inspect_consumer(server: &Server) {
         message.double_ack().await.unwrap();
     }
 
-    let impatient = billing(Duration::from_millis(100));
-    let consumer = orders.update_consumer(impatient).await.unwrap();
+    let short_wait = billing(Duration::from_millis(100));
+    let consumer = orders.update_consumer(short_wait).await.unwrap();
     let mut returned = sequences(&fetch(&consumer, 2).await);
     returned.sort_unstable();
     assert_eq!(returned, [2, 5]);
 }
 
-async fn inspect_bucket(tenant: &Client) {
+async fn verify_bucket(tenant: &Client) {
     let history = tenant
         .get("/v1/kv/settings/theme/history")
         .await
@@ -211,7 +211,7 @@ async fn inspect_bucket(tenant: &Client) {
     assert_eq!(put(tenant, "theme", "sepia").await["revision"], 5);
 }
 
-async fn inspect_queue(tenant: &Client) {
+async fn verify_queue(tenant: &Client) {
     assert_eq!(tenant.get(TOPIC).await.expect(200)["retentionMs"], 0);
     let group = json!({"leaseMs": 600_000, "maxDeliveries": 4, "backlog": 2, "inFlight": 0});
     assert_has(&tenant.get(GROUP).await.expect(200), group);
