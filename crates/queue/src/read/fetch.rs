@@ -112,8 +112,10 @@ impl Queue {
         let cached = readers.cache.lock().find(&start);
         if let Some(page) = cached {
             let check = *page.check.lock();
+            // On nats-server a check costs more than reading the page again.
+            let is_worth_checking = page.end() > request.from && self.0.bus.is_embedded();
             let is_usable = request.accepts(check)
-                || (page.end() > request.from && self.check_again(topic, &page).await?);
+                || (is_worth_checking && self.check_again(topic, &page).await?);
             if let Some(slice) = request.answer(&page).filter(|_| is_usable) {
                 return Ok((slice, permit));
             }
@@ -144,6 +146,7 @@ impl Queue {
         let sizes = stored.iter().map(|one| one.hdrs.len() + one.data.len());
         let bytes: usize = sizes.sum();
         let is_full = bytes >= PAGE_BYTES;
+        // A scan stops only at one of its two limits or at the end.
         let check = Check {
             tick,
             time: Instant::now(),
