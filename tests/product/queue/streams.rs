@@ -177,6 +177,26 @@ async fn a_reader_that_stalls_misses_nothing_and_holds_up_nobody() {
 }
 
 #[tokio::test]
+async fn streams_that_have_yet_to_read_one_message_are_charged_for_it_once() {
+    let (_server, jobs) = start().await;
+    jobs.set(json!({})).await;
+    let mut streams = join_all((0..48).map(|_| Events::open(&jobs, "", None))).await;
+    // A copy for each would be more than an org may leave unread, which ends streams and reads.
+    let payload = "x".repeat(7 << 20);
+    jobs.publish(payload.as_str()).await;
+    for events in &mut streams {
+        while !events.unread.ends_with(b"xxxx") {
+            let chunk = within("the event to begin", events.response.chunk()).await;
+            events
+                .unread
+                .extend(chunk.unwrap().expect("the stream to go on"));
+        }
+    }
+    jobs.read("limit=1").await.expect(200);
+    assert_eq!(streams[0].message().await["payload"], payload);
+}
+
+#[tokio::test]
 async fn a_stream_ends_when_its_token_expires() {
     let (server, mut jobs) = start().await;
     jobs.set(json!({})).await;

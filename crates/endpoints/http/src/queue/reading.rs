@@ -1,7 +1,8 @@
 //! Stream reads: pages, and server-sent events.
 //!
 //! An event stream reads its next page only when the last has been taken by the connection, so a
-//! slow reader costs one page of memory and misses nothing that retention keeps.
+//! slow reader costs one page of memory and misses nothing that retention keeps. Streams at the
+//! same place share that page and its encoding.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -120,27 +121,20 @@ async fn stream_topic(
 
 /// Any failure ends the stream. The client resumes, and is then told what is wrong.
 async fn next_events(mut follower: TopicFollower) -> Option<(Bytes, TopicFollower)> {
-    let messages = follower.next_page(KEEP_ALIVE_AFTER).await.ok()?;
-    if messages.is_empty() {
-        return Some((KEEP_ALIVE, follower));
-    }
-    let mut events = String::new();
-    for message in messages {
-        write_event(&mut events, &message).ok()?;
-    }
-    Some((follower.caller().hold_answer(events.into()), follower))
+    let events = follower.next_page(KEEP_ALIVE_AFTER, "text/event-stream", write_event);
+    let events = events.await.ok()?;
+    Some((events.unwrap_or(KEEP_ALIVE), follower))
 }
 
 /// JSON holds line breaks only between its tokens. Each line gets a `data` field of its own, which
 /// the client joins again, so no payload can end the event or add a field.
-fn write_event(out: &mut String, message: &Message) -> serde_json::Result<()> {
-    out.extend(["id: ", &message.offset.to_string(), "\n"]);
-    for line in serde_json::to_string(message)?
-        .lines()
-        .flat_map(|line| line.split('\r'))
-    {
-        out.extend(["data: ", line, "\n"]);
+fn write_event(out: &mut Vec<u8>, message: &Message) {
+    let json = serde_json::to_string(message).expect("a message has only string keys");
+    out.extend_from_slice(format!("id: {}\n", message.offset).as_bytes());
+    for line in json.lines().flat_map(|line| line.split('\r')) {
+        for part in ["data: ", line, "\n"] {
+            out.extend_from_slice(part.as_bytes());
+        }
     }
-    out.push('\n');
-    Ok(())
+    out.push(b'\n');
 }

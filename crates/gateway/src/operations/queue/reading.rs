@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use buslane_queue::{Message, Offset, Page, TopicName};
+use buslane_queue::{Follower, Message, Offset, Page, TopicName};
+use bytes::Bytes;
 
 use crate::operations::page::bounded_limit;
 use crate::quota::Parked;
@@ -52,15 +53,15 @@ impl Caller {
         self.authorize(Action::Consume)?;
         self.check_prefix(topic.as_str())?;
         let end = self.services.queue.end(self.org(), &topic).await?;
+        let after = match from {
+            ReadFrom::Beginning => Offset::default(),
+            ReadFrom::After(offset) => offset,
+            ReadFrom::End => end,
+        };
         Ok(TopicFollower {
             _parked: self.account.park()?,
+            follower: self.services.queue.follow(self.org(), &topic, after),
             caller: self,
-            topic,
-            after: match from {
-                ReadFrom::Beginning => Offset::default(),
-                ReadFrom::After(offset) => offset,
-                ReadFrom::End => end,
-            },
         })
     }
 }
@@ -69,23 +70,26 @@ impl Caller {
 pub struct TopicFollower {
     caller: Caller,
     _parked: Parked,
-    topic: TopicName,
-    after: Offset,
+    follower: Follower,
 }
 
 impl TopicFollower {
-    /// Whose it is.
-    pub fn caller(&self) -> &Caller {
-        &self.caller
-    }
-
     /// The offset after which the next page starts.
     pub fn position(&self) -> Offset {
-        self.after
+        self.follower.offset()
     }
 
-    /// The next messages, or none if none came within `wait`. A refusal ends the follower.
-    pub async fn next_page(&mut self, wait: Duration) -> Result<Vec<Message>, Refusal> {
+    /// The next messages as `write` encodes them, or `None` if none came within `wait`. A refusal
+    /// ends the follower.
+    ///
+    /// Followers that name the same `format` share one encoding of a page, which counts once among
+    /// the org's unread answers.
+    pub async fn next_page(
+        &mut self,
+        wait: Duration,
+        format: &'static str,
+        write: impl FnMut(&mut Vec<u8>, &Message),
+    ) -> Result<Option<Bytes>, Refusal> {
         let caller = &self.caller;
         let expires_at = caller.principal().expires_at();
         let time_left = (expires_at.duration_since(SystemTime::now()))
@@ -93,13 +97,13 @@ impl TopicFollower {
         if caller.services.shutdown.is_cancelled() {
             return Err(Refusal::ShuttingDown);
         }
-        let (org, queue, wait) = (caller.org(), &caller.services.queue, wait.min(time_left));
-        let reading = queue.read(org, &self.topic, self.after, MESSAGES_PER_PAGE, wait);
-        let page = caller.unless_revoked(reading).await?;
-        self.after = page.next;
-        match page.messages.is_empty() {
-            true => Ok(page.messages),
-            false => caller.finish_read(page.messages),
+        let reading = self.follower.next(MESSAGES_PER_PAGE, wait.min(time_left));
+        let messages = caller.unless_revoked(reading).await?;
+        if messages.as_slice().is_empty() {
+            return Ok(None);
         }
+        let messages = caller.finish_read(messages)?;
+        let hold = |encoded| caller.hold_answer(encoded);
+        Ok(Some(messages.encode(format, write, hold)))
     }
 }
