@@ -63,7 +63,7 @@ impl Holding {
     }
 }
 
-/// A stream's memory and index bytes, as far as its info tells. It does not show message ids, so
+/// A stream's memory and index bytes, estimated from its info. That does not show message ids, so
 /// each recent message is taken to have one. They are only a guess, and so always count as index,
 /// whose quota is the larger.
 fn estimate(info: &StreamInfo) -> (u64, u64) {

@@ -79,7 +79,7 @@ impl JetStream {
             let append = |message: &Outgoing| self.bus.append(stream, message.0.clone());
             let sends = messages[settled.len()..].iter().map(append).collect();
             let outcomes = pipeline(deadline, sends).await;
-            // Only a tail that was turned away untouched can go again without overtaking anything.
+            // Only a tail that was refused unprocessed can be resent without reordering.
             let is_untouched = |outcome: &Result<Option<PubAck>, Error>| match outcome {
                 Ok(receipt) => receipt.is_none(),
                 Err(error) => is_transient(error),

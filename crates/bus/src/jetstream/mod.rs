@@ -85,7 +85,7 @@ impl JetStream {
         self.call(request, READ_AGAIN_AFTER, parse).await
     }
 
-    /// Makes a call that is repeated only if it was turned away untouched.
+    /// Makes a call that is repeated only if it was refused without being processed.
     async fn write<T: DeserializeOwned>(&self, request: Message) -> Result<T, Error> {
         match self.call(request.clone(), 2 * TIMEOUT, parse_json).await {
             Err(error) if self.may_use_reserve(&error) => {

@@ -29,7 +29,7 @@ const LONGEST_RENEWAL: Duration = Duration::from_secs(30);
 /// How long after its expiry a request's end is still expected.
 const GRACE: Duration = Duration::from_secs(2);
 /// After this long, a request that should end at once is suspected of being held.
-const QUIET: Duration = Duration::from_millis(100);
+const HELD_CHECK_DELAY: Duration = Duration::from_millis(100);
 /// After this long without an answer, an ack is sent again.
 const ACK_AGAIN_AFTER: Duration = Duration::from_millis(250);
 
@@ -312,7 +312,7 @@ impl Puller<'_> {
                 Some((status, _)) => return Ok(status),
                 None => left = left.saturating_sub(self.taken.last().map_or(0, Delivery::size)),
             }
-            // A request whose bytes are used up exactly ends without a word.
+            // A request whose bytes are used up exactly ends without a status.
             if bytes > 0 && left == 0 {
                 break;
             }
@@ -395,7 +395,7 @@ async fn until_held(
     consumer: &ConsumerName,
 ) -> Result<(), Error> {
     let deadline = Instant::now() + TIMEOUT;
-    let mut pause = QUIET;
+    let mut pause = HELD_CHECK_DELAY;
     while Instant::now() < deadline {
         sleep_until(deadline.min(Instant::now() + pause)).await;
         let info = jetstream.consumer_info(stream, consumer).await?;
@@ -403,7 +403,7 @@ async fn until_held(
         let is_full = limit > 0 && info.num_ack_pending >= limit;
         if is_full || info.paused || info.config.replay_policy == ReplayPolicy::Original {
             // What was sent before that answer may still be on its way.
-            sleep(QUIET).await;
+            sleep(HELD_CHECK_DELAY).await;
             return Ok(());
         }
         pause *= 2;

@@ -18,7 +18,7 @@ use super::{Get, JetStream, api_request};
 use crate::{Error, Filter, StreamName};
 
 /// A replica that is silent for this long is given up on.
-const SILENCE: Duration = Duration::from_secs(2);
+const REPLICA_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl JetStream {
     /// Up to `limit` matches at or after the sequence `from`, with none left out. It stops short
@@ -92,7 +92,7 @@ impl JetStream {
         let request = api_request(format_args!("DIRECT.GET.{stream}"), request)?;
         let (_, mut inbox) = self.bus.ask_with_inbox(request, true).await?;
         let mut previous = None;
-        while let Ok(Some(reply)) = timeout(SILENCE, inbox.recv()).await {
+        while let Ok(Some(reply)) = timeout(REPLICA_TIMEOUT, inbox.recv()).await {
             if let Some((status, _)) = reply.headers.status() {
                 return Ok(matches!(status, 204 | 404));
             }

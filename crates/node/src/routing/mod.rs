@@ -1,4 +1,4 @@
-//! Who hears a message: subscribers, one member of each queue group, and at most one stream.
+//! Who receives a message: subscribers, one member of each queue group, and at most one stream.
 //!
 //! Publishers do not share a lock. Each has a [`Publisher`] that remembers its last route, and
 //! reads the table again only when the subject or the table's generation has changed.
@@ -132,7 +132,7 @@ impl Router {
         found
     }
 
-    /// From now on the engine hears when a subscription to exactly this subject begins or ends.
+    /// Has the engine notified when a subscription to exactly this subject begins or ends.
     pub(crate) fn watch(&self, subject: &str) {
         *self
             .table

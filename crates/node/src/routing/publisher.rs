@@ -14,7 +14,7 @@ use crate::limits;
 
 type Members = SmallVec<[Arc<Subscriber>; 1]>;
 
-/// Everyone who hears a subject.
+/// The receivers of a subject.
 #[derive(Default)]
 pub(crate) struct Route {
     plain: Members,
@@ -102,13 +102,13 @@ impl Publisher {
                 .matching(subject, &mut |found| route.add(found))
                 | (table.captures).matching(subject, &mut |found| route.stream = Some(found.id));
         }
-        let is_unheard = route.stream.is_none() && route.subscribers().next().is_none();
-        let dead_end = || {
-            let subscribers = table.subscribers.dead_end(subject)?;
-            Some(subscribers.max(table.captures.dead_end(subject)?))
+        let has_no_receiver = route.stream.is_none() && route.subscribers().next().is_none();
+        let unmatched_prefix = || {
+            let subscribers = table.subscribers.unmatched_prefix(subject)?;
+            Some(subscribers.max(table.captures.unmatched_prefix(subject)?))
         };
         let length;
-        (self.ending, length) = match is_unheard.then(dead_end).flatten() {
+        (self.ending, length) = match has_no_receiver.then(unmatched_prefix).flatten() {
             Some(length) => (Ending::Anything, length),
             None if last_token_counts => (Ending::Nothing, subject.len()),
             None => (
@@ -133,15 +133,15 @@ impl Publisher {
             Some(subscriber.owner) != skip
                 && offer(&self.router, subscriber, to, message, &mut self.touched)
         };
-        let mut is_heard = false;
+        let mut is_received = false;
         for subscriber in &self.route.plain {
-            is_heard |= offer(subscriber);
+            is_received |= offer(subscriber);
         }
         for members in &self.route.groups {
             let (before, after) = members.split_at(fastrand::usize(..members.len()));
-            is_heard |= after.iter().chain(before).any(&mut offer);
+            is_received |= after.iter().chain(before).any(&mut offer);
         }
-        (is_heard, self.route.stream)
+        (is_received, self.route.stream)
     }
 
     /// Tells the connection `sender`, and nobody else, that its request on `subject` reached no one.
@@ -161,7 +161,7 @@ impl Publisher {
         }
     }
 
-    /// Sets off every outbox that was given something. It writes to at most one socket itself, so
+    /// Flushes every outbox that was given a message. It writes to at most one socket itself, so
     /// that a wide fan-out is spread over all threads.
     pub(crate) fn flush(&mut self) {
         if let Some(last) = self.touched.pop() {

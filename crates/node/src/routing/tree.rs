@@ -98,12 +98,12 @@ impl<T> Tree<T> {
     }
 
     /// The length of a start of `subject`, up to a dot, that nothing in the tree can match under.
-    pub(crate) fn dead_end(&self, subject: &str) -> Option<usize> {
+    pub(crate) fn unmatched_prefix(&self, subject: &str) -> Option<usize> {
         let (token, tail) = first_token(subject);
         let tail = tail.filter(|_| self.rest.is_none())?;
         let mut longest = 0;
         for child in self.literals.get(token).into_iter().chain(&self.any) {
-            longest = longest.max(child.dead_end(tail)?);
+            longest = longest.max(child.unmatched_prefix(tail)?);
         }
         Some(token.len() + 1 + longest)
     }
@@ -169,7 +169,7 @@ mod tests {
                     let other = format!("{}{last}", &literal[..literal.len() - 1]);
                     assert_eq!(found, scan(&|pattern| subject::matches(pattern, &other)));
                 }
-                if let Some(length) = tree.dead_end(&literal) {
+                if let Some(length) = tree.unmatched_prefix(&literal) {
                     let under = format!("{}>", &literal[..length]);
                     assert!(scan(&|pattern| subject::overlaps(pattern, &under)).is_empty());
                 }

@@ -1,4 +1,4 @@
-//! How a delivery ends: by its reader's word, by `max_deliver`, or with its message.
+//! How a delivery ends: by an acknowledgement, by `max_deliver`, or by the removal of its message.
 
 use buslane_store::Tier;
 use buslane_wire::jetstream::{AckPolicy, AckSubject, AckVerb};
@@ -218,12 +218,12 @@ impl Consumer {
         }
     }
 
-    /// The stream has removed a message that matches. With `is_news`, its delivery is announced.
+    /// The stream has removed a message that matches. `advises` reports its open delivery.
     #[inline]
     pub(in crate::engine) fn message_gone(
         &mut self,
         sequence: u64,
-        is_news: bool,
+        advises: bool,
         context: &mut Context,
     ) {
         if (self.backlog).includes(self.progress.position.cursor, sequence) {
@@ -232,7 +232,7 @@ impl Consumer {
         if !self.progress.is_open(sequence) {
             return;
         }
-        if let Some(held) = self.progress.get(sequence).filter(|_| is_news) {
+        if let Some(held) = self.progress.get(sequence).filter(|_| advises) {
             self.advise(Event::TERMINATED, context, || {
                 let details = json!({
                     "consumer_seq": held.first_delivery,

@@ -268,7 +268,7 @@ impl Consumer {
         Ok(None)
     }
 
-    /// A repeat that fits no pull goes behind the other repeats, so that it does not block them.
+    /// A redelivery that fits no pull is moved behind the others, so that it does not block them.
     fn pass_over(
         &mut self,
         sequence: u64,

@@ -67,7 +67,7 @@ pub(super) struct Consumer {
     replayed: Option<(Time, Time)>,
 }
 
-/// Where a consumer stands, as an idle reader is told.
+/// A consumer's position, as it is sent to an idle reader.
 #[derive(Clone, Copy)]
 struct Heartbeat(Position);
 
@@ -284,7 +284,7 @@ impl Consumer {
         }
     }
 
-    /// Forgets readers that have left without a word.
+    /// Forgets readers whose subscription has ended.
     fn check_readers(&mut self, context: &mut Context) {
         if self.has_reader() {
             self.last_active = context.now;
@@ -321,7 +321,7 @@ impl Consumer {
         after(last, self.config.inactive_threshold)
     }
 
-    /// Sets the alarm for the next thing that time alone brings about, or for `retry`.
+    /// Sets the alarm for the next expiry, heartbeat or deadline, or for `retry`.
     #[inline]
     fn arm(&mut self, retry: Time, context: &mut Context) {
         let mut time = retry.min(self.inactive_at()).min(match &self.readers {

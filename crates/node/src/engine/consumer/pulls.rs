@@ -58,7 +58,7 @@ impl Pulls {
         if refusal.is_none() && self.len() as i64 >= max_waiting {
             self.drop_abandoned(now, output);
             if self.len() as i64 >= max_waiting {
-                // A client that expects heartbeats would pull again at once. Silence slows it down.
+                // A client that expects heartbeats would pull again at once, so it gets no reply.
                 if pull.has_heartbeats() {
                     return false;
                 }

@@ -1,4 +1,4 @@
-//! What time takes from a stream: messages past `max_age` or their own TTL, and old message ids.
+//! Expiry of messages past `max_age` or their own TTL, and old message ids.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,7 +1,7 @@
 //! A stream: a lane of the store, the rules for what enters and leaves it, and its consumers.
 //!
 //! A change to a stream can give its consumers work, and their work can change the stream. Neither
-//! calls the other back: both leave word in the [`Context`], and [`Stream::settle`] works it off.
+//! calls the other back: both queue the work in the [`Context`], and [`Stream::settle`] does it.
 
 pub(super) mod config;
 mod consumers;
@@ -165,7 +165,7 @@ impl Stream {
         context.advise(Event::STREAM_DELETED, &self.name, None, || action("delete"));
     }
 
-    /// Works off what the last change left to do. Call it before turning to another stream.
+    /// Does the work that the last change queued. Call it before handling another stream.
     #[inline]
     pub(super) fn settle(&mut self, context: &mut Context) -> StoreResult<()> {
         loop {
@@ -215,7 +215,7 @@ impl Stream {
         Ok(())
     }
 
-    /// Shows a message to `reader`, if it is there and sound.
+    /// Passes a message to `reader`, if it exists and is undamaged.
     #[inline]
     pub(super) fn read<T>(
         &mut self,

@@ -201,7 +201,7 @@ impl Stream {
         }
     }
 
-    /// A message that expired before an older marker would leave that marker as the last word.
+    /// A message that expired before an older marker would leave that marker as the newest.
     fn raised_to_outlast_markers(&self, lifetime: Lifetime) -> Option<i64> {
         let least = self.config.subject_delete_marker_ttl.0 / SECOND;
         let is_shorter = matches!(lifetime, Lifetime::Seconds(seconds) if seconds < least);

@@ -19,7 +19,7 @@ fn matches_all(pattern: &str) -> bool {
 }
 
 impl Stream {
-    /// Returns how many messages went.
+    /// Returns how many messages were removed.
     pub(in crate::engine) fn purge(
         &mut self,
         request: &PurgeRequest,
@@ -44,7 +44,7 @@ impl Stream {
     }
 
     /// Removes at most [`limits::REMOVALS_PER_STEP`] messages of a purge, or all of the stream's,
-    /// which is cheap. Returns how many went, and what is left to do.
+    /// which is cheap. Returns how many were removed, and what is left to do.
     pub(in crate::engine) fn purge_step(
         &mut self,
         request: &PurgeRequest,
@@ -143,7 +143,7 @@ impl Stream {
         None
     }
 
-    /// Removes what the search finds. Returns how many messages went, and the last one's sequence.
+    /// Removes what the search finds. Returns how many were removed, and the last sequence.
     fn purge_matching(
         &mut self,
         pattern: &str,
@@ -163,7 +163,7 @@ impl Stream {
         }
     }
 
-    /// Removes live messages. Consumers hear of each run of one subject at once, so that the work
+    /// Removes live messages. Consumers are notified once for each run of one subject, so the work
     /// is the sum of the messages and the consumers, and not their product.
     fn purge_sequences(&mut self, mut sequences: &[u64], context: &mut Context) -> StoreResult<()> {
         let mut subject = String::new();

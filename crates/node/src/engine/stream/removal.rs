@@ -10,7 +10,7 @@ use crate::limits::REMOVALS_PER_STEP;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::engine) enum Cause {
-    /// A consumer has finished with it. It goes only if no other needs it.
+    /// A consumer has finished with it. It is removed only if no other needs it.
     Acknowledged,
     /// A limit, its age or a request takes it. An open delivery of it is announced.
     Evicted,
