@@ -45,7 +45,7 @@ pub(super) struct Remote {
     captures: Mutex<LruCache<String, (String, Instant)>>,
     /// When each stream was last updated or deleted. What was remembered before then is void.
     changed: Mutex<LruCache<String, Instant>>,
-    hints: NatsHints,
+    hints: Box<NatsHints>,
 }
 
 impl Remote {
@@ -55,7 +55,7 @@ impl Remote {
             latest: supervisor::start(cluster).await?,
             captures: Mutex::new(LruCache::new(REMEMBERED_SUBJECTS)),
             changed: Mutex::new(LruCache::new(REMEMBERED_SUBJECTS)),
-            hints: NatsHints::default(),
+            hints: Box::default(),
         };
         let max_payload = remote.max_payload();
         if max_payload < USUAL_MAX_PAYLOAD {
@@ -77,7 +77,7 @@ impl Remote {
     }
 
     pub(super) fn nats_hints(&self) -> Option<&NatsHints> {
-        (!self.latest.borrow().is_buslane).then_some(&self.hints)
+        (!self.latest.borrow().is_buslane).then_some(&*self.hints)
     }
 
     pub(super) fn health(&self) -> Result<(), Error> {
