@@ -15,7 +15,7 @@ use crate::routing::StreamId;
 
 /// Beyond this many, the two periods whose offsets differ least are merged.
 const PERIODS: usize = 1024;
-/// How often a commit notes the engine's time, so that the next start can tell if the clock went back.
+/// How often a commit notes the engine's time, so that a start can tell if the clock went back.
 const NOTE_EVERY: Time = SECOND;
 
 #[derive(Clone, Copy)]

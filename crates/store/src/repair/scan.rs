@@ -183,7 +183,7 @@ impl Scan<'_> {
             match record::decode(&file[offset..end], &header, offset) {
                 Ok((record, length)) => {
                     let is_replayed = self.is_replayed(header.id, offset);
-                    // A checkpoint lies between commits, so it was written for another file of this name.
+                    // A checkpoint lies between commits, so it was written for another file.
                     if is_replayed != begins_replayed && !self.found.has_lost_changes {
                         let what = format!("it does not match the checkpoint at byte {offset}");
                         self.report_lost_changes(header.id, what);

@@ -13,7 +13,7 @@ impl Rig {
     /// Publishes empty messages, each on the subject that its number gives.
     pub(super) fn fill(&mut self, count: usize, subject: impl Fn(usize) -> String) {
         (0..count).for_each(|number| self.submit(Message::new(subject(number), "")));
-        self.heard();
+        self.received();
     }
 
     /// The result of `action`, the entries and keys that it visited, and the bytes that it read.
@@ -79,8 +79,8 @@ fn nothing_reads_a_payload_that_it_does_not_return() {
         assert_eq!((found[0].seq, found[0].data.len()), (2, 0));
         rig.call("STREAM.INFO.S", json!({"subjects_filter": "s.*"}));
         rig.consumer("c", durable("c", json!({})));
-        let heard = rig.send(PULL, json!({"batch": 1, "max_bytes": 1000}));
-        assert_eq!(statuses(&heard), [409]);
+        let received = rig.send(PULL, json!({"batch": 1, "max_bytes": 1000}));
+        assert_eq!(statuses(&received), [409]);
         rig.call("STREAM.PURGE.S", json!({"filter": "s.a"}));
         rig.wait(61 * SECOND);
         assert_eq!(rig.live(), [4], "the marker");
@@ -137,7 +137,7 @@ fn a_pull_costs_the_same_however_many_wait() {
         rig.send(PULL, json!({"batch": 1, "expires": SECOND}));
         assert_eq!(statuses(&rig.wait(2 * SECOND)), [408]);
         rig.publish("s.a", &[]);
-        assert_eq!(deliveries(&rig.heard()), [(1, 1)]);
+        assert_eq!(deliveries(&rig.received()), [(1, 1)]);
         rig.pull_visits() - before
     };
     assert_eq!(cost_beside(4000), cost_beside(2));

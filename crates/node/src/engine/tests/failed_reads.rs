@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use buslane_store::Fault;
-use buslane_wire::Message;
 use buslane_wire::headers::name;
 use buslane_wire::jetstream::ErrorCode;
+use buslane_wire::{Message, Timestamp};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
@@ -25,7 +25,7 @@ fn stored(stream: Value) -> Rig {
     for number in 1..=MESSAGES {
         rig.try_publish(&format!("s.{number}"), &[], &"-".repeat(300))
             .unwrap();
-        rig.tidy();
+        rig.maintain();
     }
     rig
 }
@@ -40,7 +40,8 @@ fn without_descriptors(rig: Rig) -> Rig {
 #[test]
 fn requests_that_need_a_file_are_refused_and_succeed_when_sent_again() {
     let new_consumer = json!({"stream_name": "S", "config": {
-        "durable_name": "n", "deliver_policy": "by_start_time", "opt_start_time": "2020-01-01T00:00:00Z",
+        "durable_name": "n", "deliver_policy": "by_start_time",
+        "opt_start_time": "2020-01-01T00:00:00Z",
     }});
     for (operation, body) in [
         ("STREAM.MSG.GET.S", json!({"seq": 1})),
@@ -198,10 +199,12 @@ fn a_purge_in_steps_keeps_what_it_should_although_steps_fail_and_are_sent_again(
     for number in 0..2 * REMOVALS_PER_STEP {
         rig.submit(Message::new("s.many", ""));
         if number % 100 == 0 {
-            rig.heard();
-            rig.tidy();
+            rig.received();
+            rig.maintain();
         }
     }
+    let created = rig.call("STREAM.INFO.S", json!({}))["created"].take();
+    let created: Timestamp = serde_json::from_value(created).unwrap();
     let (last, disk) = (*rig.live().last().unwrap(), rig.disk.clone());
     rig.engine.close();
     let mut failures = 0;
@@ -209,9 +212,9 @@ fn a_purge_in_steps_keeps_what_it_should_although_steps_fail_and_are_sent_again(
         let mut rig = Rig::open(disk.fork(), after, super::START + SECOND).unwrap();
         let kept = REMOVALS_PER_STEP + 10;
         let mut step = json!({"purge": {"filter": "s.many", "keep": kept}});
-        // As after a first step, from when on the request says how many are left to remove.
+        // After the first step, each request says how many are left to remove.
         step["progress"] = json!({
-            "created": rig.call("STREAM.INFO.S", json!({}))["created"].as_str().unwrap().parse::<buslane_wire::Timestamp>().unwrap().unix_nanoseconds(),
+            "created": created.unix_nanoseconds(),
             "from": 0, "end": last + 1, "most": REMOVALS_PER_STEP - 10,
         });
         rig.disk.fail_reads(after, 2);

@@ -25,7 +25,7 @@ fn a_full_disk_refuses_writes_keeps_reads_and_acks_working_and_recovers() {
     let body = "-".repeat(2000);
     let refusal = loop {
         match rig.try_publish("s.a", &[], &body) {
-            Ok(_) => rig.tidy(),
+            Ok(_) => rig.maintain(),
             Err(refusal) => break refusal,
         }
     };
@@ -36,7 +36,7 @@ fn a_full_disk_refuses_writes_keeps_reads_and_acks_working_and_recovers() {
     assert!(stored > 50 && all.len() == stored, "{stored}");
     all.iter()
         .for_each(|delivery| drop(rig.settle(delivery, "+ACK")));
-    rig.tidy();
+    rig.maintain();
     assert_eq!(
         rig.try_publish("s.a", &[], &body).unwrap().seq,
         stored as u64 + 1

@@ -42,7 +42,7 @@ impl Rig {
                             refusals += 1;
                         }
                     }
-                    self.tidy();
+                    self.maintain();
                 }
             }
         }
@@ -54,7 +54,7 @@ impl Rig {
         self.submit(
             Message::new(format!("$JS.API.{operation}"), body.to_string()).with_headers(headers),
         );
-        answer(&self.heard()[0])
+        answer(&self.received()[0])
     }
 }
 
@@ -66,7 +66,7 @@ fn each_tier_has_space_of_its_own_and_deleting_ends_the_refusals() {
     }
     let mut rig = rig.crash(0);
     rig.call("STREAM.DELETE.F", json!({}));
-    rig.tidy();
+    rig.maintain();
     assert_eq!(rig.publish("s.a", &[]).seq, 2);
     assert!(rig.disk.used() < 50_000);
 }
@@ -155,7 +155,7 @@ fn redeliveries_go_on_for_ever_on_a_full_disk() {
         assert_eq!(deliveries(&delivered), [(1, attempt)]);
         assert_eq!(rig.settle(&delivered[0], "+WPI").len(), 1);
         assert_eq!(rig.settle(&delivered[0], "-NAK").len(), 1);
-        rig.tidy();
+        rig.maintain();
     }
 }
 
@@ -163,18 +163,18 @@ fn redeliveries_go_on_for_ever_on_a_full_disk() {
 fn deliveries_that_nobody_settles_stop_before_they_fill_the_disk() {
     let mut rig = small_disk(json!({"retention": "workqueue"}));
     while rig.try_publish("s.a", &[], "").is_ok() {
-        rig.tidy();
+        rig.maintain();
     }
     let (stored, mut held) = (rig.live().len(), Vec::new());
     loop {
-        let heard = rig.send(
+        let received = rig.send(
             "$JS.API.CONSUMER.MSG.NEXT.S.c",
             json!({"batch": 20, "no_wait": true}),
         );
-        held.extend(heard.iter().filter(|one| one.reply.is_some()).cloned());
-        rig.tidy();
-        if !statuses(&heard).is_empty() {
-            assert_eq!(statuses(&heard), [503]);
+        held.extend(received.iter().filter(|one| one.reply.is_some()).cloned());
+        rig.maintain();
+        if !statuses(&received).is_empty() {
+            assert_eq!(statuses(&received), [503]);
             break;
         }
     }
@@ -187,7 +187,7 @@ fn deliveries_that_nobody_settles_stop_before_they_fill_the_disk() {
         .unwrap();
     for delivery in &held {
         rig.settle(delivery, "+ACK");
-        rig.tidy();
+        rig.maintain();
     }
     assert_eq!(rig.live().len(), stored - held.len());
     assert!(!rig.fetch("c").is_empty());

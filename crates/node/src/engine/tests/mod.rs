@@ -149,30 +149,30 @@ impl Rig {
     }
 
     /// Commits, and returns everything that was sent.
-    fn heard(&mut self) -> Vec<Message> {
+    fn received(&mut self) -> Vec<Message> {
         self.engine.commit();
         std::iter::from_fn(|| self.mailbox.try_pop()).collect()
     }
 
     fn send(&mut self, subject: &str, body: impl ToString) -> Vec<Message> {
         self.submit(Message::new(subject, body.to_string()));
-        self.heard()
+        self.received()
     }
 
     /// Lets time pass, with each alarm going off at its own moment.
     fn wait(&mut self, time: Time) -> Vec<Message> {
-        let (end, mut heard) = (self.now() + time, Vec::new());
+        let (end, mut received) = (self.now() + time, Vec::new());
         while self.engine.next_alarm() <= end {
             self.engine
                 .set_time(self.engine.next_alarm().max(self.now()));
             self.engine.tick();
-            heard.extend(self.heard());
+            received.extend(self.received());
         }
         self.engine.set_time(end);
-        heard
+        received
     }
 
-    fn tidy(&mut self) {
+    fn maintain(&mut self) {
         loop {
             self.engine.commit();
             match self.engine.maintain(Pace::Idle) {
@@ -222,9 +222,9 @@ impl Rig {
     /// What the consumer of `S` has ready.
     fn fetch(&mut self, consumer: &str) -> Vec<Message> {
         let subject = format!("$JS.API.CONSUMER.MSG.NEXT.S.{consumer}");
-        let mut heard = self.send(&subject, json!({"batch": 1000, "no_wait": true}));
-        heard.retain(|message| message.reply.is_some());
-        heard
+        let mut received = self.send(&subject, json!({"batch": 1000, "no_wait": true}));
+        received.retain(|message| message.reply.is_some());
+        received
     }
 
     fn settle(&mut self, delivery: &Message, verb: &str) -> Vec<Message> {

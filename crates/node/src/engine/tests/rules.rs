@@ -155,7 +155,7 @@ fn a_push_stalls_without_flow_control_answers_and_says_so() {
     rig.consumer("p", config);
     rig.listen("push");
     rig.engine.interest_changed("push");
-    assert_eq!(deliveries(&rig.heard()).len(), 7);
+    assert_eq!(deliveries(&rig.received()).len(), 7);
     let heartbeat = rig.wait(super::SECOND);
     assert_eq!(statuses(&heartbeat), [100]);
     let request = heartbeat[0].headers.get(name::CONSUMER_STALLED).unwrap();

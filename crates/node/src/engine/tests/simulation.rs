@@ -118,7 +118,7 @@ impl Schedule<'_> {
             if last_sequence(&mut rig, "Turns") == Some(model.turn) {
                 self.reached.refusals_for_space += 1;
                 self.disk.set_capacity(u64::MAX);
-                rig.heard();
+                rig.received();
                 continue;
             }
             model.turn += 1;
@@ -126,20 +126,23 @@ impl Schedule<'_> {
             for _ in 0..self.random.usize(1..8) {
                 self.act(&mut rig, &mut model, &mut receipts);
             }
-            assert!(rig.mailbox.try_pop().is_none(), "spoke before the commit");
+            assert!(
+                rig.mailbox.try_pop().is_none(),
+                "sent output before the commit"
+            );
             self.under_way = Some(model);
-            let heard = rig.heard();
+            let received = rig.received();
             self.now = rig.now();
             if rig.engine.failure.is_some() {
                 assert!(
-                    heard
+                    received
                         .iter()
                         .all(|one| one.payload.is_empty() && one.reply.is_none())
                 );
                 return;
             }
             self.acknowledged = self.under_way.take().unwrap();
-            self.hear(heard, &receipts);
+            self.check_output(received, &receipts);
             let failed_before = self.disk.failed_reads();
             if self.random.u8(..6) == 0 {
                 self.read_while_failing(&mut rig);
@@ -291,9 +294,9 @@ impl Schedule<'_> {
     }
 
     /// A zero among the `expected` receipts marks a turn in which a stream was deleted.
-    fn hear(&mut self, heard: Vec<Message>, expected: &[u64]) {
+    fn check_output(&mut self, received: Vec<Message>, expected: &[u64]) {
         let mut receipts = Vec::new();
-        for message in heard {
+        for message in received {
             if message.reply.is_some() && !expected.contains(&0) {
                 let kind = KINDS
                     .into_iter()
@@ -384,8 +387,8 @@ fn check_messages(rig: &mut Rig, kind: Kind, expected: &StreamModel) {
 /// Every deadline has passed by now, so one pull brings all that is owed and nothing that is not.
 fn check_consumer(rig: &mut Rig, kind: Kind, expected: &mut StreamModel) {
     let pull = json!({"batch": 100_000, "no_wait": true});
-    let heard = rig.send(&format!("$JS.API.CONSUMER.MSG.NEXT.{kind:?}.c"), pull);
-    let deliveries = heard.iter().filter(|one| one.reply.is_some());
+    let received = rig.send(&format!("$JS.API.CONSUMER.MSG.NEXT.{kind:?}.c"), pull);
+    let deliveries = received.iter().filter(|one| one.reply.is_some());
     let mut delivered: Vec<AckSubject> = deliveries.map(metadata).collect();
     for delivery in &delivered {
         assert!(delivery.consumer_sequence > expected.seen_deliveries);

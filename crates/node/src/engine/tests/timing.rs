@@ -25,9 +25,9 @@ fn redelivery_follows_the_backoff_and_ends_with_one_advisory() {
     assert_eq!(deliveries(&rig.wait(SECOND)), [(1, 2)]);
     assert_eq!(rig.wait(5 * SECOND - 1), []);
     assert_eq!(deliveries(&rig.wait(1)), [(1, 3)]);
-    let heard = rig.wait(3600 * SECOND);
-    let advisory: Value = serde_json::from_slice(&heard[0].payload).unwrap();
-    assert_eq!((heard.len(), &advisory["deliveries"]), (1, &json!(3)));
+    let received = rig.wait(3600 * SECOND);
+    let advisory: Value = serde_json::from_slice(&received[0].payload).unwrap();
+    assert_eq!((received.len(), &advisory["deliveries"]), (1, &json!(3)));
     let mut rig = rig.crash(SECOND);
     assert_eq!((rig.fetch("c"), rig.live()), (vec![], vec![1]));
 }
@@ -60,9 +60,9 @@ fn a_pull_gets_heartbeats_and_then_what_is_left_of_it() {
         PULL,
         json!({"batch": 3, "expires": 5 * SECOND, "idle_heartbeat": 2 * SECOND}),
     );
-    let heard = rig.wait(5 * SECOND);
-    assert_eq!(statuses(&heard), [100, 100, 408]);
-    assert_eq!(heard[2].headers.get(name::PENDING_MESSAGES), Some("2"));
+    let received = rig.wait(5 * SECOND);
+    assert_eq!(statuses(&received), [100, 100, 408]);
+    assert_eq!(received[2].headers.get(name::PENDING_MESSAGES), Some("2"));
 }
 
 #[test]
@@ -71,7 +71,7 @@ fn a_pull_whose_reader_has_left_costs_no_delivery() {
     rig.send(PULL, "5");
     rig.router.unsubscribe(&rig.inbox);
     rig.submit(buslane_wire::Message::new("s.a", ""));
-    rig.heard();
+    rig.received();
     rig.listen("inbox");
     assert_eq!(deliveries(&rig.fetch("c")), [(2, 1)]);
 }
@@ -81,7 +81,7 @@ fn a_delivery_whose_reader_leaves_during_the_commit_is_taken_back() {
     let mut rig = with_one_message(json!({}), json!({"max_deliver": 1}));
     rig.submit(buslane_wire::Message::new(PULL, "1"));
     rig.router.unsubscribe(&rig.inbox);
-    assert_eq!((rig.heard(), rig.wait(0)), (vec![], vec![]));
+    assert_eq!((rig.received(), rig.wait(0)), (vec![], vec![]));
     rig.listen("inbox");
     assert_eq!(deliveries(&rig.fetch("c")), [(1, 1)]);
 }
