@@ -148,10 +148,12 @@ async fn settles_frees_and_recovers(restarts: bool) {
         fill(&filler).await;
         let reply = tenant.delete(&format!("/v1/{path}")).await;
         assert_eq!(reply.status, 204, "{path}");
-        tenant
-            .get(&format!("/v1/{}", path.replace("message/", "message?seq=")))
-            .await
-            .expect(404);
+        let gone = match path {
+            "kv/spare" => "kv/spare/spare/history",
+            "mq/stream/spare/message/1" => "mq/stream/spare/message?seq=1",
+            path => path,
+        };
+        tenant.get(&format!("/v1/{gone}")).await.expect(404);
     }
 
     fill(&filler).await;
