@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use super::{entry, settle};
-use crate::{Durability, Error, LaneId, Options, Pace, SimulatedDisk, Store, Tier};
+use crate::{
+    Durability, Error, LaneId, MaintenanceStep, Options, Pace, SimulatedDisk, Store, Tier,
+};
 
 const SIZE: u64 = 1 << 20;
 const TIERS: [Tier; 5] = [
@@ -165,5 +167,29 @@ fn a_size_limit_counts_as_the_size_of_the_disk() {
         settle(&mut store, Pace::Busy).unwrap();
         assert!(store.has_room(10_000));
         store = open(!round, SIZE);
+    }
+}
+
+#[test]
+fn maintenance_comes_to_an_end_however_much_is_free() {
+    for capacity in (SIZE / 4..SIZE / 2).step_by(1024) {
+        let disk = SimulatedDisk::new(0);
+        disk.set_capacity(capacity);
+        // As by default, the first spare is far smaller than the reserve.
+        let mut options = Options::new(0).with_max_size(SIZE);
+        options.smallest_segment = 1024;
+        let mut store = Store::open(Arc::new(disk), options, |_| Ok(())).unwrap();
+        let lane = store.create_lane(Durability::Logged);
+        // More than half of the first segment, so that a spare is wanted.
+        store.append(lane, &entry("key", &[0; 600])).unwrap();
+        store.commit().unwrap();
+        let is_done = |_| match store.maintain(Pace::Idle, |_| {}).unwrap() {
+            MaintenanceStep::Chore(job) => {
+                store.finish(job.run());
+                false
+            }
+            step => matches!(step, MaintenanceStep::Done),
+        };
+        assert!((0..10).any(is_done), "{capacity}");
     }
 }
