@@ -315,7 +315,8 @@ impl Store {
             && urgency != Urgency::DiskFull
             && active.offset as u64 >= state.segment_size / 2
             && self.writer.has_small_commits()
-            && self.uncommitted_space() >= self.options.headroom + 2 * size;
+            // A spare that made the disk nearly full would be removed again at once.
+            && self.uncommitted_space() >= self.nearly_full_below() + 2 * size;
         Ok(wants_spare.then_some(Task::Spare(size)))
     }
 

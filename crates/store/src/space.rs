@@ -128,10 +128,14 @@ impl Store {
         fits
     }
 
+    /// With less uncommitted space than this, the disk is nearly full.
+    pub(crate) fn nearly_full_below(&self) -> u64 {
+        self.options.headroom + self.space.refused.max(self.options.headroom / 8)
+    }
+
     /// Whether writes are refused, or soon will be.
     pub(crate) fn is_nearly_full(&mut self) -> bool {
-        let headroom = self.options.headroom;
-        let is_short = self.uncommitted_space() < headroom + self.space.refused.max(headroom / 8);
+        let is_short = self.uncommitted_space() < self.nearly_full_below();
         match is_short {
             // It may date from before another program took the space.
             true => self.space.allowance = 0,
