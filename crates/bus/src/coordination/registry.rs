@@ -32,6 +32,12 @@ impl Registry {
         Self(self.0.with_reserve(reserve))
     }
 
+    /// Makes the stream unless it exists. A registry that has subscribers needs this before
+    /// [`Self::register`], since on a cluster a subscriber hides that no stream took a write.
+    pub async fn create(&self) -> Result<(), Error> {
+        self.0.create_stream().await
+    }
+
     /// Adds an entry, or replaces the one with this key. It is durable when this returns.
     pub async fn register(&self, key: &str, value: &impl Serialize) -> Result<(), Error> {
         self.0.put(key, value).await.map(drop)

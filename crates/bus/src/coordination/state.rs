@@ -224,7 +224,7 @@ impl State {
         Ok(receipt?.seq)
     }
 
-    async fn create_stream(&self) -> Result<(), Error> {
+    pub(super) async fn create_stream(&self) -> Result<(), Error> {
         let config = StreamConfig {
             max_msgs_per_subject: 1,
             discard: DiscardPolicy::New,

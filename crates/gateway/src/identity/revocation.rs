@@ -1,4 +1,4 @@
-//! Revoked tokens: a list on the bus, of which every instance keeps a copy in memory.
+//! Revoked tokens: a registry on the bus, of which every instance keeps a copy in memory.
 //!
 //! An instance reads the whole list before it serves, and then receives each entry as it is published.
 //! A connection to a cluster can miss one, so there it also polls for new entries.
@@ -12,22 +12,15 @@ use std::time::Duration;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use buslane_bus::wire::jetstream::{ErrorCode, StreamConfig};
-use buslane_bus::{
-    Bus, Error, Filter, Outgoing, Owner, Reserve, StreamName, Subscription, qualify,
-};
+use buslane_bus::coordination::{Entry, Registry};
+use buslane_bus::{Bus, Error, Reserve, Subscription};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::jwt::UnverifiedToken;
 
-const STREAM: &str = "buslane_revoked";
-/// An entry is the subject's last token. Its body gives only the format's version.
-const SUBJECT_PREFIX: &str = "buslane.revoked.";
-const ENTRY: &str = r#"{"version":1}"#;
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-const PAGE: usize = 1000;
 pub(super) const ID_BYTES: usize = 12;
 
 /// What a token is revoked by: the `jti` of a built-in one, and a hash of any other.
@@ -68,25 +61,15 @@ impl fmt::Display for TokenId {
 /// Revokes a token, and all that were minted from it, on every instance that uses `bus`. The
 /// revocation is durable when this returns, and a full disk does not prevent it.
 pub async fn revoke(bus: &Bus, token: &TokenId) -> Result<(), Error> {
-    let jetstream = bus.jetstream().with_reserve(Reserve::Free);
-    let (stream, entries) = stream_and_filter()?;
-    let config = StreamConfig {
-        max_msgs_per_subject: 1,
-        allow_direct: true,
-        ..StreamConfig::default()
-    };
-    match jetstream.create_stream(&stream, &[entries], config).await {
-        Err(error) if error.code() != Some(ErrorCode::STREAM_NAME_IN_USE) => return Err(error),
-        _ => {}
-    }
-    let subject = qualify(Owner::Platform, &format!("{SUBJECT_PREFIX}{token}"))?;
-    let entry = Outgoing::new(subject, ENTRY);
-    jetstream.publish(&stream, entry).await.map(drop)
+    let registry = registry(bus)?.with_reserve(Reserve::Free);
+    registry.create().await?;
+    let entry = serde_json::json!({"version": 1});
+    registry.register(&token.0, &entry).await
 }
 
-fn stream_and_filter() -> Result<(StreamName, Filter), Error> {
-    let entries = qualify(Owner::Platform, &format!("{SUBJECT_PREFIX}*"))?;
-    Ok((qualify(Owner::Platform, STREAM)?, entries))
+/// A key is a token's id. Its value gives only the format's version.
+fn registry(bus: &Bus) -> Result<Registry, Error> {
+    Registry::new(bus, "buslane_revoked", "buslane.revoked")
 }
 
 /// This instance's copy of the list.
@@ -107,8 +90,9 @@ impl Revocations {
     pub(super) async fn follow(&self, bus: Bus, shutdown: CancellationToken) -> Result<(), Error> {
         let mut follower = Follower {
             list: self.clone(),
+            registry: registry(&bus)?,
             bus,
-            next: 1,
+            cursor: 0,
         };
         let mut updates = Some(follower.join().await?);
         tokio::spawn(shutdown.run_until_cancelled_owned(async move {
@@ -123,10 +107,8 @@ impl Revocations {
         Ok(())
     }
 
-    fn add(&self, subject: &str) {
-        if let Some(id) = subject.strip_prefix(SUBJECT_PREFIX) {
-            self.0.send_if_modified(|list| list.insert(id.to_owned()));
-        }
+    fn add(&self, id: &str) {
+        self.0.send_if_modified(|list| list.insert(id.to_owned()));
     }
 }
 
@@ -137,13 +119,17 @@ fn contains_any(list: &HashSet<String>, lineage: &[String]) -> bool {
 struct Follower {
     list: Revocations,
     bus: Bus,
-    /// The first sequence that has not been read.
-    next: u64,
+    registry: Registry,
+    /// The revision of the last entry that was read.
+    cursor: u64,
 }
 
 impl Follower {
     async fn join(&mut self) -> Result<Subscription, Error> {
-        let updates = self.bus.subscribe(&stream_and_filter()?.1, None).await?;
+        let updates = self
+            .bus
+            .subscribe(&self.registry.filter("*")?, None)
+            .await?;
         self.catch_up().await?;
         Ok(updates)
     }
@@ -152,7 +138,7 @@ impl Follower {
         let list = self.list.clone();
         let receive = async {
             while let Some(entry) = updates.recv().await {
-                list.add(&entry.subject);
+                list.add(entry.subject.rsplit('.').next().unwrap_or_default());
             }
         };
         let is_lossy = !self.bus.is_embedded();
@@ -171,18 +157,7 @@ impl Follower {
     }
 
     async fn catch_up(&mut self) -> Result<(), Error> {
-        let (jetstream, (stream, entries)) = (self.bus.jetstream(), stream_and_filter()?);
-        loop {
-            let page = jetstream.scan(&stream, &entries, self.next, PAGE, 1 << 20);
-            let page = match page.await {
-                Err(error) if error.code() == Some(ErrorCode::STREAM_NOT_FOUND) => Vec::new(),
-                page => page?,
-            };
-            let Some(last) = page.last() else {
-                return Ok(());
-            };
-            self.next = last.seq + 1;
-            page.iter().for_each(|entry| self.list.add(&entry.subject));
-        }
+        let add = |entry: Entry<_>| self.list.add(entry.name());
+        self.registry.read("*", &mut self.cursor, add).await
     }
 }
