@@ -48,6 +48,8 @@ mod names;
 mod publish;
 mod read;
 mod retries;
+#[cfg(test)]
+mod simulation;
 mod statistics;
 #[cfg(test)]
 mod tests;

@@ -137,6 +137,10 @@ impl Serialize for Offset {
 
 impl Id {
     pub(crate) fn random() -> Result<Self> {
+        if cfg!(test) {
+            // The simulation seeds this generator, so that a run replays.
+            return Ok(Self(fastrand::u64(..)));
+        }
         let unavailable = |error| buslane_bus::Error::Unavailable(format!("no entropy: {error}"));
         Ok(Self(getrandom::u64().map_err(unavailable)?))
     }

@@ -14,6 +14,9 @@ use crate::node::Shared;
 use crate::simulation::{Simulation, TokioClock};
 use crate::{Config, StartError};
 
+/// Maintenance that never comes to rest would stop the paused clock, and hang the test.
+const JOBS_PER_INSTANT: u32 = 2000;
+
 /// Opens the store, and leaves the engine running until it gets [`Input::Stop`].
 pub(crate) fn spawn_task(
     config: &Config,
@@ -26,6 +29,7 @@ pub(crate) fn spawn_task(
         clock,
         intake: shared.intake.clone(),
         job: None,
+        recent_jobs: (0, 0),
     };
     let engine = Engine::open(
         Arc::new(simulation.disk),
@@ -60,6 +64,8 @@ struct Simulated {
     intake: Intake,
     /// It runs in the next turn.
     job: Option<Job>,
+    /// When the last job was started, and how many were started then.
+    recent_jobs: (Time, u32),
 }
 
 impl Host for Simulated {
@@ -73,6 +79,9 @@ impl Host for Simulated {
     }
 
     fn start_job(&mut self, job: Job) -> bool {
+        let ((last, count), now) = (self.recent_jobs, self.elapsed());
+        assert!(count < JOBS_PER_INSTANT, "maintenance does not end");
+        self.recent_jobs = (now, if last == now { count + 1 } else { 1 });
         self.job = Some(job);
         self.intake.signal(Input::Wake);
         true

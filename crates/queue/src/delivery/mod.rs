@@ -22,7 +22,6 @@ pub(crate) use self::acked::Acked;
 pub(crate) use self::claims::{BLOCK, StoredClaim, is_run_key};
 pub(crate) use self::consume::Leased;
 #[cfg(test)]
-#[allow(unused_imports)]
 pub(crate) use self::decide::CLAIM_CHECK_IS_OFF;
 pub(crate) use self::decide::{Claim, ClaimState, ENDED, EXPIRED, Settlement, return_time};
 pub(crate) use self::returned::ReturnedCache;
