@@ -10,6 +10,7 @@ use super::Quota;
 use super::ledger::Ledger;
 use super::limits::Limits;
 use super::rate::Rate;
+use super::request_gate::RequestGate;
 use super::shared::Shared;
 use super::unread::UnreadAnswers;
 use crate::Refusal;
@@ -26,6 +27,7 @@ pub(crate) struct Account {
     pub(super) shared: Arc<Shared>,
     pub(crate) ledger: Arc<Ledger>,
     rate: Rate,
+    gate: RequestGate,
     parked: AtomicU64,
     body_budget: OnceLock<Arc<Semaphore>>,
     turns: OnceLock<Arc<Semaphore>>,
@@ -51,9 +53,17 @@ impl Account {
             ledger: Arc::new(Ledger::new(org, shared.clone())),
             shared,
             rate: Rate::default(),
+            gate: RequestGate::default(),
             parked: AtomicU64::new(0),
             body_budget: OnceLock::new(),
             turns: OnceLock::new(),
+        }
+    }
+
+    /// Waits until one more request may start on the worker threads.
+    pub(crate) async fn wait_to_start(&self) {
+        if (self.shared.contention).is_shared_after(self.number, self.shared.now()) {
+            Box::pin(self.gate.pass()).await;
         }
     }
 

@@ -19,6 +19,7 @@ mod metrics;
 mod pacer;
 mod queue_admission;
 mod rate;
+mod request_gate;
 mod shared;
 mod unread;
 

@@ -9,6 +9,7 @@ use buslane_queue::Triggers;
 use tokio::sync::Semaphore;
 
 use super::QuotaMetrics;
+use super::request_gate::Contention;
 
 /// Bytes of large request bodies that all orgs together may have in memory.
 const BODY_BYTES: usize = 512 << 20;
@@ -23,6 +24,7 @@ pub(super) struct Shared {
     pub(super) body_budget: Arc<Semaphore>,
     pub(super) unread: Arc<AtomicUsize>,
     pub(super) routine_measurements: Semaphore,
+    pub(super) contention: Contention,
     /// The number of the account that wrote last, and the millisecond when that last changed.
     pub(super) last_writer: AtomicU64,
     pub(super) writer_changed_at: AtomicU64,
@@ -38,6 +40,7 @@ impl Shared {
             body_budget: Arc::new(Semaphore::new(BODY_BYTES)),
             unread: Arc::default(),
             routine_measurements: Semaphore::new(ROUTINE_MEASUREMENTS),
+            contention: Contention::default(),
             last_writer: AtomicU64::new(0),
             writer_changed_at: AtomicU64::new(0),
         }
