@@ -20,3 +20,5 @@ pub const UNSETTLED_DELIVERY: u64 = 80;
 pub const CONSUMER: u64 = 1024;
 /// A stream, beyond the texts in its config.
 pub const STREAM: u64 = 2048;
+/// Each token of a stream's subject or a consumer's filter, beyond twice its text.
+pub const PATTERN_TOKEN: u64 = 192;

@@ -120,3 +120,35 @@ async fn a_tenant_cannot_ask_for_the_disks_reserve() {
     owner.post("/v1/pubsub/publish", smuggled).await.expect(400);
     assert_eq!(used(&owner, "disk_bytes").await, 0);
 }
+
+#[tokio::test]
+async fn beyond_the_index_overdraft_no_more_is_leased_but_leases_are_settled() {
+    let builder = Server::builder().embedded();
+    let server = builder
+        .config("[quotas]\nindex_bytes = '64KiB'")
+        .start()
+        .await;
+    let owner = server.tenant();
+    owner.post("/v1/kv/app", json!({})).await.expect(201);
+    for _ in 0..2 {
+        publish(&owner, "jobs", "").await.expect(200);
+    }
+    let group = json!({"leaseMs": 3_600_000});
+    (owner.put("/v1/queue/topic/jobs/group/default", group).await).expect(200);
+    let delivery = json!({"deliveryToken": lease(&owner, "jobs").await});
+
+    // Long keys through the broker port are the quickest way past 16 MiB.
+    let (nats, long) = (server.nats().await, "k".repeat(3000));
+    for number in 0..6000 {
+        let subject = format!("$KV.t-{}-app.{long}{number}", owner.org);
+        nats.publish(subject, "".into()).await.unwrap();
+    }
+    until("the keys to be stored", async || {
+        used(&owner, "index_bytes").await > 17 * MEBIBYTE
+    })
+    .await;
+    assert_over(consume(&owner, "jobs", 0).await, "index_bytes");
+    owner.post("/v1/queue/ack", delivery).await.expect(200);
+    owner.delete("/v1/kv/app").await.expect(204);
+    lease(&owner, "jobs").await;
+}

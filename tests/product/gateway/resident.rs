@@ -45,6 +45,19 @@ async fn keys_subjects_streams_and_consumers_fill_the_index_quota() {
     }
 }
 
+#[tokio::test]
+async fn a_streams_subjects_are_charged_by_the_token_on_create_and_update() {
+    let (_server, owner) = start("index_bytes = '64KiB'").await;
+    let deep = |number| format!("s{number}{}", ".a".repeat(100));
+    let config = json!({"name": "app", "subjects": Value::from_iter((0..10).map(deep))});
+    assert_over(
+        owner.post("/v1/mq/stream", config.clone()).await,
+        "index_bytes",
+    );
+    make_stream(&owner, "app", "file").await.expect(201);
+    assert_over(owner.put("/v1/mq/stream/app", config).await, "index_bytes");
+}
+
 /// Only the embedded node says how many ids a stream remembers.
 #[tokio::test]
 async fn dedup_ids_fill_the_index_quota_and_the_backlog_can_still_be_settled() {

@@ -132,7 +132,7 @@ impl Caller {
         let purge_before = match bucket.delete(key).await {
             Ok(_) if admitted.is_some() => None,
             Ok(marker) => Some(marker),
-            // The header that asks for the disk's reserve can take a marker over `maxValue`.
+            // nats-server counts the header that asks for the reserve towards `maxValue`.
             Err(error)
                 if error.code() == Some(ErrorCode::MESSAGE_TOO_LARGE)
                     || refusal(&error).code == "no_room" =>

@@ -1,7 +1,9 @@
 //! What a write or a new object will add to each quota. An estimate is never below what the node
 //! will count, so every message is assumed to bring a new subject unless that is impossible.
 
-use buslane_bus::footprint::{CONSUMER, FILE_MESSAGE, MEMORY_MESSAGE, MESSAGE_ID, STREAM, SUBJECT};
+use buslane_bus::footprint::{
+    CONSUMER, FILE_MESSAGE, MEMORY_MESSAGE, MESSAGE_ID, PATTERN_TOKEN, STREAM, SUBJECT,
+};
 use buslane_bus::{Filter, Org, Subject};
 use buslane_queue::{NewMessage, Write};
 
@@ -15,28 +17,32 @@ const QUEUE_ID_HEADER: u64 = 56;
 const QUEUE_ENVELOPE: u64 = 112;
 /// The envelope in which a bound topic records a message's id and time.
 const QUEUE_BINDING_ENVELOPE: u64 = 192;
-/// The names, subjects and metadata in the config of a stream or consumer, beyond those that a
-/// tenant chooses freely.
-const CONFIG_TEXTS: u64 = 1024;
+/// The longest name in the config of a stream or consumer, of which the node keeps three copies.
+const NAME: u64 = 1024;
+/// A pattern that buslane chooses, as for a bucket or a group, with any metadata.
+const OWN_PATTERN: u64 = 1536;
 
 /// The index bytes of a new bucket.
-pub(crate) const BUCKET_INDEX: u64 = STREAM + CONFIG_TEXTS;
-/// The same for a group.
-pub(crate) const GROUP_INDEX: u64 = CONSUMER + CONFIG_TEXTS;
-/// The same for a topic, which may come with a `default` group and has a record of its own.
-pub(crate) const TOPIC_INDEX: u64 = STREAM + 2 * CONFIG_TEXTS + GROUP_INDEX;
+pub(crate) const BUCKET_INDEX: u64 = STREAM + NAME + OWN_PATTERN;
+/// The same for a group, which has two filters.
+pub(crate) const GROUP_INDEX: u64 = CONSUMER + NAME + 2 * OWN_PATTERN;
+/// The same for a topic, which may come with a `default` group.
+pub(crate) const TOPIC_INDEX: u64 = STREAM + NAME + OWN_PATTERN + GROUP_INDEX;
 
 /// The index bytes of a stream that captures these subjects.
 pub(crate) fn stream_index(subjects: impl IntoIterator<Item = impl AsRef<str>>) -> u64 {
-    let size = |subject: &str| SUBJECT + 2 * subject.len() as u64;
-    let subjects: u64 = subjects.into_iter().map(|one| size(one.as_ref())).sum();
-    STREAM + CONFIG_TEXTS + subjects
+    let patterns = subjects.into_iter().map(|one| pattern_index(one.as_ref()));
+    STREAM + NAME + patterns.sum::<u64>()
 }
 
 /// The index bytes of a consumer.
 pub(crate) fn consumer_index(filter: Option<&Filter>, description: &str) -> u64 {
-    let filter = filter.map_or(0, |filter| filter.as_str().len());
-    CONSUMER + CONFIG_TEXTS + (filter + description.len()) as u64
+    let filter = filter.map_or(0, |filter| pattern_index(filter.as_str()));
+    CONSUMER + NAME + filter + description.len() as u64
+}
+
+fn pattern_index(pattern: &str) -> u64 {
+    2 * pattern.len() as u64 + PATTERN_TOKEN * pattern.split('.').count() as u64
 }
 
 /// Messages that are about to be stored.

@@ -18,7 +18,7 @@ pub(super) const MESSAGE_OVERHEAD: u64 = footprint::MEMORY_MESSAGE - MEMORY_FRAM
 /// What a memory stream's message weighs beyond its subject, headers and payload.
 pub(super) const MEMORY_FRAMING: usize = 16;
 /// One level of a subject tree.
-const TOKEN_BYTES: usize = 192;
+const TOKEN_BYTES: usize = footprint::PATTERN_TOKEN as usize;
 /// A metadata entry, beyond its texts.
 const METADATA_ENTRY_BYTES: usize = 96;
 
