@@ -2,16 +2,20 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use buslane_bus::{Org, Reserve};
+use tokio::time::Instant;
 
 use crate::error::{Error, Result, if_present};
 use crate::names::Id;
-use crate::topics::Topic;
+use crate::topics::{Contents, Topic};
 use crate::{Queue, Storage, TopicName, clock};
 
 /// No instance takes this long between making a stream and writing its record.
 const MAX_CREATION_MS: u64 = 120_000;
+/// Longer than the bus may take to make a consumer and then write its record.
+const ORPHAN_AGE: Duration = Duration::from_secs(30);
 
 impl Queue {
     /// Does what is due, and returns the time of the next run, if one is needed.
@@ -44,11 +48,12 @@ impl Queue {
 
     async fn maintain_topic(&self, mut topic: Arc<Topic>, set_at: u64) -> Result<Option<u64>> {
         let contents = self.contents(&topic).await?;
-        let has_extra = contents.state.consumer_count > topic.record.groups.len() as u64;
-        if has_extra || !topic.record.retired.is_empty() {
-            topic = self.remove_unused_consumers(&topic).await?;
+        let (orphans, next_check) = self.find_orphan_consumers(&topic, &contents).await?;
+        if !orphans.is_empty() || !topic.record.retired.is_empty() {
+            topic = self.remove_consumers(topic, orphans).await?;
         }
         let next = [
+            Ok(next_check),
             self.move_delayed(&topic, &contents).await,
             self.apply_retention(&topic, set_at).await,
             self.finish_purge(&topic).await,
@@ -59,29 +64,50 @@ impl Queue {
         Ok(next.into_iter().flatten().min())
     }
 
-    /// Deletes the retired consumers, and those of groups whose record was never written.
+    /// The consumers whose record was never written, and when to look for more.
     ///
-    /// The latter are retired first. That write defeats any which is still on its way to name one.
-    async fn remove_unused_consumers(&self, stale: &Topic) -> Result<Arc<Topic>> {
-        let _lock = self.edit_lock(&stale.org, &stale.name).await;
-        let mut topic = (self.load(&stale.org, &stale.name).await?)
-            .filter(|topic| topic.record.incarnation == stale.record.incarnation)
-            .ok_or(Error::Contended)?;
-        let mut record = topic.record.clone();
+    /// One counts only when two looks, some time apart, both find it unnamed. Otherwise it may
+    /// still be on its way, and a cluster never answers the creation of one that is deleted then.
+    async fn find_orphan_consumers(
+        &self,
+        topic: &Topic,
+        contents: &Contents,
+    ) -> Result<(Vec<Id>, Option<u64>)> {
+        let record = &topic.record;
+        if contents.state.consumer_count <= record.groups.len() as u64 {
+            return Ok((Vec::new(), None));
+        }
         let names = self.jetstream().consumer_names(&topic.stream).await?;
         let used = record.groups.iter().map(|(_, group)| group.consumer);
         let known: HashSet<Id> = used.chain(record.retired.iter().copied()).collect();
         let all = names.iter().filter_map(|name| name.as_str().parse().ok());
-        let orphans: Vec<Id> = all.filter(|id| !known.contains(id)).collect();
+        let (now, mut unnamed) = (Instant::now(), topic.activity.unnamed_consumers.lock());
+        let first_seen = |id| (id, unnamed.get(&id).copied().unwrap_or(now));
+        *unnamed = all
+            .filter(|id| !known.contains(id))
+            .map(first_seen)
+            .collect();
+        let is_old = |_: &Id, since: &mut Instant| now >= *since + ORPHAN_AGE;
+        let orphans = unnamed.extract_if(is_old).map(|(id, _)| id).collect();
+        let next_check = (!unnamed.is_empty()).then(|| clock::after(self.now(), ORPHAN_AGE));
+        Ok((orphans, next_check))
+    }
+
+    /// Deletes the retired consumers and the orphans. Those are retired first, since that write
+    /// defeats any which is still on its way to name one.
+    async fn remove_consumers(
+        &self,
+        mut topic: Arc<Topic>,
+        orphans: Vec<Id>,
+    ) -> Result<Arc<Topic>> {
+        let mut record = topic.record.clone();
         if !orphans.is_empty() {
             record.retired.extend(orphans);
             topic = Arc::new((self.write_record(&topic, record.clone(), Reserve::Free)).await?);
         }
-        if !record.retired.is_empty() {
-            self.delete_retired(&topic, &mut record).await?;
-            topic = Arc::new(self.write_record(&topic, record, Reserve::Free).await?);
-        }
-        Ok(topic)
+        self.delete_retired(&topic, &mut record).await?;
+        let written = self.write_record(&topic, record, Reserve::Free);
+        written.await.map(Arc::new)
     }
 
     /// Deletes a stream that no record names. One that holds or held messages is not such a stream.

@@ -30,7 +30,10 @@ async fn a_consumer_that_a_crash_left_without_a_record_is_deleted() {
         .await
         .unwrap();
     fixture.publish(1, 1).await;
-    sleep(SECOND).await;
+    // At first it cannot be told from one that is being made.
+    sleep(10 * SECOND).await;
+    assert_eq!(fixture.consumers().await, 2);
+    sleep(60 * SECOND).await;
     assert_eq!(fixture.consumers().await, 1);
 
     // A write that was still on its way to name it has lost.

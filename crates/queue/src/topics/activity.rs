@@ -1,6 +1,12 @@
 //! What this instance knows of one incarnation of a topic. Losing it only causes repeated work.
 
+use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::names::Id;
 
 #[derive(Default)]
 pub(crate) struct Activity {
@@ -10,4 +16,6 @@ pub(crate) struct Activity {
     pub(crate) scheduled_slot: AtomicU64,
     /// The bytes of the publishes that are under way, if the topic has a `max_bytes`.
     pub(crate) reserved_bytes: AtomicU64,
+    /// The consumers that the record does not name, each with when that was first seen.
+    pub(crate) unnamed_consumers: Mutex<HashMap<Id, Instant>>,
 }
