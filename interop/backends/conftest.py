@@ -7,6 +7,7 @@ import uuid
 import outside as clients
 import pytest
 from relay import Relay
+
 from server import Server
 
 

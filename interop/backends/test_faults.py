@@ -12,6 +12,7 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 from outside import Native, collect, until
+
 from server import Refusal
 
 

@@ -6,6 +6,7 @@ import os
 
 import pytest
 from outside import Native, collect
+
 from server import Refusal, Tenant
 
 

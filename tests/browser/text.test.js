@@ -4,7 +4,10 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 
 import * as format from "../../crates/endpoints/http/src/console/assets/format.js";
-import { layOut, parseKeepingPayloads } from "../../crates/endpoints/http/src/console/assets/json.js";
+import {
+  layOut,
+  parseKeepingPayloads,
+} from "../../crates/endpoints/http/src/console/assets/json.js";
 
 const PAYLOADS = [
   "null",

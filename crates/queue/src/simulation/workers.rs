@@ -237,7 +237,7 @@ impl Run {
             }
             Ok(None)
         };
-        for outcome in join_all((first..first + callers).map(|index| call(index))).await {
+        for outcome in join_all((first..first + callers).map(call)).await {
             let shown = outcome.as_ref().map(drop);
             self.note(
                 machine,

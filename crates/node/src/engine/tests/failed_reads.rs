@@ -203,6 +203,7 @@ fn a_purge_in_steps_keeps_what_it_should_although_steps_fail_and_are_sent_again(
             rig.maintain();
         }
     }
+    rig.received();
     let created = rig.call("STREAM.INFO.S", json!({}))["created"].take();
     let created: Timestamp = serde_json::from_value(created).unwrap();
     let (last, disk) = (*rig.live().last().unwrap(), rig.disk.clone());
