@@ -118,7 +118,12 @@ async fn every_nacked_message_is_backlog_and_each_claim_is_read_once() {
     assert_eq!(consume(10).await.unwrap().len(), 10);
     let mut requests = fixture.traffic(REQUESTS);
     assert_eq!(counts().await, (11_990, 10));
-    assert!(requests.take().len() < 12);
+    // The topic's timer is due too, so only pages of claims are counted. All the claims fill 13.
+    let pages = requests.take().into_iter().filter(|request| {
+        let body = String::from_utf8_lossy(&request.payload);
+        body.contains(".state.claim.") && body.contains("max_bytes")
+    });
+    assert_eq!(pages.count(), 1);
 }
 
 #[tokio::test(start_paused = true)]
