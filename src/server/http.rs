@@ -4,11 +4,13 @@
 //! an idle connection and an unread answer each have a deadline.
 //! The router limits bodies.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use axum::http::{StatusCode, header};
+use buslane_gateway::take_turns;
 use hyper::Request;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
@@ -18,7 +20,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, yield_now};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -71,9 +73,11 @@ impl HttpServer {
             {
                 let router = router.clone();
                 connections.spawn(async move {
-                    server.connect(socket, router, stop).await;
+                    take_turns(pin!(server.connect(socket, router, stop))).await;
                     drop((permit, descriptor));
                 });
+                // Or a burst of new connections would all run before any request that is ready.
+                yield_now().await;
             } else if let Ok(permit) = refusals.clone().try_acquire_owned() {
                 let router = refusing.clone();
                 connections.spawn(async move {

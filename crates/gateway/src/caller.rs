@@ -13,7 +13,7 @@ use bytes::Bytes;
 
 use crate::Refusal;
 use crate::identity::{Principal, REVOKED, Scope};
-use crate::quota::{Account, BodyPermit};
+use crate::quota::{Account, BodyPermit, OwnerGuard};
 use crate::services::Services;
 
 /// A class of operations, which decides the scope that they need and the limits that apply.
@@ -62,6 +62,7 @@ pub struct Caller {
     /// Whether [`Self::begin`] has already counted the next operation.
     is_counted: AtomicBool,
     body: Option<BodyPermit>,
+    _owner: OwnerGuard,
 }
 
 impl Caller {
@@ -73,6 +74,7 @@ impl Caller {
         Self {
             services,
             principal,
+            _owner: OwnerGuard::new(account.clone()),
             account,
             scratch: None,
             is_counted: AtomicBool::new(false),

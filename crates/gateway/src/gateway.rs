@@ -62,8 +62,9 @@ impl Gateway {
     pub async fn authenticate(&self, token: &str) -> Result<Caller, Refusal> {
         let principal = self.0.services.authenticator.authenticate(token).await?;
         let account = self.0.accounts.of(principal.org());
-        account.wait_to_start().await;
-        Ok(Caller::new(self.0.services.clone(), principal, account))
+        let caller = Caller::new(self.0.services.clone(), principal, account);
+        caller.account.wait_to_start().await;
+        Ok(caller)
     }
 
     /// The NATS version that the bus speaks, or `None` while the bus is unusable. It makes no call.

@@ -10,7 +10,7 @@ use super::Quota;
 use super::ledger::Ledger;
 use super::limits::Limits;
 use super::rate::Rate;
-use super::request_gate::RequestGate;
+use super::request_gate::{Owner, RequestGate};
 use super::shared::Shared;
 use super::unread::UnreadAnswers;
 use crate::Refusal;
@@ -44,6 +44,12 @@ impl Drop for Parked {
     }
 }
 
+impl Owner for Account {
+    fn threads(&self) -> Option<Arc<Semaphore>> {
+        self.shares_threads().then(|| self.gate.threads())
+    }
+}
+
 impl Account {
     pub(super) fn new(number: u64, org: Org, limits: Arc<Limits>, shared: Arc<Shared>) -> Self {
         Self {
@@ -62,9 +68,13 @@ impl Account {
 
     /// Waits until one more request may start on the worker threads.
     pub(crate) async fn wait_to_start(&self) {
-        if (self.shared.contention).is_shared_after(self.number, self.shared.now()) {
+        if self.shares_threads() {
             Box::pin(self.gate.pass()).await;
         }
+    }
+
+    fn shares_threads(&self) -> bool {
+        (self.shared.contention).is_shared_after(self.number, self.shared.now())
     }
 
     pub(crate) fn count_request(&self) -> Result<(), Refusal> {

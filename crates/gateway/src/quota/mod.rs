@@ -32,3 +32,5 @@ pub use self::limits::{Quota, Quotas};
 pub(crate) use self::measurement::Placement;
 pub use self::metrics::QuotaMetrics;
 pub(crate) use self::queue_admission::QueueAdmission;
+pub(crate) use self::request_gate::OwnerGuard;
+pub use self::request_gate::take_turns;
