@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use crate::Snapshot;
 use crate::disk::Directory;
 use crate::error::Result;
 use crate::format::index::MemoryIndex;
@@ -29,7 +30,7 @@ pub(crate) enum Task {
     },
     Checkpoint {
         needs: Needs,
-        bytes: Vec<u8>,
+        snapshot: Snapshot,
         /// The one older checkpoint to keep.
         previous: u64,
     },
@@ -74,15 +75,14 @@ impl Task {
             }
             Self::Checkpoint {
                 needs,
-                bytes,
+                snapshot,
                 previous,
-            } => write_checkpoint(
-                directory,
-                needs.checkpoint,
-                std::mem::take(bytes),
-                *previous,
-            )
-            .inspect_err(|_| drop(directory.remove(FRESH_CHECKPOINT))),
+            } => {
+                let bytes = std::mem::take(snapshot).into_bytes();
+                needs.size = bytes.len() as u64;
+                write_checkpoint(directory, needs.checkpoint, bytes, *previous)
+                    .inspect_err(|_| drop(directory.remove(FRESH_CHECKPOINT)))
+            }
             Self::Remove { segments, recycled } => {
                 for segment in segments {
                     directory.remove(&Kind::Index.name(*segment))?;

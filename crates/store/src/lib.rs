@@ -32,6 +32,7 @@ mod recovery;
 mod repair;
 mod search;
 mod segments;
+mod snapshot;
 mod space;
 mod store;
 #[cfg(test)]
@@ -50,6 +51,7 @@ pub use lane::{Durability, Lane, LaneId};
 pub use maintenance::{MaintenanceStep, Pace};
 pub use repair::RepairScan;
 pub use search::{KeyFilter, Search, Summary, Work};
+pub use snapshot::Snapshot;
 pub use space::Tier;
 pub use store::{Entry, Options, Store};
 

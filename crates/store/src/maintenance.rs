@@ -11,13 +11,13 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
-use crate::Store;
 use crate::compaction::Compaction;
 use crate::error::{Error, Result};
 use crate::format::checkpoint;
 use crate::job::{Finished, Job, Task};
 use crate::segments::Segment;
 use crate::writer::Writer;
+use crate::{Snapshot, Store};
 
 /// How many dead segments a busy store keeps to be recycled, besides the spare. They die several at
 /// a time, with a checkpoint, and are needed one by one.
@@ -119,6 +119,15 @@ impl Store {
         pace: Pace,
         snapshot: impl FnOnce(&mut Vec<u8>),
     ) -> Result<MaintenanceStep> {
+        self.maintain_deferring(pace, |out| snapshot(out.bytes()))
+    }
+
+    /// Like [`Self::maintain`], for an owner that leaves some of its encoding to the job.
+    pub fn maintain_deferring(
+        &mut self,
+        pace: Pace,
+        snapshot: impl FnOnce(&mut Snapshot),
+    ) -> Result<MaintenanceStep> {
         if self.writer.is_poisoned {
             return Err(Error::Poisoned);
         }
@@ -147,7 +156,11 @@ impl Store {
         self.segments.request_maintenance();
     }
 
-    fn step(&mut self, pace: Pace, snapshot: impl FnOnce(&mut Vec<u8>)) -> Result<MaintenanceStep> {
+    fn step(
+        &mut self,
+        pace: Pace,
+        snapshot: impl FnOnce(&mut Snapshot),
+    ) -> Result<MaintenanceStep> {
         if self.writer.position().offset as u64 >= self.maintenance.segment_size {
             match self.roll() {
                 Err(_) if self.maintenance.is_backing_off && !self.is_poisoned() => {}
@@ -203,6 +216,7 @@ impl Store {
         match finished.task {
             Task::Index { segment, .. } => self.segments.index_written(segment),
             Task::Checkpoint { needs, .. } => {
+                state.checkpoint_size = needs.size;
                 state.needs.swap(0, 1);
                 state.needs[1] = needs;
             }
@@ -226,7 +240,7 @@ impl Store {
         if self.maintenance.since_checkpoint == 0 {
             return Ok(());
         }
-        match self.checkpoint_task(snapshot) {
+        match self.checkpoint_task(|out| snapshot(out.bytes())) {
             Some(task) => self.start_job(task).run().outcome,
             None => Ok(()),
         }
@@ -295,7 +309,7 @@ impl Store {
     fn next_task(
         &mut self,
         urgency: Urgency,
-        snapshot: impl FnOnce(&mut Vec<u8>),
+        snapshot: impl FnOnce(&mut Snapshot),
     ) -> Result<Option<Task>> {
         let active = self.writer.position();
         if urgency == Urgency::DiskFull && std::mem::take(&mut self.maintenance.has_spare) {
@@ -380,10 +394,14 @@ impl Store {
     }
 
     /// Returns nothing, and pauses maintenance, if the disk has no space for it.
-    fn checkpoint_task(&mut self, snapshot: impl FnOnce(&mut Vec<u8>)) -> Option<Task> {
+    fn checkpoint_task(&mut self, notes: impl FnOnce(&mut Snapshot)) -> Option<Task> {
         let position = self.writer.position();
-        let bytes = checkpoint::begin(position, &self.lanes, snapshot);
-        let size = bytes.len() as u64;
+        let mut snapshot = checkpoint::begin(position, &self.lanes, notes);
+        // With little space left, an estimate that errs upwards would hold too much of it back.
+        if self.uncommitted_space() < self.nearly_full_below() + 3 * snapshot.max_size() {
+            snapshot = snapshot.into_bytes().into();
+        }
+        let size = snapshot.max_size();
         if !self.job_fits(size) {
             tracing::error!(size, "the disk has no space for a checkpoint");
             self.maintenance.is_backing_off = true;
@@ -406,7 +424,7 @@ impl Store {
                 tail: position.segment,
                 live,
             },
-            bytes,
+            snapshot,
             previous: state.needs[1].checkpoint,
         })
     }

@@ -11,6 +11,9 @@ use super::context::{Slot, Time};
 use super::stream::Fingerprint;
 use crate::routing::StreamId;
 
+/// The most that a [`Note::Seen`] takes: two numbers, its kind, and three wide values.
+pub(super) const MAX_SEEN_BYTES: u64 = 2 * 10 + 1 + 3 * 8;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Note<'a> {
     /// The stream was created or updated; its config is JSON.

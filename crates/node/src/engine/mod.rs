@@ -32,7 +32,7 @@ mod timers;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use buslane_store::{Disk, Error, Finished, MaintenanceStep, Options, Pace, Store, Tier};
+use buslane_store::{Disk, Error, Finished, MaintenanceStep, Options, Pace, Snapshot, Store, Tier};
 use buslane_wire::MessageRef;
 use buslane_wire::jetstream::{AckSubject, ApiStatistics};
 use context::{Context, StoreResult, Time};
@@ -346,7 +346,7 @@ impl Engine {
             self.context.output.shrink();
         }
         let snapshot = snapshot(&self.streams, &self.context.output);
-        match self.context.store.maintain(pace, snapshot) {
+        match self.context.store.maintain_deferring(pace, snapshot) {
             Ok(step) => return step,
             Err(error @ Error::DamagedEntry { lane, .. }) => {
                 self.work_on(lane, |stream, context| {
@@ -372,9 +372,10 @@ impl Engine {
     fn close(mut self) {
         self.shut_down_consumers();
         self.commit();
-        let snapshot = snapshot(&self.streams, &self.context.output);
+        let mut notes = Snapshot::default();
+        snapshot(&self.streams, &self.context.output)(&mut notes);
         if self.failure.is_none()
-            && let Err(error) = self.context.store.close(snapshot)
+            && let Err(error) = (self.context.store).close(|out| out.extend(notes.into_bytes()))
         {
             tracing::error!(%error, "no final checkpoint was written; the next start is slower");
         }
@@ -382,9 +383,9 @@ impl Engine {
 }
 
 /// Writes the notes of a checkpoint.
-fn snapshot(streams: &Streams, output: &Output) -> impl FnOnce(&mut Vec<u8>) {
+fn snapshot(streams: &Streams, output: &Output) -> impl FnOnce(&mut Snapshot) {
     |out| {
-        output.timeline.write_notes(out);
+        output.timeline.write_notes(out.bytes());
         streams.write_notes(out);
     }
 }

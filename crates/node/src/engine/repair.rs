@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use buslane_store::{Disk, Options, RepairScan};
+use buslane_store::{Disk, Options, RepairScan, Snapshot};
 use buslane_wire::jetstream::StreamConfig;
 
 use super::context::StoreResult;
@@ -69,9 +69,9 @@ impl Repair {
     }
 
     pub(crate) fn write(self, target: Arc<dyn Disk>, options: Options) -> StoreResult<Report> {
-        let mut notes = Vec::new();
+        let mut notes = Snapshot::default();
         self.streams.write_notes(&mut notes);
-        self.scan.write(target, options, &notes)?;
+        self.scan.write(target, options, &notes.into_bytes())?;
         Ok(self.report)
     }
 }

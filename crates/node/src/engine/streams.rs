@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
+use buslane_store::Snapshot;
 use buslane_store::codec::{Decoder, Malformed};
 use buslane_wire::jetstream::{ApiError, ErrorCode};
 use foldhash::HashMap;
@@ -74,8 +75,8 @@ impl Streams {
     }
 
     /// The notes that bring every stream back.
-    pub(super) fn write_notes(&self, out: &mut Vec<u8>) {
-        self.timeline.write_notes(out);
+    pub(super) fn write_notes(&self, out: &mut Snapshot) {
+        self.timeline.write_notes(out.bytes());
         let streams = self.by_name.values().filter_map(|id| self.by_id.get(id));
         streams.for_each(|stream| stream.write_notes(out));
     }

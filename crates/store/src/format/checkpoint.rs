@@ -6,6 +6,7 @@
 
 use super::segment::HEADER;
 use super::{PRELUDE, VERSION, prelude, seal, unseal};
+use crate::Snapshot;
 use crate::codec::{Encode, Malformed};
 use crate::lane::{Lane, Lanes};
 
@@ -36,15 +37,16 @@ pub(crate) fn key_size(key: &str) -> u64 {
 pub(crate) fn begin(
     position: Position,
     lanes: &Lanes,
-    notes: impl FnOnce(&mut Vec<u8>),
-) -> Vec<u8> {
+    notes: impl FnOnce(&mut Snapshot),
+) -> Snapshot {
     let mut out = prelude(VERSION);
     out.number(position.segment).number(position.offset as u64);
     out.number(position.next_commit).number(lanes.last_id);
     out.number(lanes.logged().count() as u64);
-    lanes.logged().for_each(|lane| lane.encode(&mut out));
-    notes(&mut out);
-    out
+    let mut snapshot = Snapshot::from(out);
+    lanes.logged().for_each(|lane| lane.encode(&mut snapshot));
+    notes(&mut snapshot);
+    snapshot
 }
 
 pub(crate) fn finish(checkpoint: &mut Vec<u8>) {

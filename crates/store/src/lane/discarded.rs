@@ -5,7 +5,7 @@
 
 use std::collections::btree_map;
 
-use super::keys::Key;
+use super::key_table::KeyTable;
 use super::{Held, Lane};
 
 /// The allocations that one step frees at least.
@@ -13,7 +13,7 @@ const STEP: usize = 8192;
 
 #[derive(Default)]
 pub(super) struct Discarded {
-    keys: Vec<Vec<Option<Key>>>,
+    keys: Vec<KeyTable>,
     entries: Vec<btree_map::IntoIter<u64, Held>>,
     /// How many keys and entries are left.
     count: usize,
@@ -38,10 +38,8 @@ impl Discarded {
     pub(super) fn free_some(&mut self) -> bool {
         let step = STEP.max(self.count / 64);
         if let Some(keys) = self.keys.last_mut() {
-            let freed = step.min(keys.len());
-            keys.truncate(keys.len() - freed);
-            self.count -= freed;
-            self.keys.pop_if(|keys| keys.is_empty());
+            self.count -= keys.drop_last(step);
+            self.keys.pop_if(|keys| keys.len() == 0);
         }
         if let Some(entries) = self.entries.last_mut() {
             self.count -= entries.take(step).count();

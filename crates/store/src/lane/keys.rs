@@ -10,7 +10,9 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use smallvec::SmallVec;
 
+use super::key_table::KeyTable;
 use super::sorted::SortedKeys;
+use crate::Snapshot;
 use crate::codec::{Decoder, Encode, Malformed};
 
 /// A key with no more entries than this knows each of them.
@@ -33,11 +35,13 @@ const NAME_BYTES: u64 = 32;
 /// The memory of each listed sequence after a key's first, with its share of spare capacity.
 const SEQUENCE_BYTES: u64 = 16;
 
+#[derive(Clone)]
 pub(crate) struct Key {
     pub(crate) name: Box<str>,
     pub(crate) entries: Entries,
 }
 
+#[derive(Clone)]
 pub(crate) enum Entries {
     /// In ascending order.
     Few(SmallVec<[u64; 1]>),
@@ -79,8 +83,9 @@ impl Entries {
 
 #[derive(Default)]
 pub(crate) struct Keys {
-    by_number: Vec<Option<Key>>,
-    by_name: HashTable<u32>,
+    by_number: KeyTable,
+    /// Each key's hash and number. With the hash at hand, growing the table reads no name.
+    by_name: HashTable<(u32, u32)>,
     /// Numbers that have been free. Recovery takes numbers from the log, so some may be in use.
     freed: Vec<u32>,
     hasher: RandomState,
@@ -94,8 +99,10 @@ pub(crate) struct Keys {
     heap_bytes: u64,
 }
 
-fn name_of(by_number: &[Option<Key>], number: u32) -> &str {
-    (by_number[number as usize].as_ref()).map_or("", |key| &key.name)
+/// The table takes bits from both ends of a hash.
+#[inline]
+fn widen(hash: u32) -> u64 {
+    u64::from(hash).wrapping_mul(0x9E37_79B9_7F4A_7C15)
 }
 
 impl Keys {
@@ -105,26 +112,24 @@ impl Keys {
 
     #[inline]
     pub(crate) fn get(&self, number: u32) -> Option<&Key> {
-        self.by_number.get(number as usize)?.as_ref()
+        self.by_number.get(number)
     }
 
     #[inline]
     pub(crate) fn name(&self, number: u32) -> &str {
-        self.get(number).map_or("", |key| &key.name)
+        self.by_number.name(number)
     }
 
     #[inline]
     pub(crate) fn find(&self, name: &str) -> Option<u32> {
-        let is_it = |number: &u32| name_of(&self.by_number, *number) == name;
-        self.by_name
-            .find(self.hasher.hash_one(name), is_it)
-            .copied()
+        let hash = self.hasher.hash_one(name) as u32;
+        let is_it = |&(found, number): &(u32, u32)| found == hash && self.name(number) == name;
+        let found = self.by_name.find(widen(hash), is_it);
+        found.map(|(_, number)| *number)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &Key)> {
-        (0..)
-            .zip(&self.by_number)
-            .filter_map(|(number, key)| Some((number, key.as_ref()?)))
+        self.by_number.iter()
     }
 
     pub(crate) fn resident_bytes(&self) -> u64 {
@@ -134,7 +139,7 @@ impl Keys {
         }
     }
 
-    pub(super) fn into_table(self) -> Vec<Option<Key>> {
+    pub(super) fn into_table(self) -> KeyTable {
         self.by_number
     }
 
@@ -155,7 +160,7 @@ impl Keys {
         let step_end = end.min(self.sorted_below.saturating_add(SORT_STEP));
         for number in self.sorted_below..step_end {
             if self.get(number).is_some() {
-                (self.sorted).insert(number, |number| name_of(&self.by_number, number));
+                (self.sorted).insert(number, |number| self.by_number.name(number));
             }
         }
         self.sorted_below = if step_end == end { u32::MAX } else { step_end };
@@ -174,7 +179,7 @@ impl Keys {
 
     /// Remembers that a key with many entries has none in `gap`, so that no search scans it again.
     pub(crate) fn record_gap(&mut self, number: u32, gap: Range<u64>) {
-        let key = self.by_number.get_mut(number as usize);
+        let key = self.by_number.place_mut(number);
         let entries = key.and_then(Option::as_mut).map(|key| &mut key.entries);
         let Some(Entries::Many { first, last, .. }) = entries else {
             return;
@@ -213,7 +218,7 @@ impl Keys {
 
     #[inline]
     pub(crate) fn add(&mut self, number: u32, name: &str, sequence: u64) {
-        match self.by_number.get_mut(number as usize) {
+        match self.by_number.place_mut(number) {
             Some(Some(key)) => {
                 self.heap_bytes -= key.entries.heap_bytes();
                 key.entries.push(sequence);
@@ -224,29 +229,23 @@ impl Keys {
     }
 
     fn insert(&mut self, number: u32, name: &str, entries: Entries) {
-        if number as usize >= self.by_number.len() {
-            self.freed.extend(self.by_number.len() as u32..number);
-            // Most lanes have one key, and a vector would begin with room for four.
-            if self.by_number.is_empty() {
-                self.by_number.reserve_exact(1);
-            }
-            self.by_number.resize_with(number as usize + 1, || None);
-        }
+        self.freed.extend(self.by_number.len() as u32..number);
         self.heap_bytes += NAME_BYTES + name.len() as u64 + entries.heap_bytes();
-        self.by_number[number as usize] = Some(Key {
+        let key = Key {
             name: name.into(),
             entries,
-        });
+        };
+        self.by_number.set(number, Some(key));
         if number < self.sorted_below {
-            (self.sorted).insert(number, |number| name_of(&self.by_number, number));
+            (self.sorted).insert(number, |number| self.by_number.name(number));
         }
-        let rehash = |number: &u32| self.hasher.hash_one(name_of(&self.by_number, *number));
-        (self.by_name).insert_unique(self.hasher.hash_one(name), number, rehash);
+        let hash = self.hasher.hash_one(name) as u32;
+        (self.by_name).insert_unique(widen(hash), (hash, number), |(hash, _)| widen(*hash));
     }
 
     #[inline]
     pub(crate) fn remove(&mut self, number: u32, sequence: u64) {
-        let Some(Some(key)) = self.by_number.get_mut(number as usize) else {
+        let Some(Some(key)) = self.by_number.place_mut(number) else {
             return;
         };
         self.heap_bytes -= key.entries.heap_bytes();
@@ -264,14 +263,14 @@ impl Keys {
         self.heap_bytes += key.entries.heap_bytes();
         if key.entries.count() == 0 {
             self.heap_bytes -= NAME_BYTES + key.name.len() as u64;
-            let hash = self.hasher.hash_one(&*key.name);
-            if let Ok(entry) = self.by_name.find_entry(hash, |found| *found == number) {
+            let hash = widen(self.hasher.hash_one(&*key.name) as u32);
+            if let Ok(entry) = self.by_name.find_entry(hash, |(_, found)| *found == number) {
                 entry.remove();
             }
             if number < self.sorted_below {
-                (self.sorted).remove(number, |number| name_of(&self.by_number, number));
+                (self.sorted).remove(number, |number| self.by_number.name(number));
             }
-            self.by_number[number as usize] = None;
+            self.by_number.set(number, None);
             self.freed.push(number);
             if self.by_name.is_empty() && self.by_number.len() > FEW {
                 *self = Self::default();
@@ -279,21 +278,14 @@ impl Keys {
         }
     }
 
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        out.number(self.len() as u64);
-        for (number, key) in self.iter() {
-            out.number(number.into()).bytes(key.name.as_bytes());
-            match &key.entries {
-                Entries::Many { count, first, last } => {
-                    out.number(0).number(*count).number(*first).number(*last);
-                }
-                Entries::Few(sequences) => {
-                    out.number(sequences.len() as u64);
-                    for sequence in sequences {
-                        out.number(*sequence);
-                    }
-                }
-            }
+    pub(crate) fn encode(&self, snapshot: &mut Snapshot) {
+        snapshot.bytes().number(self.len() as u64);
+        if self.by_number.is_large() {
+            // A key never takes more to encode than it does in memory.
+            let (table, max_bytes) = (self.by_number.clone(), self.resident_bytes());
+            snapshot.defer(max_bytes, move |out| encode_keys(&table, out));
+        } else {
+            encode_keys(&self.by_number, snapshot.bytes());
         }
     }
 
@@ -312,5 +304,52 @@ impl Keys {
             keys.insert(number, name, entries);
         }
         Ok(keys)
+    }
+}
+
+fn encode_keys(table: &KeyTable, out: &mut Vec<u8>) {
+    for (number, key) in table.iter() {
+        out.number(number.into()).bytes(key.name.as_bytes());
+        match &key.entries {
+            Entries::Many { count, first, last } => {
+                out.number(0).number(*count).number(*first).number(*last);
+            }
+            Entries::Few(sequences) => {
+                out.number(sequences.len() as u64);
+                for sequence in sequences {
+                    out.number(*sequence);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_of_many_keys_encodes_none_at_once_and_misses_later_changes() {
+        let mut keys = Keys::default();
+        for number in 0..1000 {
+            keys.add(number, &number.to_string(), number.into());
+        }
+        let mut snapshot = Snapshot::default();
+        keys.encode(&mut snapshot);
+        assert_eq!(snapshot.bytes().len(), 2);
+
+        keys.remove(7, 7);
+        keys.add(8, "8", 2000);
+        keys.add(1000, "new", 2001);
+        let max_size = snapshot.max_size();
+        let bytes = snapshot.into_bytes();
+        assert!(bytes.len() as u64 <= max_size);
+        let saved = Keys::decode(&mut Decoder::new(&bytes)).unwrap();
+        let counts = |keys: &Keys| {
+            let count = |name| Some(keys.get(keys.find(name)?)?.entries.count());
+            (keys.len(), ["7", "8", "new"].map(count))
+        };
+        assert_eq!(counts(&saved), (1000, [Some(1), Some(1), None]));
+        assert_eq!(counts(&keys), (1000, [None, Some(2), Some(1)]));
     }
 }

@@ -5,6 +5,7 @@
 
 mod discarded;
 mod extents;
+mod key_table;
 pub(crate) mod keys;
 mod live;
 mod sorted;
@@ -19,6 +20,7 @@ use keys::Keys;
 use live::LiveSet;
 
 use crate::Entry;
+use crate::Snapshot;
 use crate::codec::{Decoder, Encode, Malformed};
 use crate::error::{Error, Result};
 use crate::format::index::Slot;
@@ -315,12 +317,13 @@ impl Lane {
         }
     }
 
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+    pub(crate) fn encode(&self, snapshot: &mut Snapshot) {
+        let out = snapshot.bytes();
         out.number(self.id).number(self.last_sequence);
         out.wide(self.last_time).number(self.weight);
         self.live.encode(out);
-        self.keys.encode(out);
-        self.extents.encode(out);
+        self.keys.encode(snapshot);
+        self.extents.encode(snapshot.bytes());
     }
 
     pub(crate) fn decode(input: &mut Decoder<'_>) -> std::result::Result<Self, Malformed> {

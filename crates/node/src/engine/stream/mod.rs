@@ -18,7 +18,7 @@ mod retry;
 use std::sync::Arc;
 
 use buslane_store::codec::Malformed;
-use buslane_store::{Durability, Entry, Error};
+use buslane_store::{Durability, Entry, Error, Snapshot};
 use buslane_wire::jetstream::{
     ErrorCode, RetentionPolicy, StorageType, StreamConfig, StreamInfo, StreamState,
 };
@@ -287,19 +287,21 @@ impl Stream {
     }
 
     /// The notes that bring this stream back.
-    pub(super) fn write_notes(&self, out: &mut Vec<u8>) {
+    pub(super) fn write_notes(&self, snapshot: &mut Snapshot) {
         if !self.is_logged() {
             return;
         }
-        self.write_config(out);
-        for (fingerprint, sequence, time) in self.seen.iter().flat_map(|seen| seen.iter()) {
-            let note = Note::Seen {
-                sequence,
-                time,
-                fingerprint,
-            };
-            self.note(note, out);
+        self.write_config(snapshot.bytes());
+        let stream = self.id;
+        match self.seen.as_ref().map(|seen| &seen.arrivals) {
+            Some(ids) if ids.is_large() => {
+                let (max_bytes, ids) = (ids.len() as u64 * journal::MAX_SEEN_BYTES, ids.clone());
+                snapshot.defer(max_bytes, move |out| ids.write_notes(stream, out));
+            }
+            Some(ids) => ids.write_notes(stream, snapshot.bytes()),
+            None => {}
         }
+        let out = snapshot.bytes();
         if let (sequence @ 1.., id) = (self.last_id.0, &self.last_id.1) {
             self.note(Note::LastId { sequence, id }, out);
         }
