@@ -58,7 +58,11 @@ pub(super) struct Config {
 
 impl Config {
     pub(super) fn has_group_of(&self, other: &Self) -> bool {
-        self.topic == other.topic && self.group == other.group
+        self.reads(&other.topic, &other.group)
+    }
+
+    pub(super) fn reads(&self, topic: &TopicName, group: &GroupName) -> bool {
+        self.topic == *topic && self.group == *group
     }
 }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use buslane_bus::Backoff;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::Triggers;
 use super::call_limiter::{OrgLimiter, Permit};
@@ -22,6 +22,7 @@ use super::outcome::Outcome;
 use super::record::Record;
 use super::run::{CallTracker, Run};
 use super::settings::TriggerState;
+use crate::GroupName;
 use crate::delivery::Leased;
 use crate::error::Result;
 use crate::topics::{IfAbsent, Topic};
@@ -42,12 +43,14 @@ pub(super) struct Runner {
     key: Key,
     changes: watch::Receiver<()>,
     limiter: Arc<OrgLimiter>,
-    /// `None` while the trigger is paused, unreadable or gone.
+    /// `None` while the trigger is idle, paused, unreadable or gone.
     dispatcher: Option<Arc<Dispatcher>>,
     runs: JoinSet<()>,
     tracker: Arc<CallTracker>,
     /// Whether the last pull found messages, so that the next need not wait for one.
     has_backlog: bool,
+    /// Whether the dispatcher holds the state of recent calls.
+    has_started_runs: bool,
     topic_backoff: Backoff,
 }
 
@@ -62,6 +65,7 @@ impl Runner {
             runs: JoinSet::new(),
             tracker: Arc::default(),
             has_backlog: true,
+            has_started_runs: false,
             topic_backoff: TOPIC_BACKOFF,
         }
     }
@@ -121,7 +125,7 @@ impl Runner {
             self.await_a_run().await;
         } else if let Some(topic) = Box::pin(self.topic(&dispatcher)).await? {
             self.topic_backoff.reset();
-            self.take(&dispatcher, topic).await?;
+            self.take(dispatcher, topic).await?;
         } else {
             Box::pin(self.await_topic(&dispatcher)).await?;
         }
@@ -195,9 +199,18 @@ impl Runner {
     }
 
     /// An idle trigger holds no permit: it waits for one message, and looks for a permit then.
-    async fn take(&mut self, dispatcher: &Dispatcher, topic: Arc<Topic>) -> Result<()> {
+    async fn take(&mut self, dispatcher: Arc<Dispatcher>, topic: Arc<Topic>) -> Result<()> {
+        let (group, concurrency) = (
+            dispatcher.config.group.clone(),
+            dispatcher.config.concurrency,
+        );
+        // A dispatcher is most of a runner's memory, and the next message makes another.
+        if !self.has_backlog && !self.has_started_runs {
+            self.dispatcher = None;
+        }
+        drop(dispatcher);
         let (permits, wait) = if self.has_backlog {
-            let wanted = dispatcher.config.concurrency - self.runs.len();
+            let wanted = concurrency - self.runs.len();
             tokio::select! {
                 permits = self.limiter.acquire(wanted) => (permits, Duration::ZERO),
                 () = self.interruption() => return Ok(()),
@@ -205,32 +218,33 @@ impl Runner {
         } else {
             (Vec::new(), IDLE_WAIT)
         };
-        let leases = self
-            .lease(dispatcher, topic, permits.len().max(1), wait)
-            .await?;
+        let (began, batch) = (Instant::now(), permits.len().max(1));
+        let leases = self.lease(&topic, &group, batch, wait).await?;
         if leases.is_empty() && !wait.is_zero() {
+            self.has_started_runs &= began.elapsed() < IDLE_WAIT || !self.runs.is_empty();
             return Box::pin(self.reload()).await.map(drop);
         }
         self.has_backlog = !leases.is_empty();
         if self.has_backlog {
-            Box::pin(self.start_runs(dispatcher, leases, permits)).await?;
+            self.has_started_runs = true;
+            Box::pin(self.start_runs(&topic, &group, leases, permits)).await?;
         }
         Ok(())
     }
 
     async fn lease(
         &self,
-        dispatcher: &Dispatcher,
-        topic: Arc<Topic>,
+        topic: &Arc<Topic>,
+        group: &GroupName,
         batch: usize,
         wait: Duration,
     ) -> Result<Vec<Leased>> {
-        let (queue, group) = (self.triggers.queue(), &dispatcher.config.group);
-        let stop = std::pin::pin!(self.superseded(dispatcher));
-        match queue.pull_leases(&topic, group, batch, wait, stop).await {
+        let queue = self.triggers.queue();
+        let stop = std::pin::pin!(self.superseded(topic, group));
+        match queue.pull_leases(topic, group, batch, wait, stop).await {
             Ok(pulled) => Ok(pulled.leases),
             Err(error) if error.is_missing() => {
-                Box::pin(queue.refresh(&topic)).await?;
+                Box::pin(queue.refresh(topic)).await?;
                 let current = queue.find(&topic.org, &topic.name).await?;
                 let is_same = current.is_some_and(|now| now.revision == topic.revision);
                 if is_same { Err(error) } else { Ok(Vec::new()) }
@@ -242,7 +256,8 @@ impl Runner {
     /// What cannot run now is given back, and that delivery does not count.
     async fn start_runs(
         &mut self,
-        leased_under: &Dispatcher,
+        topic: &Topic,
+        group: &GroupName,
         leases: Vec<Leased>,
         mut permits: Vec<Permit>,
     ) -> Result<()> {
@@ -250,7 +265,7 @@ impl Runner {
         let queue = self.triggers.queue();
         let current = self.dispatcher.as_ref().filter(|current| {
             reloaded.is_ok()
-                && current.config.has_group_of(&leased_under.config)
+                && current.config.reads(&topic.name, group)
                 && current.pause().is_none()
                 && !queue.0.shutdown.is_cancelled()
         });
@@ -285,15 +300,15 @@ impl Runner {
         }
     }
 
-    /// Ends once a dispatcher may no longer take messages. Most notices change nothing, and on a cluster
-    /// breaking off a pull can strand a message for one lease.
-    async fn superseded(&self, dispatcher: &Dispatcher) {
+    /// Ends once the trigger may no longer take from this group. Most notices change nothing, and on
+    /// a cluster breaking off a pull can strand a message for one lease.
+    async fn superseded(&self, topic: &Topic, group: &GroupName) {
         let (triggers, mut changes) = (&self.triggers, self.changes.clone());
         let watching = async {
             while changes.changed().await.is_ok() && triggers.0.supervisor.owns(&self.key) {
                 let entry = Box::pin(triggers.load(&self.key)).await.ok().flatten();
                 let config = entry.map(|entry| entry.value.config);
-                if config.is_none_or(|now| now.paused || !now.has_group_of(&dispatcher.config)) {
+                if config.is_none_or(|now| now.paused || !now.reads(&topic.name, group)) {
                     return;
                 }
             }

@@ -28,6 +28,7 @@ use crate::server::{Server, ServerKind};
 /// The name that selects every case.
 pub(crate) const GROUP: &str = "neighbours";
 
+const SETTLING_TIME: Duration = Duration::from_secs(2);
 const IDLE_TIME: Duration = Duration::from_secs(2);
 /// A case is cut off after this long, so that a stalled server cannot hold up the table.
 const CASE_TIMEOUT: Duration = Duration::from_secs(90);
@@ -66,6 +67,9 @@ pub(crate) async fn measure(options: &Options) -> Result<()> {
 
 async fn measure_case(case: &Case, options: &Options) -> Result<Outcome> {
     let server = Server::start_with(ServerKind::Buslane, options, Some(case.config)).await?;
+    // What the last case left for the disk to do would slow the idle server, and so widen the bound.
+    rustix::fs::syncfs(std::fs::File::open(&options.data_dir)?)?;
+    sleep(SETTLING_TIME.div_f64(options.shrink.get() as f64)).await;
     let quiet = QuietOrg::start(&server, case.quiet_topic).await?;
     let run = Run::new(&server, &quiet, Scale(options.shrink))?;
     sleep(run.duration(IDLE_TIME)).await;

@@ -70,6 +70,8 @@ pub(super) async fn idle_triggers(run: &Run<'_>) -> Result<()> {
         .await?;
     sleep(2 * run.flood_time()).await;
 
+    // The store tidies up once, two seconds after the last write.
+    run.unmeasured(sleep(run.flood_time())).await;
     let share = run.unmeasured(run.cpu_share(2 * run.flood_time())).await?;
     let memory = run.server.resident_bytes()?;
     run.note(format!(
