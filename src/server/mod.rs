@@ -151,7 +151,7 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
     let has_tls = tls.is_some();
     let mut gateway_options = buslane_gateway::Options::default();
     gateway_options.shutdown = shutdown.clone();
-    gateway_options.quotas = sections.quotas.0;
+    gateway_options.quotas = sections.quotas;
     // Unless the operator says otherwise, one org cannot park on every connection.
     let most_parked = Quota::ParkedRequests.built_in_limit();
     let most_parked = most_parked.map(|most| most.min(max_connections.div_ceil(2) as u64));
@@ -164,11 +164,7 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         Queue::start_with_backends(bus.clone(), keyring.secret(), shutdown.clone(), backends);
     let mut trigger_options = TriggerOptions::default();
     let for_all = options.allow_target.iter().copied().map(Allowance::for_all);
-    let for_some = sections
-        .trigger_targets
-        .into_iter()
-        .flat_map(|table| table.0);
-    trigger_options.allowed = for_all.chain(for_some).collect();
+    trigger_options.allowed = for_all.chain(sections.trigger_targets).collect();
     trigger_options.own_addresses = socket::bus_addresses(&bus_url).await;
     trigger_options
         .own_addresses

@@ -1,6 +1,4 @@
 //! The configuration file. Every key is either understood or an error.
-//!
-//! Errors give a line number but never quote the line, which may hold a secret.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
@@ -8,30 +6,29 @@ use std::fs::File;
 use std::io::Read as _;
 use std::path::Path;
 
-use anyhow::{Context as _, anyhow, bail, ensure};
+use anyhow::{Context as _, anyhow, ensure};
+use buslane_api::Quotas;
 use buslane_api::identity::IssuerConfig;
+use buslane_queue::Allowance;
 use clap::{Arg, ArgAction};
 use serde::Deserialize;
+use toml::de::{DeString, DeTable, DeValue, ValueDeserializer};
 use toml::{Spanned, Value};
 
-use super::quotas::QuotaSettings;
+use super::located::{Located, at};
+use super::quotas::quotas;
 use super::targets::TriggerTargets;
 use crate::text::TextDecoder;
 
 const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
 
 /// The parts of the file that have no flag.
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Default)]
 pub(crate) struct Sections {
     pub(crate) issuers: Vec<IssuerConfig>,
-    pub(crate) quotas: QuotaSettings,
-    pub(crate) trigger_targets: Vec<TriggerTargets>,
+    pub(crate) quotas: Quotas,
+    pub(crate) trigger_targets: Vec<Allowance>,
     pub(crate) backends: BTreeMap<String, buslane_connectors::Settings>,
-}
-
-impl Sections {
-    const KEYS: &[&str] = &["backends", "issuers", "quotas", "trigger_targets"];
 }
 
 #[derive(Default)]
@@ -44,58 +41,68 @@ pub(super) struct ConfigFile {
 impl ConfigFile {
     pub(super) fn read(path: &Path, settings: &[&Arg]) -> anyhow::Result<Self> {
         let text = read_text(path)?;
-        Self::parse(&text, settings).with_context(|| path.display().to_string())
+        let parsed = Self::parse(&text, settings);
+        parsed.map_err(|error| anyhow!("{}: {}", path.display(), error.describe(&text)))
     }
 
-    fn parse(text: &str, settings: &[&Arg]) -> anyhow::Result<Self> {
-        let line = |offset: usize| {
-            let breaks = text.bytes().take(offset).filter(|&byte| byte == b'\n');
-            format!("line {}", breaks.count() + 1)
-        };
-        let located = |error: toml::de::Error| {
-            let offset = error.span().map_or(0, |span| span.start);
-            anyhow!("{}: {}", line(offset), error.message())
-        };
-        let entries: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(located)?;
-        let mut file = Self {
-            values: HashMap::new(),
-            sections: toml::from_str(text).map_err(located)?,
-        };
-        for (key, value) in entries {
-            if !Sections::KEYS.contains(&key.get_ref().as_str()) {
-                let added = file.add(key.get_ref(), value, settings);
-                added.with_context(|| line(key.span().start))?;
+    fn parse(text: &str, settings: &[&Arg]) -> Result<Self, Located> {
+        let mut file = Self::default();
+        for (key, value) in DeTable::parse(text)?.into_inner() {
+            let sections = &mut file.sections;
+            match &**key.get_ref() {
+                "backends" => sections.backends = typed(value)?,
+                "issuers" => sections.issuers = typed(value)?,
+                "quotas" => sections.quotas = quotas(&value)?,
+                "trigger_targets" => {
+                    for table in typed::<Vec<TriggerTargets>>(value)? {
+                        sections.trigger_targets.extend(table.allowances()?);
+                    }
+                }
+                _ => file.add(&key, value, settings)?,
             }
         }
         Ok(file)
     }
 
     /// A key may keep the dashes of its flag.
-    fn add(&mut self, key: &str, value: Value, settings: &[&Arg]) -> anyhow::Result<()> {
-        let id = key.replace('-', "_");
+    fn add(
+        &mut self,
+        key: &Spanned<DeString<'_>>,
+        value: Spanned<DeValue<'_>>,
+        settings: &[&Arg],
+    ) -> Result<(), Located> {
+        let (name, id) = (key.get_ref(), key.get_ref().replace('-', "_"));
         let Some(setting) = settings.iter().find(|arg| arg.get_id() == &id) else {
-            bail!("unknown key {key:?}; the keys are the flags in `buslane serve --help`");
+            let rule = "the keys are the flags in `buslane serve --help`";
+            return Err(at(key, format!("unknown key {name:?}; {rule}")));
         };
-        let items = match (value, setting.get_action()) {
-            (Value::Array(items), ArgAction::Append) => items,
-            (single, _) => vec![single],
+        let items: Vec<Spanned<Value>> = match (value.get_ref(), setting.get_action()) {
+            (DeValue::Array(_), ArgAction::Append) => typed(value)?,
+            _ => vec![typed(value)?],
         };
         let mut values = Vec::new();
-        for item in items {
-            values.push(OsString::from(match item {
-                Value::String(text) => text,
+        for item in &items {
+            let text = OsString::from(match item.get_ref() {
+                Value::String(text) => text.clone(),
                 Value::Integer(number) => number.to_string(),
                 Value::Boolean(switch) => switch.to_string(),
-                other => bail!("{key} cannot be of type {}", other.type_str()),
-            }));
+                other => {
+                    let rule = format!("{name} cannot be of type {}", other.type_str());
+                    return Err(at(item, rule));
+                }
+            });
+            super::check(setting, std::slice::from_ref(&text)).map_err(|rule| at(item, rule))?;
+            values.push(text);
         }
-        super::check(setting, &values)?;
-        ensure!(
-            self.values.insert(id, values).is_none(),
-            "{key} is set twice"
-        );
-        Ok(())
+        match self.values.insert(id, values) {
+            Some(_) => Err(at(key, format!("{name} is set twice"))),
+            None => Ok(()),
+        }
     }
+}
+
+fn typed<'a, T: Deserialize<'a>>(value: Spanned<DeValue<'a>>) -> Result<T, Located> {
+    Ok(T::deserialize(ValueDeserializer::from(value))?)
 }
 
 /// Reads a small text file as editors save it, with any kind of line ending.

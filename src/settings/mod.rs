@@ -6,6 +6,7 @@
 
 mod backends;
 mod file;
+mod located;
 mod quotas;
 mod secret;
 pub(crate) mod serve;

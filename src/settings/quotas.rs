@@ -3,56 +3,65 @@
 use std::collections::BTreeMap;
 
 use buslane_api::{Quota, Quotas};
-use serde::Deserialize;
-use toml::{Table, Value};
+use toml::Spanned;
+use toml::de::{DeString, DeTable, DeValue};
 
-#[derive(Default, Deserialize)]
-#[serde(try_from = "Table")]
-pub(crate) struct QuotaSettings(pub(crate) Quotas);
+use super::located::{Located, at};
 
-impl TryFrom<Table> for QuotaSettings {
-    type Error = String;
+type Entry<'a> = (&'a Spanned<DeString<'a>>, &'a Spanned<DeValue<'a>>);
 
-    fn try_from(mut table: Table) -> Result<Self, String> {
-        let mut quotas = Quotas::default();
-        let orgs = table.remove("orgs").unwrap_or(Table::new().into());
-        let orgs: BTreeMap<String, Table> = orgs
-            .try_into()
-            .map_err(|_| "quotas.orgs: write a table [quotas.orgs.NAME] for each org")?;
-        quotas.defaults = limits("quotas", table)?;
-        for (name, table) in orgs {
-            let place = format!("quotas.orgs.{name}");
-            let org = buslane_bus::org(&name).map_err(|rule| format!("{place}: {rule}"))?;
-            quotas.orgs.insert(org, limits(&place, table)?);
+pub(super) fn quotas(section: &Spanned<DeValue<'_>>) -> Result<Quotas, Located> {
+    const RULE: &str = "quotas.orgs: write a table [quotas.orgs.NAME] for each org";
+    let (mut quotas, all) = (Quotas::default(), table(section, "quotas must be a table")?);
+    quotas.defaults = limits(
+        "quotas",
+        all.iter().filter(|(key, _)| key.get_ref() != "orgs"),
+    )?;
+    if let Some(orgs) = all.get("orgs") {
+        for (name, own) in table(orgs, RULE)? {
+            let place = format!("quotas.orgs.{}", name.get_ref());
+            let org = buslane_bus::org(name.get_ref());
+            let org = org.map_err(|rule| at(name, format!("{place}: {rule}")))?;
+            let own = limits(&place, table(own, RULE)?.iter())?;
+            quotas.orgs.insert(org, own);
         }
-        Ok(Self(quotas))
     }
+    Ok(quotas)
 }
 
-fn limits(place: &str, table: Table) -> Result<BTreeMap<Quota, Option<u64>>, String> {
-    let read = |(key, value): (String, Value)| {
-        let Some(&quota) = Quota::ALL.iter().find(|quota| quota.name() == key) else {
-            let names: Vec<_> = Quota::ALL.iter().map(|quota| quota.name()).collect();
-            return Err(format!(
-                "{place}: unknown key {key:?}; the quotas are {}",
-                names.join(", ")
-            ));
+fn table<'a>(value: &'a Spanned<DeValue<'a>>, rule: &str) -> Result<&'a DeTable<'a>, Located> {
+    value.get_ref().as_table().ok_or_else(|| at(value, rule))
+}
+
+fn limits<'a>(
+    place: &str,
+    entries: impl Iterator<Item = Entry<'a>>,
+) -> Result<BTreeMap<Quota, Option<u64>>, Located> {
+    let read = |(key, value): Entry<'a>| {
+        let name = key.get_ref();
+        let Some(&quota) = Quota::ALL.iter().find(|quota| quota.name() == name) else {
+            let names = Vec::from_iter(Quota::ALL.iter().map(|quota| quota.name())).join(", ");
+            let rule = format!("{place}: unknown key {name:?}; the quotas are {names}");
+            return Err(at(key, rule));
         };
-        let limit = limit(quota, &value).and_then(|limit| quota.check(limit).map(|()| limit));
-        Ok((
-            quota,
-            limit.map_err(|rule| format!("{place}.{key}: {rule}"))?,
-        ))
+        let limit = limit(quota, value.get_ref());
+        match limit.and_then(|limit| quota.check(limit).map(|()| limit)) {
+            Ok(limit) => Ok((quota, limit)),
+            Err(rule) => Err(at(value, format!("{place}.{name}: {rule}"))),
+        }
     };
-    table.into_iter().map(read).collect()
+    entries.map(read).collect()
 }
 
-fn limit(quota: Quota, value: &Value) -> Result<Option<u64>, &'static str> {
+fn limit(quota: Quota, value: &DeValue<'_>) -> Result<Option<u64>, &'static str> {
+    const RULE: &str = r#"write a whole number or "unlimited""#;
     let is_size = quota.name().ends_with("_bytes");
     match value {
-        Value::Integer(count @ 0..) => Ok(Some(count.unsigned_abs())),
-        Value::String(text) if text == "unlimited" => Ok(None),
-        Value::String(text) if is_size => super::units::size(text).map(Some),
-        _ => Err(r#"write a whole number or "unlimited""#),
+        DeValue::Integer(count) => u64::from_str_radix(count.as_str(), count.radix())
+            .map(Some)
+            .or(Err(RULE)),
+        DeValue::String(text) if text == "unlimited" => Ok(None),
+        DeValue::String(text) if is_size => super::units::size(text).map(Some),
+        _ => Err(RULE),
     }
 }

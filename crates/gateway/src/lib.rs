@@ -27,5 +27,5 @@ mod services;
 pub use crate::caller::{Action, Caller};
 pub use crate::gateway::{Gateway, Options};
 pub use crate::operations::*;
-pub use crate::quota::{BodyPermit, Quota, QuotaMetrics, Quotas, take_turns};
+pub use crate::quota::{BodyPermit, Holder, Quota, QuotaMetrics, Quotas, take_turns};
 pub use crate::refusal::Refusal;

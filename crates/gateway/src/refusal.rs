@@ -5,8 +5,8 @@ use std::fmt::Display;
 
 use buslane_bus::InvalidName;
 
-use crate::Quota;
 use crate::identity::AuthError;
+use crate::{Holder, Quota};
 
 /// Why an operation was refused. Its text is safe to show to the caller.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -34,12 +34,15 @@ pub enum Refusal {
     #[error("{0}")]
     TimedOut(&'static str),
     /// The org is at one of its quotas.
-    #[error("{}", over_quota(*.quota, *.limit))]
+    #[error("{}", over_quota(*.quota, *.limit, .holders))]
+    #[non_exhaustive]
     OverQuota {
         /// Which one.
         quota: Quota,
         /// The org's limit.
         limit: u64,
+        /// What holds the most of a size quota, as far as the caller may see it. Largest first.
+        holders: Vec<Holder>,
     },
     /// The org has too many bytes under way. It may try again shortly.
     #[error("{0}")]
@@ -65,12 +68,26 @@ impl Refusal {
     }
 }
 
-fn over_quota(quota: Quota, limit: u64) -> String {
+fn over_quota(quota: Quota, limit: u64, holders: &[Holder]) -> String {
     let name = quota.name();
-    match quota {
-        Quota::RequestsPerSecond => format!("the org is over its rate of {limit} {name}"),
-        _ => format!("this would take the org over its quota of {limit} {name}"),
+    let advice = match quota {
+        Quota::RequestsPerSecond => return format!("the org is over its rate of {limit} {name}"),
+        Quota::IndexBytes => {
+            ". Subjects, keys, dedup ids and unsettled deliveries count: shorten a topic's \
+             dedupWindowMs or retentionMs, or purge or delete"
+        }
+        _ if quota.is_size() => {
+            ". A topic keeps settled messages until its retention ends: lower its retentionMs, or \
+             purge or delete"
+        }
+        _ => "",
+    };
+    let mut text = format!("this would take the org over its quota of {limit} {name}{advice}");
+    if !holders.is_empty() {
+        let holders = Vec::from_iter(holders.iter().map(Holder::to_string));
+        text += &format!(". The largest: {}", holders.join(", "));
     }
+    text
 }
 
 impl From<AuthError> for Refusal {

@@ -302,3 +302,34 @@ async fn a_wrong_quota_stops_start_up_and_is_named() {
         assert!(complaint.contains(named), "{complaint}");
     }
 }
+
+#[tokio::test]
+async fn a_refusal_for_size_names_retention_and_the_largest_holders_that_the_token_may_see() {
+    let (_server, owner) = start("disk_bytes = '1MiB'").await;
+    let kibibytes = |count: usize| "x".repeat(count << 10);
+    for (topic, size) in [("tiny", 1), ("a.jobs", 400), ("small", 2)] {
+        publish(&owner, topic, &kibibytes(size)).await.expect(200);
+    }
+    make_stream(&owner, "b-log", "file").await.expect(201);
+    send(&owner, "b-log", 200 << 10).await.expect(200);
+    owner.post("/v1/kv/c", json!({})).await.expect(201);
+    let value = json!({"value": kibibytes(100)});
+    owner.put("/v1/kv/c/k", value).await.expect(200);
+
+    let holders = async |client: &Client| {
+        let refusal = publish(client, "a.jobs", &kibibytes(400)).await.expect(429);
+        let detail = refusal["detail"].as_str().unwrap();
+        assert!(detail.contains("lower its retentionMs"), "{detail}");
+        let list = detail.split("The largest: ").skip(1);
+        let named = list.flat_map(|list| list.split(", "));
+        Vec::from_iter(named.map(|one| one.split(" (").next().unwrap().to_owned()))
+    };
+    assert_eq!(
+        holders(&owner).await,
+        ["topic a.jobs", "stream b-log", "bucket c"]
+    );
+    let within_a = narrowed(&owner, json!({"prefix": "a."})).await;
+    assert_eq!(holders(&within_a).await, ["topic a.jobs"]);
+    let publisher = narrowed(&owner, json!({"scopes": ["publish"]})).await;
+    assert!(holders(&publisher).await.is_empty());
+}

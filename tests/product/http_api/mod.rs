@@ -7,6 +7,7 @@ mod consumers;
 mod isolation;
 mod kv;
 mod messages;
+mod mistakes;
 mod pubsub;
 mod pulls;
 mod riders;

@@ -205,7 +205,7 @@ async fn a_body_is_accepted_in_its_common_variants() {
         "\u{feff}{\"subject\": \"orders.a\"}",
         "\r\n {\r\n\t\"subject\": \"orders.a\"\r\n}\r\n",
         r#"{"subject": "orders.a", "data": null, "headers": null}"#,
-        r#"{"subject": "orders.a", "headers": {}, "unknown": [{"x": 1}], "timeoutMs": "n/a"}"#,
+        r#"{"subject": "orders.a", "data": "", "headers": {}, "unknown": [{"x": 1}], "timeoutMs": "n/a"}"#,
     ] {
         let request = acme
             .0

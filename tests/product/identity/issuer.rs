@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::rsa::KeySize;
-use aws_lc_rs::signature::{self, EcdsaKeyPair, KeyPair as _, RsaKeyPair};
+use aws_lc_rs::signature::{self, EcdsaKeyPair, Ed25519KeyPair, KeyPair as _, RsaKeyPair};
 use axum::http::StatusCode;
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -24,6 +24,7 @@ pub(super) fn base64(bytes: impl AsRef<[u8]>) -> String {
 enum Pair {
     Rsa(RsaKeyPair),
     Curve(&'static str, EcdsaKeyPair),
+    Edwards(Ed25519KeyPair),
 }
 
 pub(super) struct Key {
@@ -39,6 +40,7 @@ impl Key {
             "ES256" => curve("P-256", &signature::ECDSA_P256_SHA256_FIXED_SIGNING),
             "ES384" => curve("P-384", &signature::ECDSA_P384_SHA384_FIXED_SIGNING),
             "ES512" => curve("P-521", &signature::ECDSA_P521_SHA512_FIXED_SIGNING),
+            "EdDSA" => Pair::Edwards(Ed25519KeyPair::generate().unwrap()),
             _ => Pair::Rsa(RsaKeyPair::generate(KeySize::Rsa2048).unwrap()),
         };
         Self {
@@ -60,6 +62,9 @@ impl Key {
                 let (x, y) = point.split_at(point.len() / 2);
                 json!({"kty": "EC", "crv": name, "x": base64(x), "y": base64(y)})
             }
+            Pair::Edwards(pair) => {
+                json!({"kty": "OKP", "crv": "Ed25519", "x": base64(pair.public_key())})
+            }
         };
         jwk["kid"] = json!(self.id);
         jwk["alg"] = json!(self.algorithm);
@@ -79,8 +84,13 @@ impl Key {
         let random = SystemRandom::new();
         let signature = match &self.pair {
             Pair::Curve(_, pair) => base64(pair.sign(&random, text.as_bytes()).unwrap()),
+            Pair::Edwards(pair) => base64(pair.sign(text.as_bytes())),
             Pair::Rsa(pair) => {
                 let scheme = match header["alg"].as_str() {
+                    Some("PS256") => &signature::RSA_PSS_SHA256,
+                    Some("PS384") => &signature::RSA_PSS_SHA384,
+                    Some("PS512") => &signature::RSA_PSS_SHA512,
+                    Some("RS384") => &signature::RSA_PKCS1_SHA384,
                     Some("RS512") => &signature::RSA_PKCS1_SHA512,
                     _ => &signature::RSA_PKCS1_SHA256,
                 };

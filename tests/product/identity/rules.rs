@@ -34,7 +34,10 @@ async fn check<const N: usize>(settings: &str, cases: [(Value, Result<String, u1
 
 #[tokio::test]
 async fn each_algorithm_verifies_and_notices_changed_claims() {
-    let keys = ["RS256", "RS512", "ES256", "ES384", "ES512"].map(Key::new);
+    let keys = [
+        "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA",
+    ]
+    .map(Key::new);
     let server = trusting(&keys.each_ref(), ANY_ORG).start().await;
     let changed = base64(claims(json!({"orgs": [{"org": "other"}]})).to_string());
     for key in &keys {
@@ -81,6 +84,58 @@ async fn only_the_named_key_and_its_own_algorithm_count() {
     for (index, token) in tokens.iter().enumerate() {
         assert_eq!(acts_as(&server, token).await, Err(401), "token {index}");
     }
+}
+
+#[tokio::test]
+async fn every_key_that_is_listed_under_one_kid_verifies() {
+    let [rsa, mut curve] = ["RS256", "ES256"].map(Key::new);
+    curve.id = rsa.id.clone();
+    let mut again = rsa.jwk();
+    again["alg"] = json!("RS512");
+    let keys = json!({"keys": [rsa.jwk(), again, curve.jwk()]}).to_string();
+    let server = trusting(&[], ANY_ORG).file("keys.json", keys).start().await;
+    for (key, algorithm, expected) in [
+        (&rsa, "RS256", org("acme")),
+        (&rsa, "RS512", org("acme")),
+        (&curve, "ES256", org("acme")),
+        (&rsa, "PS256", Err(401)),
+    ] {
+        let header = json!({"alg": algorithm, "kid": key.id});
+        let token = key.sign_under(&header, &claims(json!({})));
+        assert_eq!(acts_as(&server, &token).await, expected, "{algorithm}");
+    }
+}
+
+#[tokio::test]
+async fn another_claim_can_take_the_place_of_the_audience() {
+    let cases = [
+        (json!({"aud": null, "client_id": "bus"}), org("acme")),
+        (json!({"aud": "bus", "client_id": "web"}), Err(401)),
+        (json!({"aud": "bus"}), Err(401)),
+    ];
+    check("orgs = ['*']\naudience_claim = '/client_id'", cases).await;
+    check(
+        ANY_ORG,
+        [(json!({"aud": null, "client_id": "bus"}), Err(401))],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_whole_number_can_name_the_org_and_the_subject() {
+    let cases = [
+        (json!({"tenant": 42, "sub": 7}), org("42")),
+        (json!({"tenant": u64::MAX}), org("18446744073709551615")),
+        (json!({"tenant": 42.5}), Err(403)),
+        (json!({"tenant": 1e30}), Err(403)),
+        (json!({"tenant": true}), Err(403)),
+    ];
+    check("orgs = ['*']\norg_claim = '/tenant'", cases).await;
+    check(
+        "orgs = ['42']",
+        [(json!({"orgs": [{"org": 42}]}), org("42"))],
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -235,6 +290,7 @@ async fn an_issuer_without_clear_limits_stops_start_up() {
         ("org = 'a'\norgs = ['b']", "not among its orgs"),
         ("org = 'a'\norg_claim = '/b'", "not both"),
         ("orgs = ['*']\norg_claim = 'tenant'", "JSON pointer"),
+        ("orgs = ['*']\naudience_claim = 'azp'", "JSON pointer"),
         ("orgs = ['*']\njwks_url = 'http://127.0.0.1'", "exactly one"),
         (
             "orgs = ['*']\naudience = 'bus'",
@@ -267,5 +323,5 @@ async fn an_issuer_without_clear_limits_stops_start_up() {
         assert!(log.contains(cause), "{settings}: {log}");
     }
     let log = trusting(&[], ANY_ORG).refusal().await;
-    assert!(log.contains("no RSA or EC signing key"), "{log}");
+    assert!(log.contains("no RSA, EC or Ed25519 signing key"), "{log}");
 }

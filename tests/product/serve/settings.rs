@@ -94,6 +94,35 @@ async fn a_wrong_setting_is_refused_with_its_location() {
 }
 
 #[tokio::test]
+async fn a_mistake_deep_in_the_file_is_given_its_own_line() {
+    let orgs: String = (0..200)
+        .map(|number| format!("[quotas.orgs.o{number}]\ntopics = 1\n"))
+        .collect();
+    let target = "[[trigger_targets]]\nallow = ['10.0.0.0/8']\norgs = ['*']\n";
+    for toml in [
+        format!("{orgs}[quotas.orgs.x]\ntopics = 1\ndisk_bytes = '1 lot' #!"),
+        format!("{orgs}[quotas.orgs.x]\ntopics = -1 #!\nstreams = 1"),
+        format!("{orgs}[quotas.orgs.x]\ntopcs = 1 #!"),
+        format!("{orgs}[quotas.orgs.'a.b'] #!\ntopics = 1"),
+        format!("{orgs}[quotas.orgs]\nx = 1 #!"),
+        format!("{orgs}[quotas]\ntriggers = 1001 #!"),
+        format!("{target}[[trigger_targets]]\norgs = ['a']\nallow = [\n'10.0.0.1',\n'x', #!\n]"),
+        format!("{target}[[trigger_targets]]\nallow = ['10.0.0.1']\norgs = [] #!"),
+        format!("{target}[[trigger_targets]] #!\nallow = ['10.0.0.1']"),
+        "allow_target = [\n'10.0.0.1',\n'x', #!\n]".to_owned(),
+        "[[issuers]]\nissuer = 'a'\n[[issuers]]\nissuer = 'b'\norgs = 'c' #!".to_owned(),
+        "[backends.a]\nkind = 'nats'\n[backends.b]\nkind = 'nats'\nurl = 1 #!".to_owned(),
+    ] {
+        let marked = toml.lines().position(|line| line.ends_with("#!")).unwrap();
+        let log = Server::builder().config(&toml).refusal().await;
+        assert!(
+            log.contains(&format!("line {}: ", marked + 1)),
+            "{toml}\n{log}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn settings_that_cannot_work_together_are_refused() {
     for (args, cause) in [
         ("--replicas 3", "--replicas needs --bus-url"),

@@ -13,7 +13,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::http::need::{Consume, Manage, Publish, Remove};
-use crate::http::{Api, Body, Path, Problem, ServiceHealth, Tenant, text};
+use crate::http::{Api, Extensible, ExtensibleBody, Path, Problem, ServiceHealth, Tenant, text};
 
 pub(crate) fn routes() -> OpenApiRouter<Api> {
     // The health route's path would otherwise hide the bucket that is called `health`.
@@ -48,6 +48,8 @@ struct BucketSettings {
     max_value: Option<i64>,
 }
 
+impl Extensible for BucketSettings {}
+
 #[derive(Serialize, ToSchema)]
 struct BucketCreated {
     bucket: String,
@@ -61,6 +63,12 @@ struct BucketCreated {
 struct PutKey {
     /// Stored as its UTF-8 bytes: text, not base64.
     value: Option<String>,
+}
+
+impl Extensible for PutKey {
+    fn missing_field(&self) -> Option<&'static str> {
+        self.value.is_none().then_some("value")
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -115,7 +123,7 @@ struct History {
 async fn create_bucket(
     tenant: Tenant<Manage>,
     Path(name): Path<String>,
-    Body(body): Body<BucketSettings>,
+    ExtensibleBody(body): ExtensibleBody<BucketSettings>,
 ) -> Result<(StatusCode, Json<BucketCreated>), Problem> {
     let or_zero = |given: Option<i64>| given.unwrap_or(0).max(0).unsigned_abs();
     let mut settings = buslane_gateway::BucketSettings::default();
@@ -161,7 +169,7 @@ async fn delete_bucket(
 async fn put_key(
     tenant: Tenant<Publish>,
     Path(path): Path<KeyPath>,
-    Body(body): Body<PutKey>,
+    ExtensibleBody(body): ExtensibleBody<PutKey>,
 ) -> Result<Json<Revision>, Problem> {
     let value = body.value.unwrap_or_default().into();
     let revision = tenant.put_key(&path.bucket, &path.key, value).await?;

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::{Api, Body, Problem, ServiceHealth, Tenant, need, text};
+use crate::http::{Api, Extensible, ExtensibleBody, Problem, ServiceHealth, Tenant, need, text};
 
 pub(crate) fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
@@ -31,6 +31,12 @@ struct Publish {
     headers: Option<SentHeaders>,
 }
 
+impl Extensible for Publish {
+    fn missing_field(&self) -> Option<&'static str> {
+        self.data.is_none().then_some("data")
+    }
+}
+
 #[derive(Deserialize, ToSchema)]
 struct Request {
     /// One literal subject.
@@ -43,6 +49,12 @@ struct Request {
     /// How long to wait for the reply: 5000 by default, 30000 at most.
     #[serde(rename = "timeoutMs")]
     timeout_milliseconds: Option<i64>,
+}
+
+impl Extensible for Request {
+    fn missing_field(&self) -> Option<&'static str> {
+        self.data.is_none().then_some("data")
+    }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -83,7 +95,7 @@ struct Reply {
 )]
 async fn publish(
     tenant: Tenant<need::Publish>,
-    Body(body): Body<Publish>,
+    ExtensibleBody(body): ExtensibleBody<Publish>,
 ) -> Result<Json<Receipt>, Problem> {
     let (subject, data) = (
         subject(body.subject.as_deref())?,
@@ -112,7 +124,7 @@ async fn publish(
 )]
 async fn request(
     tenant: Tenant<need::Publish>,
-    Body(body): Body<Request>,
+    ExtensibleBody(body): ExtensibleBody<Request>,
 ) -> Result<Response, Problem> {
     let (subject, data) = (
         subject(body.subject.as_deref())?,

@@ -10,7 +10,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::http::need::Mint;
-use crate::http::{Api, Body, Problem, Tenant, duration};
+use crate::http::{Api, Body, Problem, Query, Tenant, duration};
 
 type Uncached<T> = ([(HeaderName, &'static str); 1], Json<T>);
 
@@ -18,8 +18,9 @@ pub(crate) fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new().routes(routes!(mint_token))
 }
 
-/// What is absent stays as it is in the caller's token.
+/// What is absent stays as it is in the caller's token, so an unknown field is refused.
 #[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 struct TokenRequest {
     /// What the new token may do.
     #[serde(alias = "scope")]
@@ -55,12 +56,18 @@ struct Token {
 )]
 async fn mint_token(
     tenant: Tenant<Mint>,
+    query: Query,
     Body(TokenRequest {
         scopes,
         prefix,
         ttl,
     }): Body<TokenRequest>,
 ) -> Result<Uncached<Token>, Problem> {
+    if !query.is_empty() {
+        return Err(Problem::bad_request(
+            "this route takes no query; give scopes, prefix and ttl in the body",
+        ));
+    }
     let lifetime = ttl.map(|text| duration::parse("ttl", Some(&text)));
     let lifetime = lifetime.transpose()?.map(|length| length.to_duration());
     let mut asked = Access::default();

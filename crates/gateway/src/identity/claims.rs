@@ -1,5 +1,6 @@
 //! What a genuine token's claims must say, and which org they name. No I/O and no clock.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use serde_json::Value;
@@ -18,6 +19,8 @@ const MAX_SUBJECT_CHARACTERS: usize = 255;
 pub(super) struct Rules {
     /// `None` accepts any audience.
     pub(super) audiences: Option<Vec<String>>,
+    /// A JSON pointer to the claim that is compared with them.
+    pub(super) audience_claim: String,
     /// `None` accepts any org.
     pub(super) orgs: Option<HashSet<String>>,
     pub(super) org_source: OrgSource,
@@ -34,18 +37,19 @@ impl Rules {
     /// Judges the claims of a token that this issuer signed. `now` is in Unix seconds.
     pub(super) fn admit(&self, claims: &Value, id: TokenId, now: u64) -> Result<Grant, AuthError> {
         let expires_at = check_lifetime(claims, now)?;
-        if !self.accepts_audience(&claims["aud"]) {
+        let audience = claims.pointer(&self.audience_claim);
+        if !self.accepts_audience(audience.unwrap_or(&Value::Null)) {
             return Err(Unauthenticated("the token is meant for another audience"));
         }
         let subject = ["sub", "preferred_username", "name"]
             .into_iter()
-            .find_map(|claim| claims[claim].as_str().filter(|name| !name.is_empty()))
+            .find_map(|claim| name(&claims[claim]).filter(|name| !name.is_empty()))
             .ok_or(Unauthenticated(
                 "the token has no sub, preferred_username or name",
             ))?;
 
         let name = self.org_source.read(claims);
-        let name = name.ok_or(Forbidden("the token names no org"))?;
+        let name = &*name.ok_or(Forbidden("the token names no org"))?;
         let org = buslane_bus::org(name)
             .map_err(|_| Forbidden("the token's org is not 1 to 64 of A-Z a-z 0-9 _ -"))?;
         if self.orgs.as_ref().is_some_and(|orgs| !orgs.contains(name)) {
@@ -82,22 +86,31 @@ impl Rules {
 }
 
 impl OrgSource {
-    fn read<'a>(&'a self, claims: &'a Value) -> Option<&'a str> {
+    fn read<'a>(&'a self, claims: &'a Value) -> Option<Cow<'a, str>> {
         match self {
-            Self::Fixed(org) => Some(org),
-            Self::Pointer(pointer) => claims.pointer(pointer)?.as_str(),
+            Self::Fixed(org) => Some(org.into()),
+            Self::Pointer(pointer) => name(claims.pointer(pointer)?),
             Self::Standard => {
                 let memberships = &claims["orgs"];
                 let has_none =
                     memberships.is_null() || memberships.as_array().is_some_and(Vec::is_empty);
                 // A person's `owner` is the org of the login application, never the tenant.
                 if has_none && claims["type"] == "application" {
-                    claims["owner"].as_str()
+                    name(&claims["owner"])
                 } else {
-                    memberships[0]["org"].as_str()
+                    name(&memberships[0]["org"])
                 }
             }
         }
+    }
+}
+
+/// A string, or a whole number in decimal. A fraction, or a number too large to be exact, could
+/// give two names the same text.
+fn name(claim: &Value) -> Option<Cow<'_, str>> {
+    match claim {
+        Value::String(text) => Some(text.into()),
+        _ => Some(claim.as_u64()?.to_string().into()),
     }
 }
 

@@ -11,6 +11,8 @@ use super::built_in::BuiltIn;
 use super::claims::{OrgSource, Rules};
 use super::key_source::KeySource;
 
+const AUDIENCE_CLAIM: &str = "/aud";
+
 /// An outside issuer, as the configuration file describes it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -25,6 +27,8 @@ pub struct IssuerConfig {
     /// A token's `aud` claim must hold one of these.
     #[serde(default)]
     pub audiences: Vec<String>,
+    /// A JSON pointer to the claim that takes the place of `aud`.
+    pub audience_claim: Option<String>,
     /// The orgs it may speak for, or `["*"]` for all. A fixed `org` implies it.
     #[serde(default)]
     pub orgs: Vec<String>,
@@ -62,6 +66,12 @@ impl IssuerConfig {
         {
             return Err(self.error("audiences must list the exact aud claims to accept"));
         }
+        let audience_claim = self.audience_claim.as_deref().unwrap_or(AUDIENCE_CLAIM);
+        if !audience_claim.starts_with('/') {
+            return Err(
+                self.error(r#"audience_claim must be a JSON pointer, such as "/client_id""#)
+            );
+        }
         if self.orgs.is_empty() && self.org.is_none() {
             return Err(self.error(r#"orgs must list the orgs it may speak for, or be ["*"]"#));
         }
@@ -83,6 +93,7 @@ impl IssuerConfig {
         };
         Ok(Rules {
             audiences: Some(self.audiences.clone()),
+            audience_claim: audience_claim.to_owned(),
             orgs: listed.map(|orgs| orgs.iter().cloned().collect()),
             org_source,
         })
@@ -101,6 +112,7 @@ impl Issuer {
             keys: KeySource::BuiltIn(keys),
             rules: Rules {
                 audiences: None,
+                audience_claim: AUDIENCE_CLAIM.to_owned(),
                 orgs: None,
                 org_source: OrgSource::Standard,
             },

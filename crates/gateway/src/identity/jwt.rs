@@ -47,7 +47,7 @@ impl<'a> UnverifiedToken<'a> {
         }
         Ok(Self {
             algorithm: Algorithm::named(&header.alg).ok_or(Unauthenticated(
-                "the token's algorithm is not RS256, RS512, ES256, ES384 or ES512",
+                "the token's algorithm is not EdDSA, or RS, PS or ES with 256, 384 or 512",
             ))?,
             key_id: header
                 .kid

@@ -38,7 +38,9 @@ impl KeySource {
     pub(super) async fn file(issuer: &str, path: &Path) -> Result<Self, String> {
         let location = Location::File(path.to_owned());
         let loaded = match location.load().await {
-            Ok(keys) if keys.is_empty() => Err("it has no RSA or EC signing key with a kid".into()),
+            Ok(keys) if keys.is_empty() => {
+                Err("it has no RSA, EC or Ed25519 signing key with a kid".into())
+            }
             other => other,
         };
         let keys = loaded.map_err(|cause| format!("cannot use {}: {cause}", path.display()))?;

@@ -63,7 +63,7 @@ impl Caller {
         let (stream, config) = (BucketName::stream(&name), settings.to_config()?);
         let exists = || exists(jetstream.stream_info(&stream));
         let needs = [(Quota::Buckets, 1), (Quota::IndexBytes, BUCKET_INDEX)];
-        let _admitted = self.account.admit_creation(&needs, exists).await?;
+        let _admitted = self.admit_creation(&needs, exists).await?;
         match jetstream.bucket(name).create(config).await? {
             true => Ok(config),
             false => Err(Refusal::Conflict("a bucket of this name exists")),
@@ -84,7 +84,7 @@ impl Caller {
         let (key, name) = (Key::new(key)?, self.bucket_name(bucket)?);
         let size = WriteSize::of_message(&name.subject(&key), HEADER_BYTES + value.len(), false);
         let on_disk = || async { Ok(Some(Placement::default())) };
-        let _admitted = self.account.admit_write(size, on_disk).await?;
+        let _admitted = self.admit_write(size, on_disk).await?;
         let bucket = self.services.jetstream.bucket(name);
         bucket.put(&key, value).await.map_err(in_kv_terms)
     }

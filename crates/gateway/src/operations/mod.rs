@@ -1,5 +1,6 @@
 //! The tenant operations: methods of [`Caller`](crate::Caller), in a module for each surface.
 
+mod admission;
 mod headers;
 mod kv;
 mod lookup;

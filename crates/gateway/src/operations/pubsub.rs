@@ -109,7 +109,7 @@ impl Caller {
             let stream = self.services.bus.capturing_stream(&subject).await?;
             Ok(stream.map(|stream| self.account.ledger.placement(&stream)))
         };
-        Ok((message, self.account.admit_write(size, placement).await?))
+        Ok((message, self.admit_write(size, placement).await?))
     }
 
     async fn with_headers(

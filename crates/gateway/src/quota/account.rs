@@ -130,7 +130,12 @@ impl Account {
     pub(super) fn refuse(&self, quota: Quota) -> Refusal {
         self.shared.metrics.count_refusal(quota);
         let limit = self.limits.max(quota);
-        Refusal::OverQuota { quota, limit }
+        let holders = Vec::new();
+        Refusal::OverQuota {
+            quota,
+            limit,
+            holders,
+        }
     }
 }
 

@@ -10,11 +10,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use buslane_bus::Org;
-use buslane_queue::Error;
+use buslane_queue::{Error, Queue};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::Quota;
+use super::holders::{Holder, Largest};
 use super::measurement::{Measurement, Placement, measure_usage};
 use super::meter::Meter;
 use super::pacer::Pacer;
@@ -65,6 +66,7 @@ struct Known {
     generation: u64,
     /// Each placement that is not the default, and when it was learnt.
     placements: HashMap<String, (Placement, Instant)>,
+    largest: Option<Arc<Largest>>,
 }
 
 impl Ledger {
@@ -110,6 +112,15 @@ impl Ledger {
         let known = self.known.lock();
         let found = known.placements.get(stream);
         found.map(|(placement, _)| *placement).unwrap_or_default()
+    }
+
+    /// What held the most of a size quota at the last measurement.
+    pub(crate) async fn holders(&self, queue: &Queue, quota: Quota) -> Vec<Holder> {
+        let Some(largest) = self.known.lock().largest.clone() else {
+            return Vec::new();
+        };
+        let holders = timeout(TIMEOUT, largest.holders(queue, &self.org, quota));
+        holders.await.unwrap_or_default()
     }
 
     /// Call it before creating a stream or topic, so that no write to it takes the wrong quota.
@@ -290,6 +301,7 @@ impl Ledger {
         (self.may_use_memory).fetch_or(measurement.has_memory_stream, Relaxed);
         let mut known = self.known.lock();
         known.generation += 1;
+        known.largest = Some(Arc::new(measurement.largest));
         // What this instance did during the measurement is newer than what that saw.
         known.placements.retain(|_, (_, learnt)| *learnt > began);
         for (stream, placement) in measurement.placements {

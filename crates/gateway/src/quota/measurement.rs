@@ -5,6 +5,7 @@ use buslane_bus::{Bus, Holding, HoldingKind, Org};
 use buslane_queue::{Error, Queue};
 
 use super::Quota;
+use super::holders::Largest;
 use super::pacer::FIXED_WORK;
 use super::shared::Shared;
 
@@ -55,6 +56,7 @@ pub(super) struct Measurement {
     /// The streams of `/v1/mq` whose placement is not the default, by physical name.
     pub(super) placements: Vec<(String, Placement)>,
     pub(super) has_memory_stream: bool,
+    pub(super) largest: Largest,
     /// What it took, in streams.
     pub(super) work: u64,
 }
@@ -74,8 +76,13 @@ impl Measurement {
             true => holding.memory_bytes(),
             false => state.bytes,
         };
-        self.add(placement.quota(), bytes.max(placement.reserved_bytes));
-        self.add(Quota::IndexBytes, holding.index_bytes());
+        for (quota, bytes) in [
+            (placement.quota(), bytes.max(placement.reserved_bytes)),
+            (Quota::IndexBytes, holding.index_bytes()),
+        ] {
+            self.add(quota, bytes);
+            self.largest.add(quota, bytes, holding);
+        }
         self.add(Quota::Consumers, state.consumer_count);
         match holding.kind {
             HoldingKind::Stream => self.add(Quota::Streams, 1),

@@ -11,6 +11,7 @@ mod accounts;
 mod admission;
 mod body_budget;
 pub(crate) mod estimate;
+mod holders;
 mod ledger;
 mod limits;
 mod measurement;
@@ -25,8 +26,9 @@ mod unread;
 
 pub(crate) use self::account::{Account, Parked};
 pub(crate) use self::accounts::Accounts;
-pub(crate) use self::admission::Admitted;
+pub(crate) use self::admission::{Admitted, Need};
 pub use self::body_budget::BodyPermit;
+pub use self::holders::Holder;
 pub(crate) use self::limits::Limits;
 pub use self::limits::{Quota, Quotas};
 pub(crate) use self::measurement::Placement;

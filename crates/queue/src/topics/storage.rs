@@ -8,10 +8,11 @@
 //! Invariant: a page is stored before a record names it, and removed only after a later record has
 //! dropped it. A reader that misses a page therefore finds a later record.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use buslane_bus::coordination::{ABSENT, Entry, State};
-use buslane_bus::{Org, Reserve};
+use buslane_bus::{Org, Reserve, StreamName};
 use serde::{Deserialize, Serialize};
 
 use super::group_table::{GroupTable, Groups, Page};
@@ -61,6 +62,10 @@ fn key(name: &TopicName) -> String {
     format!("topic.{}", name.as_token())
 }
 
+fn name_in(token: &str) -> Option<TopicName> {
+    TopicName::new(&token.replace('~', ".")).ok()
+}
+
 fn page_key(incarnation: Id, page: impl std::fmt::Display) -> String {
     format!("groups.{incarnation}.{page}")
 }
@@ -69,8 +74,32 @@ impl Queue {
     /// The names of an org's topics, in no particular order.
     pub(super) async fn topic_names(&self, org: &Org) -> Result<Vec<TopicName>> {
         let tokens = self.state(org)?.names("topic.*").await?;
-        let name = |token: &String| TopicName::new(&token.replace('~', ".")).ok();
-        Ok(tokens.iter().filter_map(name).collect())
+        Ok(tokens.iter().filter_map(|token| name_in(token)).collect())
+    }
+
+    /// The topics that have these streams. It reads the org's records until it has found them all.
+    pub async fn topics_of_streams(
+        &self,
+        org: &Org,
+        mut streams: HashSet<StreamName>,
+    ) -> Result<HashMap<StreamName, TopicName>> {
+        #[derive(Deserialize)]
+        struct Identity {
+            incarnation: Id,
+        }
+
+        let (state, mut found, mut after) = (self.state(org)?, HashMap::new(), 0);
+        while !streams.is_empty() {
+            let page = state.page("topic.*", after).await?;
+            let Some(last) = page.last() else { break };
+            after = last.revision;
+            for entry in page {
+                let entry = entry.parse::<Identity>()?;
+                let stream = entry.value.incarnation.space(org)?.stream();
+                found.extend(streams.take(&stream).zip(name_in(entry.name())));
+            }
+        }
+        Ok(found)
     }
 
     /// Reads a record, and those of its pages that `known` lacks.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::body::HttpBody;
 use axum::extract::{FromRequest, Request};
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_ENCODING;
 use buslane_gateway::BodyPermit;
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -13,6 +14,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Problem;
 use super::depth::{MAX_DEPTH, is_too_deep};
+use super::unknown::{self, Extensible};
 
 const MAX_BODY: usize = 16 * 1024 * 1024;
 /// Most clients read no answer until they have sent everything, so an oversized body is read and
@@ -22,24 +24,61 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// For a whole body, so that a trickle cannot keep its permit for ever.
 const LONGEST_UPLOAD: Duration = Duration::from_secs(300);
 
+/// What `Content-Encoding` may say. Some programs name their character set there.
+const PLAIN_ENCODINGS: [&str; 4] = ["", "identity", "utf-8", "utf8"];
+
 /// A parsed body. No body reads as `{}`. Give `T` optional fields so that `null` reads as absent,
-/// and `deny_unknown_fields` where an unknown field is to be refused by name.
+/// and `deny_unknown_fields`.
 pub(crate) struct Body<T>(pub(crate) T);
 
 impl<T: DeserializeOwned, State: Sync> FromRequest<State> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &State) -> Result<Self, Problem> {
-        let permit = request.extensions().get::<BodyPermit>().cloned();
-        let bytes = read(request.into_body(), permit).await?;
-        let parsed = parse(&bytes)?;
-        if is_too_deep(&bytes) {
-            return Err(Problem::bad_request(format!(
-                "the body nests deeper than {MAX_DEPTH} levels"
-            )));
-        }
-        Ok(Self(parsed))
+        extract(request, parse).await.map(Self)
     }
+}
+
+/// Like [`Body`], on a route that ignores unknown fields.
+pub(crate) struct ExtensibleBody<T>(pub(crate) T);
+
+impl<T: Extensible, State: Sync> FromRequest<State> for ExtensibleBody<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &State) -> Result<Self, Problem> {
+        let parse = |bytes: &[u8]| {
+            let text = object(bytes)?;
+            unknown::parse(text).map_err(|error| explain::<T>(text, error))?
+        };
+        extract(request, parse).await.map(Self)
+    }
+}
+
+async fn extract<T>(
+    request: Request,
+    parse: fn(&[u8]) -> Result<T, Problem>,
+) -> Result<T, Problem> {
+    let is_plain = |given: &[u8]| {
+        (PLAIN_ENCODINGS.iter()).any(|plain| given.eq_ignore_ascii_case(plain.as_bytes()))
+    };
+    let encodings = request.headers().get_all(CONTENT_ENCODING);
+    let is_encoded = encodings.iter().any(|given| !is_plain(given.as_bytes()));
+    let permit = request.extensions().get::<BodyPermit>().cloned();
+    let bytes = read(request.into_body(), permit).await?;
+    if is_encoded && !bytes.is_empty() {
+        return Err(Problem::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "unsupported_encoding",
+            "Content-Encoding is not supported; send the body uncompressed",
+        ));
+    }
+    let parsed = parse(&bytes)?;
+    if is_too_deep(&bytes) {
+        return Err(Problem::bad_request(format!(
+            "the body nests deeper than {MAX_DEPTH} levels"
+        )));
+    }
+    Ok(parsed)
 }
 
 async fn read(body: axum::body::Body, permit: Option<BodyPermit>) -> Result<Bytes, Problem> {
@@ -95,23 +134,29 @@ async fn read(body: axum::body::Body, permit: Option<BodyPermit>) -> Result<Byte
 }
 
 pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
+    let text = object(bytes)?;
+    serde_json::from_str(text).map_err(|error| explain::<T>(text, error))
+}
+
+fn object(bytes: &[u8]) -> Result<&str, Problem> {
     let text = str::from_utf8(bytes).map_err(|_| Problem::bad_request("the body is not UTF-8"))?;
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let text = match text.trim_ascii_start().as_bytes().first() {
-        None => "{}",
-        Some(b'{') => text,
+    match text.trim_ascii_start().as_bytes().first() {
+        None => Ok("{}"),
+        Some(b'{') => Ok(text),
         // serde would also fill a struct from an array.
-        Some(_) => return Err(Problem::bad_request("the body must be one JSON object")),
-    };
-    serde_json::from_str(text).map_err(|error| {
-        // Tracking the path costs time, so only a body that failed is read that way.
-        let mut again = serde_json::Deserializer::from_str(text);
-        match serde_path_to_error::deserialize::<_, T>(&mut again) {
-            Err(traced) if traced.path().iter().len() > 0 && traced.path().to_string() != "?" => {
-                Problem::field(&traced.path().to_string(), error)
-            }
-            _ if error.is_data() => Problem::bad_request(error.to_string()),
-            _ => Problem::bad_request(format!("the body is not valid JSON: {error}")),
+        Some(_) => Err(Problem::bad_request("the body must be one JSON object")),
+    }
+}
+
+/// Tracking the path of a field costs time, so only a body that failed is read that way.
+fn explain<T: DeserializeOwned>(text: &str, error: serde_json::Error) -> Problem {
+    let mut again = serde_json::Deserializer::from_str(text);
+    match serde_path_to_error::deserialize::<_, T>(&mut again) {
+        Err(traced) if traced.path().iter().len() > 0 && traced.path().to_string() != "?" => {
+            Problem::field(&traced.path().to_string(), error)
         }
-    })
+        _ if error.is_data() => Problem::bad_request(error.to_string()),
+        _ => Problem::bad_request(format!("the body is not valid JSON: {error}")),
+    }
 }

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 
 use super::Problem;
+use super::unknown::check_spelling;
 
 /// The path's variable segments, each percent-decoded once.
 pub(crate) struct Path<T>(pub(crate) T);
@@ -29,6 +30,15 @@ impl<T: DeserializeOwned + Send, State: Send + Sync> FromRequestParts<State> for
 pub(crate) struct Query(HashMap<String, String>);
 
 impl Query {
+    /// Refuses a misspelling of one of the route's parameters.
+    pub(crate) fn check_spelling(&self, known: &[&str]) -> Result<(), Problem> {
+        (self.0.keys()).try_for_each(|given| check_spelling(given, known.iter().copied()))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn text(&self, name: &str) -> Option<&str> {
         let value = self.0.get(name).map(String::as_str);
         value.filter(|value| !value.is_empty())
@@ -42,8 +52,12 @@ impl Query {
         self.number("limit").unwrap_or(0)
     }
 
-    pub(crate) fn paging(&self) -> Paging {
-        Paging::new(self.number("offset").unwrap_or(0), self.limit())
+    pub(crate) fn paging(&self) -> Result<Paging, Problem> {
+        self.check_spelling(&["offset", "limit"])?;
+        Ok(Paging::new(
+            self.number("offset").unwrap_or(0),
+            self.limit(),
+        ))
     }
 }
 

@@ -7,6 +7,7 @@ mod extract;
 pub(crate) mod openapi;
 mod problem;
 mod tenant;
+mod unknown;
 
 use std::time::Instant;
 
@@ -18,10 +19,11 @@ use tracing::Instrument;
 use tracing::field::Empty;
 use utoipa::ToSchema;
 
-pub(crate) use self::body::{Body, parse};
+pub(crate) use self::body::{Body, ExtensibleBody, parse};
 pub(crate) use self::extract::{PageQuery, Path, Query};
 pub(crate) use self::problem::Problem;
 pub(crate) use self::tenant::{Api, Endpoint, Tenant, need};
+pub(crate) use self::unknown::Extensible;
 use crate::metrics::Metrics;
 
 /// Runs a request in its span, and counts it. Both name the route and not the path, which is

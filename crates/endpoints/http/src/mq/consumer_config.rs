@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::words::{Words, non_empty};
-use crate::http::{Problem, duration};
+use crate::http::{Extensible, Problem, duration};
 
 const ACK: Words<AckPolicy> = Words(&[
     ("explicit", AckPolicy::Explicit),
@@ -55,6 +55,8 @@ pub(super) struct ConsumerSettings {
     /// At most 4096 bytes.
     description: Option<String>,
 }
+
+impl Extensible for ConsumerSettings {}
 
 impl ConsumerSettings {
     /// The consumer's name, and the rest.

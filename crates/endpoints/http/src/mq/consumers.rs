@@ -14,7 +14,9 @@ use utoipa_axum::routes;
 use super::consumer_config::{ConsumerSettings, ShownConsumerConfig};
 use super::messages::Messages;
 use crate::http::need::{Consume, Manage, Remove};
-use crate::http::{Api, Body, PageQuery, Path, Problem, Query, Tenant, duration};
+use crate::http::{
+    Api, Extensible, ExtensibleBody, PageQuery, Path, Problem, Query, Tenant, duration,
+};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 
@@ -91,6 +93,8 @@ struct Pull {
     no_wait: Option<bool>,
 }
 
+impl Extensible for Pull {}
+
 impl Pull {
     fn wait(&self) -> Result<Duration, Problem> {
         let expires = duration::parse("expires", self.expires.as_deref())?;
@@ -116,7 +120,7 @@ async fn list_consumers(
     Path(stream): Path<String>,
     query: Query,
 ) -> Result<Json<ConsumerList>, Problem> {
-    let listing = tenant.list_consumers(&stream, query.paging()).await?;
+    let listing = tenant.list_consumers(&stream, query.paging()?).await?;
     let show = |consumer| Consumer::new(&stream, consumer);
     Ok(Json(ConsumerList {
         consumers: listing.entries.into_iter().map(show).collect(),
@@ -137,7 +141,7 @@ async fn list_consumers(
 async fn create_consumer(
     tenant: Tenant<Manage>,
     Path(stream): Path<String>,
-    Body(body): Body<ConsumerSettings>,
+    ExtensibleBody(body): ExtensibleBody<ConsumerSettings>,
 ) -> Result<(StatusCode, Json<Consumer>), Problem> {
     tenant.check_prefix(&stream)?;
     let (name, settings) = body.parse()?;
@@ -193,7 +197,7 @@ async fn delete_consumer(
 async fn pull(
     tenant: Tenant<Consume>,
     Path(path): Path<ConsumerPath>,
-    Body(body): Body<Pull>,
+    ExtensibleBody(body): ExtensibleBody<Pull>,
 ) -> Result<Response, Problem> {
     tenant.check_prefix(&path.stream)?;
     let batch = body.batch.unwrap_or(0).try_into().unwrap_or(0);

@@ -89,6 +89,7 @@ async fn read_messages(
     query: Query,
 ) -> Result<Response, Problem> {
     tenant.check_prefix(&name)?;
+    query.check_spelling(&["next_by_subject", "last_by_subject", "seq", "limit"])?;
     let sequence = query.number::<u64>("seq").filter(|sequence| *sequence > 0);
     let next = query.text("next_by_subject").map(|filter| Selection::Next {
         filter,

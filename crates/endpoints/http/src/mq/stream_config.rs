@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::words::Words;
-use crate::http::{Problem, duration};
+use crate::http::{Extensible, Problem, duration};
 
 const RETENTION: Words<RetentionPolicy> = Words(&[
     ("limits", RetentionPolicy::Limits),
@@ -39,6 +39,8 @@ pub(super) struct StreamSettings {
     /// At most the operator's number of replicas, which is the default.
     num_replicas: Option<i64>,
 }
+
+impl Extensible for StreamSettings {}
 
 impl StreamSettings {
     pub(super) fn parse(self) -> Result<buslane_gateway::StreamSettings, Problem> {

@@ -9,7 +9,7 @@ use utoipa_axum::routes;
 
 use super::stream_config::{ShownStreamConfig, StreamSettings};
 use crate::http::need::{Consume, Manage, Remove};
-use crate::http::{Api, Body, PageQuery, Path, Problem, Query, Tenant};
+use crate::http::{Api, Extensible, ExtensibleBody, PageQuery, Path, Problem, Query, Tenant};
 
 pub(super) fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
@@ -81,6 +81,12 @@ struct Purge {
     keep: Option<u64>,
 }
 
+impl Extensible for Purge {
+    fn missing_field(&self) -> Option<&'static str> {
+        (self.filter.is_none() && self.keep.is_none()).then_some("filter")
+    }
+}
+
 #[derive(Serialize, ToSchema)]
 struct Purged {
     /// How many messages were removed.
@@ -103,7 +109,7 @@ fn parse_settings(
     responses((status = 200, body = StreamList, description = "One page.")),
 )]
 async fn list_streams(tenant: Tenant<Consume>, query: Query) -> Result<Json<StreamList>, Problem> {
-    let listing = tenant.list_streams(query.paging()).await?;
+    let listing = tenant.list_streams(query.paging()?).await?;
     Ok(Json(StreamList {
         streams: listing.entries.into_iter().map(Stream::from).collect(),
         total: listing.total,
@@ -120,7 +126,7 @@ async fn list_streams(tenant: Tenant<Consume>, query: Query) -> Result<Json<Stre
 )]
 async fn create_stream(
     tenant: Tenant<Manage>,
-    Body(mut body): Body<StreamSettings>,
+    ExtensibleBody(mut body): ExtensibleBody<StreamSettings>,
 ) -> Result<(StatusCode, Json<Stream>), Problem> {
     let name = body.name.take().unwrap_or_default();
     let settings = parse_settings(&tenant, &name, body)?;
@@ -158,7 +164,7 @@ async fn get_stream(
 async fn update_stream(
     tenant: Tenant<Manage>,
     Path(name): Path<String>,
-    Body(body): Body<StreamSettings>,
+    ExtensibleBody(body): ExtensibleBody<StreamSettings>,
 ) -> Result<Json<Stream>, Problem> {
     let settings = parse_settings(&tenant, &name, body)?;
     Ok(Json(tenant.update_stream(&name, settings).await?.into()))
@@ -192,7 +198,7 @@ async fn delete_stream(
 async fn purge_stream(
     tenant: Tenant<Remove>,
     Path(name): Path<String>,
-    Body(purge): Body<Purge>,
+    ExtensibleBody(purge): ExtensibleBody<Purge>,
 ) -> Result<Json<Purged>, Problem> {
     let (filter, keep) = (purge.filter.unwrap_or_default(), purge.keep.unwrap_or(0));
     let purged = tenant.purge_stream(&name, &filter, keep).await?;

@@ -55,6 +55,7 @@ async fn read_topic(
     query: Query,
 ) -> Result<Response, Problem> {
     let topic = topic_name(&tenant, &topic)?;
+    query.check_spelling(&["after", "limit", "waitMs"])?;
     let after = query
         .text("after")
         .map(|text| offset("after", text))
@@ -88,6 +89,7 @@ async fn stream_topic(
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
     let topic = topic_name(&tenant, &topic)?;
+    query.check_spelling(&["fromBeginning"])?;
     let from_beginning = match query.text("fromBeginning") {
         None | Some("false") => false,
         Some("true") => true,

@@ -102,7 +102,7 @@ fn position(to: &str) -> Option<Position> {
     responses((status = 200, body = TopicList, description = "One page.")),
 )]
 async fn list_topics(tenant: Tenant<Consume>, query: Query) -> Result<Json<TopicList>, Problem> {
-    Ok(Json(tenant.list_topics(query.paging()).await?))
+    Ok(Json(tenant.list_topics(query.paging()?).await?))
 }
 
 /// Describe a topic and its groups.

@@ -58,7 +58,7 @@ struct QueueTriggerSettings {
     responses((status = 200, body = TriggerList, description = "One page.")),
 )]
 async fn list_triggers(tenant: Tenant<Manage>, query: Query) -> Result<Json<TriggerList>, Problem> {
-    Ok(Json(tenant.list_triggers(query.paging()).await?))
+    Ok(Json(tenant.list_triggers(query.paging()?).await?))
 }
 
 /// Describe a trigger, without its credentials.

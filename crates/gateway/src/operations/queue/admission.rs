@@ -25,14 +25,14 @@ impl Caller {
         }
         // Boxed, so that the slow path does not enlarge every publish's future.
         Box::pin(async {
-            let (account, mut charges) = (&self.account, Charges::default());
+            let mut charges = Charges::default();
             if group.is_none() || !exists(None).await? {
                 let needs = [(Quota::Topics, 1), (Quota::IndexBytes, TOPIC_INDEX)];
-                charges[0] = account.admit_creation(&needs, || exists(None)).await?;
+                charges[0] = self.admit_creation(&needs, || exists(None)).await?;
             }
             if group.is_some() {
                 let needs = [(Quota::Consumers, 1), (Quota::IndexBytes, GROUP_INDEX)];
-                charges[1] = account.admit_creation(&needs, || exists(group)).await?;
+                charges[1] = self.admit_creation(&needs, || exists(group)).await?;
             }
             Ok(charges)
         })
@@ -51,6 +51,6 @@ impl Caller {
             Ok(Some(storage.map(Placement::of_topic).unwrap_or_default()))
         };
         let size = WriteSize::of_queue_messages(self.org(), messages);
-        Ok([new_topic, self.account.admit_write(size, placement).await?])
+        Ok([new_topic, self.admit_write(size, placement).await?])
     }
 }

@@ -59,7 +59,7 @@ impl Caller {
         {
             // A new group is created without waiting, or it would count twice during the wait.
             let charges = self.admit_topic(topic, Some(group)).await?;
-            self.account.admit_leases().await?;
+            self.admit_leases().await?;
             if !charges.iter().all(Admitted::is_empty) && !wait.is_zero() && wait <= MAX_WAIT {
                 deliveries = consume(Duration::ZERO).await?;
             }

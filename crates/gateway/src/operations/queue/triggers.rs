@@ -41,7 +41,7 @@ impl Caller {
         let exists = || async { Ok(self.find_trigger(name).await?.is_some()) };
         let needs = [(Quota::Triggers, 1)];
         let _admitted = match old {
-            None => self.account.admit_creation(&needs, exists).await?,
+            None => self.admit_creation(&needs, exists).await?,
             Some(_) => Admitted::default(),
         };
         let (old_topic, old_group) = old.map(|old| (old.topic, old.consumer_group)).unzip();

@@ -90,7 +90,7 @@ impl Caller {
         let exists = || exists(jetstream.consumer_info(&stream, &name));
         let index = consumer_index(filter.as_ref(), &config.description);
         let needs = [(Quota::Consumers, 1), (Quota::IndexBytes, index)];
-        let _admitted = self.account.admit_creation(&needs, exists).await?;
+        let _admitted = self.admit_creation(&needs, exists).await?;
         let is_paced = config.replay_policy == ReplayPolicy::Original;
         let created = jetstream.create_consumer(&stream, &name, filter.as_slice(), config);
         match created.await {

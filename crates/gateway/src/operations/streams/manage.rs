@@ -98,7 +98,7 @@ impl Caller {
             (placement.quota(), placement.reserved_bytes),
         ];
         let exists = || exists(jetstream.stream_info(&stream));
-        let admitted = self.account.admit_creation(&needs, exists).await;
+        let admitted = self.admit_creation(&needs, exists).await;
         let _admitted = admitted.map_err(|refusal| reservation_refusal(refusal, placement))?;
         self.account.ledger.expect(placement);
         let max_bytes = config.max_bytes;
@@ -142,7 +142,7 @@ impl Caller {
                 placement.reserved_bytes.saturating_sub(counted),
             ),
         ];
-        let admitted = (self.account.admit_creation(&needs, || async { Ok(false) })).await;
+        let admitted = (self.admit_creation(&needs, || async { Ok(false) })).await;
         let _admitted = admitted.map_err(|refusal| reservation_refusal(refusal, placement))?;
         let max_bytes = config.max_bytes;
         // Lower limits free space. An update can be repeated at will, so it gets the least reserve.
@@ -218,7 +218,7 @@ fn config_refusal(error: Error, max_bytes: i64) -> Refusal {
 /// A reservation that is above the whole quota can never be made, so the input is at fault.
 fn reservation_refusal(refusal: Refusal, placement: Placement) -> Refusal {
     match refusal {
-        Refusal::OverQuota { quota, limit }
+        Refusal::OverQuota { quota, limit, .. }
             if quota == placement.quota() && placement.reserved_bytes > limit =>
         {
             let name = quota.name();
