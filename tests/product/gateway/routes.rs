@@ -183,7 +183,17 @@ async fn every_route_keeps_out_strangers_other_orgs_and_narrow_tokens() {
         }
         let owner = server.tenant();
         let delivery = &populate(&owner, &target).await;
-        let before = holdings(&owner).await;
+        // A cluster's consumers count a message some time after its publish is answered.
+        let before = eventually("the consumers to count their message", async || {
+            let seen = holdings(&owner).await;
+            let counts = [
+                &seen[1]["consumers"][0]["num_pending"],
+                &seen[4]["topics"][0]["groups"][0]["backlog"],
+                &seen[4]["topics"][0]["groups"][1]["inFlight"],
+            ];
+            counts.iter().all(|count| **count == 1).then_some(seen)
+        })
+        .await;
 
         assert_eq!(route.call(&nobody, delivery).await.0, 401, "{name}");
 

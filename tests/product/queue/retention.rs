@@ -1,5 +1,9 @@
 //! Retention, and full topics.
 
+use std::collections::BTreeSet;
+
+use futures_util::future::join_all;
+
 use super::*;
 
 on_every_storage!(
@@ -48,6 +52,36 @@ async fn a_sweep_does_not_strand_a_nacked_message(_: &Server, jobs: Topic) {
     sweep_past_a_nacked_message(&jobs).await;
     let returned = jobs.await_one().await;
     assert_has(&returned, json!({"payload": "nacked", "deliveryCount": 2}));
+}
+
+/// Two sweeps close together: the first requeues the nacked messages, and the second meets them
+/// while workers take them.
+#[tokio::test]
+async fn a_sweep_takes_no_message_from_its_holder() {
+    const NACKED: usize = 150;
+    let (server, jobs) = start().await;
+    let sibling = server.sibling().await;
+    let jobs = jobs.via(&sibling);
+    jobs.set(json!({"retentionMs": 0})).await;
+    jobs.set_group(json!({"leaseMs": HOUR_MS})).await;
+    jobs.publish_all(0..NACKED + 2).await;
+    let held = jobs.await_many(NACKED + 2).await;
+    join_all(held[2..].iter().map(|delivery| jobs.nack(delivery))).await;
+    // A publish to a full topic sweeps it at once.
+    jobs.set(json!({"maxBytes": 1})).await;
+    for delivery in &held[..2] {
+        jobs.ack(delivery).await;
+        let refused = jobs.call_on("publish", json!({"payload": 0})).await;
+        refused.expect(429);
+    }
+
+    let mut taken = BTreeSet::new();
+    while taken.len() < NACKED {
+        let delivery = jobs.await_one().await;
+        assert_eq!(delivery["deliveryCount"], 2, "{delivery}");
+        assert!(taken.insert(delivery["payload"].as_u64()), "{delivery}");
+    }
+    jobs.assert_nothing_ready().await;
 }
 
 #[tokio::test]

@@ -4,12 +4,13 @@
 //! so a search never looks at another's keys. A removed key leaves no marker behind.
 
 use buslane_wire::headers::name::EXPECTED_SUBJECT_SEQUENCE;
-use buslane_wire::jetstream::{DiscardPolicy, ErrorCode, StoredMessage, StreamConfig};
+use buslane_wire::jetstream::{DiscardPolicy, ErrorCode, PubAck, StoredMessage, StreamConfig};
 use buslane_wire::{Headers, Timestamp};
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::port::{ELECTION_BACKOFF, with_timeout};
 use crate::{
     Bus, Error, Filter, Get, JetStream, Org, Outgoing, Owner, Physical, Purge, QueueSpace, Reserve,
     StreamName, Subject, qualify,
@@ -216,12 +217,25 @@ impl State {
         let receipt = match self.jetstream.publish(&self.stream, message.clone()).await {
             // Boxed, so that every write does not carry the state of this rare path.
             Err(error) if error.code() == Some(ErrorCode::STREAM_NOT_FOUND) => {
-                Box::pin(self.create_stream()).await?;
-                self.jetstream.publish(&self.stream, message).await
+                Box::pin(with_timeout(self.create_and_write(message))).await
             }
             outcome => outcome,
         };
         Ok(receipt?.seq)
+    }
+
+    /// A cluster says that a stream exists, and then that it does not, while another instance is
+    /// still making it.
+    async fn create_and_write(&self, message: Outgoing) -> Result<PubAck, Error> {
+        let mut backoff = ELECTION_BACKOFF;
+        loop {
+            self.create_stream().await?;
+            match self.jetstream.publish(&self.stream, message.clone()).await {
+                Err(error) if error.code() == Some(ErrorCode::STREAM_NOT_FOUND) => {}
+                outcome => return outcome,
+            }
+            backoff.wait().await;
+        }
     }
 
     pub(super) async fn create_stream(&self) -> Result<(), Error> {

@@ -68,7 +68,10 @@ impl JetStream {
             pedantic: false,
         };
         let request = api_request(format_args!("CONSUMER.CREATE.{stream}.{consumer}"), &body)?;
-        self.write(request).await
+        match action {
+            ConsumerAction::Create => self.create(request).await,
+            _ => self.write(request).await,
+        }
     }
 
     /// A consumer's config and state.

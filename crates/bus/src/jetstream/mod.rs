@@ -39,8 +39,9 @@ pub use streams::Purge;
 use crate::port::{ELECTION_BACKOFF, TIMEOUT, is_transient, no_answer, with_timeout};
 use crate::{Bus, Error, StreamName};
 
-/// A cluster drops a request that reaches it between two leaders, so a read is asked again.
-const READ_AGAIN_AFTER: Duration = Duration::from_secs(3);
+/// A cluster drops a request that reaches it between two leaders, so one that is safe to repeat is
+/// sent again.
+const REPEAT_AFTER: Duration = Duration::from_secs(3);
 
 /// What makes requests cheaper on a server without buslane's own. No answer depends on it.
 #[derive(Default)]
@@ -68,7 +69,7 @@ impl JetStream {
 
     /// Makes a call that changes nothing.
     async fn read<T: DeserializeOwned>(&self, request: Message) -> Result<T, Error> {
-        self.call(request, READ_AGAIN_AFTER, parse_json).await
+        self.call(request, REPEAT_AFTER, parse_json).await
     }
 
     /// Reads messages from a buslane node.
@@ -82,14 +83,27 @@ impl JetStream {
             Some(found) => Ok(found),
             None => parse_json::<Value>(reply).and(Err(Error::unavailable("unreadable messages"))),
         };
-        self.call(request, READ_AGAIN_AFTER, parse).await
+        self.call(request, REPEAT_AFTER, parse).await
     }
 
     /// Makes a call that is repeated only if it was refused without being processed.
     async fn write<T: DeserializeOwned>(&self, request: Message) -> Result<T, Error> {
-        match self.call(request.clone(), 2 * TIMEOUT, parse_json).await {
+        self.change(request, 2 * TIMEOUT).await
+    }
+
+    /// Makes a call whose repeat only confirms what the first has made.
+    async fn create<T: DeserializeOwned>(&self, request: Message) -> Result<T, Error> {
+        self.change(request, REPEAT_AFTER).await
+    }
+
+    async fn change<T: DeserializeOwned>(
+        &self,
+        request: Message,
+        again_after: Duration,
+    ) -> Result<T, Error> {
+        match self.call(request.clone(), again_after, parse_json).await {
             Err(error) if self.may_use_reserve(&error) => {
-                self.call(self.mark_for_reserve(request), 2 * TIMEOUT, parse_json)
+                self.call(self.mark_for_reserve(request), again_after, parse_json)
                     .await
             }
             outcome => outcome,

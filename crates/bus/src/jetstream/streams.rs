@@ -1,6 +1,7 @@
 //! Creating, inspecting, emptying and deleting streams.
 
 use buslane_node::extension::{PurgeReply, PurgeStep};
+use buslane_wire::Message;
 use buslane_wire::jetstream::{
     PageRequest, PurgeRequest, PurgeResponse, StreamConfig, StreamInfo, StreamInfoRequest,
     StreamPage, Success,
@@ -29,7 +30,8 @@ impl JetStream {
         subjects: &[Filter],
         config: StreamConfig,
     ) -> Result<StreamInfo, Error> {
-        self.configure("CREATE", stream, subjects, config).await
+        self.create(self.configuration("CREATE", stream, subjects, config)?)
+            .await
     }
 
     /// Replaces a stream's whole config.
@@ -39,18 +41,20 @@ impl JetStream {
         subjects: &[Filter],
         config: StreamConfig,
     ) -> Result<StreamInfo, Error> {
-        let outcome = self.configure("UPDATE", stream, subjects, config).await;
+        let outcome = self
+            .write(self.configuration("UPDATE", stream, subjects, config)?)
+            .await;
         self.bus.forget(stream);
         outcome
     }
 
-    async fn configure(
+    fn configuration(
         &self,
         verb: &str,
         stream: &StreamName,
         subjects: &[Filter],
         mut config: StreamConfig,
-    ) -> Result<StreamInfo, Error> {
+    ) -> Result<Message, Error> {
         if subjects.is_empty() {
             // JetStream would capture the bare physical name, which lies outside every root.
             let code = buslane_wire::jetstream::ErrorCode::STREAM_CONFIG;
@@ -62,8 +66,7 @@ impl JetStream {
         if config.num_replicas == 0 {
             config.num_replicas = self.bus.replicas().into();
         }
-        let request = api_request(format_args!("STREAM.{verb}.{stream}"), &config)?;
-        self.write(request).await
+        api_request(format_args!("STREAM.{verb}.{stream}"), &config)
     }
 
     /// A stream's config and state.

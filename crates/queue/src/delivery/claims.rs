@@ -44,13 +44,16 @@ impl Topic {
         format!("claim.{}.{consumer}.{block}.*", self.record.incarnation)
     }
 
-    pub(crate) fn run_key(&self, ticket: &Ticket) -> String {
-        self.message_key(ticket, RUN_PREFIX)
+    pub(crate) fn claim_key(&self, consumer: Id, sequence: u64) -> String {
+        self.message_key(consumer, sequence, "")
     }
 
-    fn message_key(&self, ticket: &Ticket, prefix: &str) -> String {
-        let (incarnation, consumer) = (self.record.incarnation, ticket.consumer);
-        let (block, sequence) = (ticket.sequence / BLOCK, ticket.sequence);
+    pub(crate) fn run_key(&self, ticket: &Ticket) -> String {
+        self.message_key(ticket.consumer, ticket.sequence, RUN_PREFIX)
+    }
+
+    fn message_key(&self, consumer: Id, sequence: u64, prefix: &str) -> String {
+        let (incarnation, block) = (self.record.incarnation, sequence / BLOCK);
         format!("claim.{incarnation}.{consumer}.{block}.{prefix}{sequence}")
     }
 }
@@ -66,7 +69,7 @@ pub(crate) struct StoredClaim {
 impl Queue {
     pub(crate) async fn read_claim(&self, topic: &Topic, ticket: &Ticket) -> Result<StoredClaim> {
         let state = self.state(&topic.org)?.with_reserve(Reserve::Settle);
-        let key = topic.message_key(ticket, "");
+        let key = topic.claim_key(ticket.consumer, ticket.sequence);
         let entry: Option<Entry<Claim>> = state.newest(&key).await?;
         Ok(StoredClaim {
             revision: entry.as_ref().map_or(ABSENT, |entry| entry.revision),

@@ -2,8 +2,8 @@
 //! redeliveries. A message that was nacked would then wait out a whole lease.
 //!
 //! So such messages are nacked again. A nak of a message that has just been delivered would take
-//! it from its holder, whose claim is written a moment after the delivery. Hence only a claim that
-//! stands unchanged from the purge until well after it counts as stranded.
+//! it from its holder. Its claim is therefore first changed to a short delay, by compare-and-set:
+//! either that fails because the message has a holder, or nobody is given it until the nak is done.
 //!
 //! A marker on the bus says that this is owed, from before the purge until it is done.
 
@@ -15,14 +15,16 @@ use buslane_bus::wire::jetstream::AckVerb;
 use buslane_bus::{AckAddress, Filter, Purge, Reserve};
 use tokio::time::sleep;
 
-use crate::delivery::{Claim, ClaimState};
-use crate::engine::concurrently;
+use crate::delivery::{Claim, ClaimState, is_run_key};
+use crate::engine::{concurrently, try_concurrently};
 use crate::error::{Error, Result};
 use crate::topics::{Group, Topic};
 use crate::{Queue, clock};
 
-/// Long enough for every replica to have purged, and for an earlier delivery to be claimed.
+/// Long enough for every replica to have purged.
 const SETTLING_TIME: Duration = Duration::from_millis(400);
+/// Long enough to write a claim and then nak its message.
+const REQUEUE_DELAY: Duration = Duration::from_millis(500);
 /// A marker of this age was left by an instance that died.
 const TAKEOVER_MS: u64 = 5000;
 
@@ -77,21 +79,22 @@ impl Queue {
     }
 
     fn spawn_requeue(&self, topic: &Arc<Topic>, marker: u64) {
-        let (queue, topic, purged_at) = (self.clone(), topic.clone(), self.now());
+        let (queue, topic) = (self.clone(), topic.clone());
+        let purged_by = clock::after(self.now(), SETTLING_TIME);
         self.0.tasks.spawn(async move {
-            if let Err(error) = queue.requeue_all(&topic, marker, purged_at).await {
+            if let Err(error) = queue.requeue_all(&topic, marker, purged_by).await {
                 tracing::debug!(org = %topic.org, topic = %topic.name, ?error, "cannot requeue");
             }
         });
     }
 
-    async fn requeue_all(&self, topic: &Topic, marker: u64, purged_at: u64) -> Result<()> {
+    async fn requeue_all(&self, topic: &Topic, marker: u64, purged_by: u64) -> Result<()> {
         let state = self.state(&topic.org)?;
         if let Some(newest) = state.newest::<Claim>(&topic.claim_keys()).await? {
             sleep(SETTLING_TIME).await;
             let mut requeues = Vec::new();
             for group in topic.record.groups.values() {
-                requeues.push(self.requeue(topic, group, newest.revision, purged_at));
+                requeues.push(self.requeue(topic, group, newest.revision, purged_by));
             }
             let failures = concurrently(requeues).await.into_iter();
             let mut failures = failures.filter_map(Result::err);
@@ -106,12 +109,11 @@ impl Queue {
         topic: &Topic,
         group: &Group,
         last_revision: u64,
-        purged_at: u64,
+        purged_by: u64,
     ) -> Result<()> {
-        let (state, consumer) = (self.state(&topic.org)?, group.consumer.consumer_name()?);
+        let state = self.state(&topic.org)?;
         let (keys, mut after) = (topic.consumer_claim_keys(group.consumer), 0);
         while after < last_revision {
-            // JetStream takes a nak under any delivery's number above the ack floor.
             let progress = self.progress(topic, group).await?;
             let (latest, mut stranded) = (progress.delivered.consumer_seq, Vec::new());
             let page = match progress.num_ack_pending {
@@ -119,27 +121,37 @@ impl Queue {
                 _ => state.page(&keys, after).await?,
             };
             after = page.last().map_or(last_revision, |entry| entry.revision);
-            for entry in page {
-                let Entry::<Claim> {
-                    value, revision, ..
-                } = entry.parse()?;
-                if revision <= last_revision
-                    && matches!(value.state, ClaimState::Returned(time) if time <= purged_at)
+            for entry in page.into_iter().filter(|entry| !is_run_key(entry.name())) {
+                let entry: Entry<Claim> = entry.parse()?;
+                if entry.revision <= last_revision
+                    && matches!(entry.value.state, ClaimState::Returned(time) if time <= purged_by)
                 {
-                    let (count, sequence) = (value.deliveries, value.sequence);
-                    stranded.push(AckAddress::new(
-                        &topic.stream,
-                        &consumer,
-                        count,
-                        sequence,
-                        latest,
-                    ));
+                    stranded.push(self.requeue_one(topic, group, entry, latest));
                 }
             }
-            let at_once = AckVerb::Nak(Duration::ZERO.into());
-            let outcomes = self.jetstream().ack_batch(&stranded, at_once).await;
-            outcomes.into_iter().try_for_each(|outcome| outcome)?;
+            try_concurrently(stranded).await?;
         }
         Ok(())
+    }
+
+    /// JetStream takes a nak under the number of any delivery above the ack floor, such as `latest`.
+    async fn requeue_one(
+        &self,
+        topic: &Topic,
+        group: &Group,
+        entry: Entry<Claim>,
+        latest: u64,
+    ) -> Result<()> {
+        let (mut claim, time) = (entry.value, clock::after(self.now(), REQUEUE_DELAY));
+        claim.state = ClaimState::Returned(time);
+        let state = self.state(&topic.org)?.with_reserve(Reserve::Settle);
+        let key = topic.claim_key(group.consumer, claim.sequence);
+        if state.put_if(&key, &claim, entry.revision).await?.is_none() {
+            return Ok(());
+        }
+        let (stream, consumer) = (&topic.stream, group.consumer.consumer_name()?);
+        let address = AckAddress::new(stream, &consumer, claim.deliveries, claim.sequence, latest);
+        let nak = AckVerb::Nak(clock::until(self.now(), time).into());
+        Ok(self.jetstream().ack(&address, nak).await?)
     }
 }

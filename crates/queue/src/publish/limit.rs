@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use buslane_bus::Outgoing;
 
 use crate::error::{Error, Result};
-use crate::topics::Topic;
+use crate::topics::{IfAbsent, Topic};
 use crate::{GroupName, Queue};
 
 /// What a stream counts for a message beyond its subject, headers and body.
@@ -41,7 +41,9 @@ impl Queue {
         let mut stored = self.stored_bytes(topic).await?;
         if used + stored + wanted > max_bytes {
             // What retention allows to go is no reason to refuse. Maintenance retries a failure.
-            drop(Box::pin(self.apply_retention(topic, self.now())).await);
+            // Maintenance may be at it too, and then has moved the horizon but not yet purged.
+            let sweep = |topic| async move { self.apply_retention(&topic, self.now()).await };
+            drop(Box::pin(self.on_topic(&topic.org, &topic.name, IfAbsent::Refuse, sweep)).await);
             stored = self.stored_bytes(topic).await?;
         }
         used += stored;
