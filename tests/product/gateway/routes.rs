@@ -95,7 +95,9 @@ impl Route {
             .collect::<Vec<_>>()
             .join("/");
         let body = match path.rsplit_once("/v1/").map_or("", |(_, rest)| rest) {
-            "pubsub/publish" | "pubsub/request" => json!({"subject": "app", "timeoutMs": 1}),
+            "pubsub/publish" | "pubsub/request" => {
+                json!({"subject": "app", "data": "", "timeoutMs": 1})
+            }
             "mq/stream" => json!({"name": "app"}),
             "mq/stream/app/consumer" => json!({"durable_name": "new"}),
             "queue/publish" => json!({"topic": "app", "payload": 1}),

@@ -57,7 +57,9 @@ async fn orgs_a_and_a_b_see_nothing_of_each_other() {
         for (method, tail) in routes::ON_A_STREAM {
             let path = format!("/v1/mq/stream/{name}{tail}");
             assert_eq!(
-                a.send(method, &path, r#"{"durable_name": "c"}"#).await.json,
+                a.send(method, &path, r#"{"durable_name": "c", "keep": 0}"#)
+                    .await
+                    .json,
                 never_existed
             );
         }
@@ -103,7 +105,8 @@ async fn nothing_in_a_request_selects_the_org() {
     let (_server, a, a_b) = neighbours().await;
     a_b.orders(json!({})).await;
     let other = &a_b.0.org;
-    let body = json!({"subject": "orders.a", "org": other, "owner": other, "tenantId": other});
+    let body =
+        json!({"subject": "orders.a", "data": "", "org": other, "owner": other, "tenantId": other});
     let request =
         a.0.request(Method::POST, &format!("/v1/pubsub/publish?org={other}"));
     let request = request
@@ -368,7 +371,7 @@ async fn the_reply_subject_is_the_servers_own_choice() {
     let nats = server.nats().await;
     let mut requests = a.listen(&nats, "ask").await;
     let target = a_b.physical("orders.a");
-    let body = json!({"subject": "ask", "reply": target, "replyTo": target, "timeoutMs": 1000});
+    let body = json!({"subject": "ask", "data": "", "reply": target, "replyTo": target, "timeoutMs": 1000});
     a.post("/v1/pubsub/request", body).await.expect(408);
     let reply = within("the request", requests.next())
         .await

@@ -126,7 +126,7 @@ async fn a_malformed_name_is_400_on_every_route() {
         for (method, tail) in routes::ON_A_STREAM {
             let (path, body) = (
                 format!("{STREAMS}/{name}{tail}"),
-                r#"{"durable_name": "c"}"#,
+                r#"{"durable_name": "c", "keep": 0}"#,
             );
             acme.send(method, &path, body).await.expect(400);
         }

@@ -66,7 +66,7 @@ impl Quota {
     }
 
     /// Whether it is a number of bytes.
-    pub(super) fn is_size(self) -> bool {
+    pub(crate) fn is_size(self) -> bool {
         matches!(self, Self::DiskBytes | Self::MemoryBytes | Self::IndexBytes)
     }
 

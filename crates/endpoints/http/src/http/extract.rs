@@ -35,10 +35,6 @@ impl Query {
         (self.0.keys()).try_for_each(|given| check_spelling(given, known.iter().copied()))
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub(crate) fn text(&self, name: &str) -> Option<&str> {
         let value = self.0.get(name).map(String::as_str);
         value.filter(|value| !value.is_empty())
