@@ -5,7 +5,7 @@ use std::io::Write as _;
 use anyhow::{Context as _, bail, ensure};
 use buslane_api::identity::Keyring;
 use buslane_bus::wire::jetstream::ErrorCode;
-use buslane_bus::{Bus, HoldingKind, Org};
+use buslane_bus::{Bus, Holding, HoldingKind, Org};
 use buslane_queue::{Error, MAX_BATCH, Queue, TriggerOptions, Triggers};
 use tokio_util::sync::CancellationToken;
 
@@ -71,7 +71,7 @@ async fn delete(bus: &Bus, keyring: &Keyring, org: &Org) -> anyhow::Result<Remov
     namespaces.push(org.clone());
     for namespace in &namespaces {
         let mut round = 0;
-        while !bus.jetstream().holdings(namespace).await?.is_empty() {
+        while !holdings(bus, namespace).await?.is_empty() {
             round += 1;
             if round > MAX_ROUNDS {
                 bail!("{org} keeps making new things; revoke its tokens, then run this again");
@@ -81,6 +81,21 @@ async fn delete(bus: &Bus, keyring: &Keyring, org: &Org) -> anyhow::Result<Remov
         }
     }
     Ok(removed)
+}
+
+/// Fails if any is on a server that is down, since its deletion could not be confirmed.
+async fn holdings(bus: &Bus, org: &Org) -> anyhow::Result<Vec<Holding>> {
+    let holdings = bus.jetstream().holdings(org).await?;
+    let mut unreachable = holdings.iter().filter(|holding| !holding.is_reachable());
+    if let Some(first) = unreachable.next() {
+        bail!(
+            "{org} is not deleted: no server answers for {} of its streams, such as {}; \
+             run this again when the cluster is whole",
+            1 + unreachable.count(),
+            first.stream
+        );
+    }
+    Ok(holdings)
 }
 
 /// Through the engine, so that running instances hear of it and stop the org's triggers.
@@ -117,7 +132,7 @@ async fn delete_queues(
 }
 
 async fn delete_streams(bus: &Bus, org: &Org, removed: &mut Removed) -> anyhow::Result<()> {
-    for holding in bus.jetstream().holdings(org).await? {
+    for holding in holdings(bus, org).await? {
         match (
             bus.jetstream().delete_stream(&holding.stream).await,
             holding.kind,

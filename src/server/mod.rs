@@ -136,7 +136,7 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         }
         BusPlan::Outside(outside) => {
             let url = outside.url();
-            (outside.dial().await?, None, url, keyring.is_new())
+            (outside.dial_to_serve().await?, None, url, keyring.is_new())
         }
     };
 

@@ -40,6 +40,14 @@ impl OutsideBus {
         self.public_seeds.clone()
     }
 
+    /// Also refuses a bus whose limits would keep topics from being made.
+    pub(crate) async fn dial_to_serve(self) -> anyhow::Result<Bus> {
+        let flag = format!("--bus-url {}", self.public_seeds);
+        let bus = self.dial().await?;
+        bus.jetstream().check_limits().await.context(flag)?;
+        Ok(bus)
+    }
+
     pub(crate) async fn dial(self) -> anyhow::Result<Bus> {
         let dialled = buslane_bus::dial(self.cluster).await;
         dialled.with_context(|| format!("--bus-url {}", self.public_seeds))

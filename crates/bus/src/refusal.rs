@@ -11,6 +11,10 @@ use crate::Error;
 
 /// No set of servers in the cluster can hold a stream. Only clusters send it.
 const NO_PLACEMENT: ErrorCode = ErrorCode(10005);
+/// These three come only from limits that the operator of a NATS server has set.
+const MAX_BYTES_REQUIRED: ErrorCode = ErrorCode(10113);
+pub(crate) const MAX_ACK_PENDING_LIMIT: ErrorCode = ErrorCode(10121);
+const MAX_BYTES_LIMIT: ErrorCode = ErrorCode(10122);
 
 /// An answer that is safe to show to a tenant.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -63,6 +67,12 @@ pub fn refusal(error: &Error) -> Refusal {
     }
 }
 
+/// Whether a stream's duplicate window is above what the server allows any stream.
+pub(crate) fn is_duplicate_window_limit(error: &ApiError) -> bool {
+    let mentions = |words| error.description.contains(words);
+    error.err_code == ErrorCode::STREAM_CONFIG && mentions("duplicates") && mentions("server limit")
+}
+
 fn translate(error: &ApiError) -> Refusal {
     use ErrorCode as Code;
     let standard = ApiError::from(error.err_code);
@@ -96,6 +106,13 @@ fn translate(error: &ApiError) -> Refusal {
         Code::STORE_FAILED if mentions(" large") => {
             Refusal::new(400, "the message is above its stream's limit")
         }
+        Code::STREAM_CONFIG if is_duplicate_window_limit(error) => Refusal::new(
+            400,
+            "the deduplication window is above the bus's duplicate_window limit",
+        ),
+        MAX_BYTES_REQUIRED => Refusal::new(400, "the bus sets max_bytes_required"),
+        MAX_BYTES_LIMIT => Refusal::new(400, "max_bytes is above the bus's limit for one stream"),
+        MAX_ACK_PENDING_LIMIT => Refusal::new(400, "max_ack_pending is above the bus's limit"),
         Code::STREAM_CONFIG | Code::STREAM_UPDATE => {
             Refusal::new(400, "the bus refuses this stream config")
         }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::topics::Topic;
-use crate::{DeadLetter, Message, Payload};
+use crate::{DeadLetter, Message, Offset, Payload};
 
 const HEADER: &str = "Buslane-Queue";
 /// The bus refuses a block above 64 KiB.
@@ -39,6 +39,9 @@ pub(crate) struct Envelope {
     pub(crate) original: Option<(String, Timestamp)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) dead: Option<DeadLetter>,
+    /// See [`Message::first_offset`]. The first release did not store it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) first_offset: Option<u64>,
 }
 
 /// A message as the bus returns it.
@@ -95,6 +98,7 @@ impl Stored {
             offset: topic.offset(self.sequence),
             published_at,
             dead_letter: envelope.dead,
+            first_offset: envelope.first_offset.map(Offset),
         }
     }
 }
@@ -106,6 +110,7 @@ impl Envelope {
             headers: message.headers,
             key: message.partition_key,
             original: Some((message.message_id, message.published_at)),
+            first_offset: message.first_offset.map(|offset| offset.0),
             ..Self::default()
         };
         (envelope, message.payload.0)
@@ -178,6 +183,7 @@ mod tests {
         let envelope = Envelope {
             original: Some(("i".repeat(40), at)),
             due: Some(u64::MAX),
+            first_offset: Some(u64::MAX),
             dead: Some(DeadLetter {
                 reason,
                 topic: TopicName::new(&longest).expect("valid"),

@@ -118,6 +118,9 @@ pub struct Message {
     /// Where it failed, if it is a dead letter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dead_letter: Option<DeadLetter>,
+    /// On a dead letter or a redriven message: where it first lay in the topic that it came from.
+    #[serde(skip)]
+    pub(crate) first_offset: Option<Offset>,
 }
 
 /// Why and where a message was given up on.

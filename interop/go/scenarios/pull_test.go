@@ -111,6 +111,21 @@ func TestAWaitingPullHearsHeartbeatsThenWhatWasLeft(t *testing.T) {
 	equal(t, status(c.hear(c.pull("reader", `{"batch":1,"no_wait":true,"expires":100000000}`))), "408 Request Timeout")
 }
 
+func TestMaxAckPendingHoldsANoWaitPullOnlyUntilAHeartbeatOrAnExpiry(t *testing.T) {
+	c := connect(t)
+	c.stream(jetstream.StreamConfig{})
+	c.publish("x", "1", "2")
+	c.consumer(jetstream.ConsumerConfig{Durable: "reader", MaxAckPending: 1, AckWait: time.Hour})
+	inbox := c.pull("reader", `{"batch":2,"no_wait":true,"expires":60000000000,"idle_heartbeat":300000000}`)
+	equal(t, c.hear(inbox).Subject, c.subject("x"))
+	equal(t, status(c.hear(inbox)), "404 No Messages")
+
+	held := c.pull("reader", `{"batch":1,"no_wait":true}`)
+	waiting := c.pull("reader", `{"batch":1,"expires":60000000000,"idle_heartbeat":300000000}`)
+	equal(t, status(c.hear(waiting)), "100 Idle Heartbeat")
+	equal(t, status(c.hear(held)), "404 No Messages")
+}
+
 func TestContinuousPullingRefillsItself(t *testing.T) {
 	for name, limit := range map[string]jetstream.PullMessagesOpt{
 		"by count": jetstream.PullMaxMessages(7),

@@ -1,14 +1,20 @@
 //! `--bus-url`: connecting to a bus that is not this process's own, and losing it.
 
 mod connecting;
+mod dead_node;
 mod failures;
+mod limits;
 mod operator_mode;
+mod slow_link;
 
 use crate::harness::*;
 
 /// Asserts that a tenant can store a message and read it back.
 async fn assert_round_trip(server: &Server) {
-    let tenant = server.tenant();
+    assert_round_trip_with(&server.tenant()).await;
+}
+
+async fn assert_round_trip_with(tenant: &Client) {
     tenant
         .post("/v1/mq/stream", json!({"name": "s"}))
         .await
@@ -22,4 +28,12 @@ async fn assert_round_trip(server: &Server) {
         .await
         .expect(200);
     assert_eq!(read["messages"][0]["data"], "hi");
+}
+
+async fn publish_all(tenant: &Client, topic: &str, payloads: impl Iterator<Item = Value>) {
+    let messages = Vec::from_iter(payloads.map(|payload| json!({"payload": payload})));
+    let batch = json!({"topic": topic, "messages": messages});
+    let reply = tenant.post("/v1/queue/publish-batch", batch).await;
+    assert!(!reply.text.contains("error"), "{:.400}", reply.text);
+    reply.expect(200);
 }

@@ -9,6 +9,7 @@ on_every_storage!(
     a_last_lease_that_runs_out_dead_letters_too,
     an_explicit_dead_letter_is_copied_once,
     only_its_own_group_sees_a_redriven_message,
+    a_seek_replays_a_redriven_message_once,
 );
 
 async fn a_poison_message_reaches_the_dead_letter_topic_with_its_reason(_: &Server, jobs: Topic) {
@@ -136,4 +137,73 @@ async fn only_a_dead_letter_topic_can_be_redriven() {
     jobs.publish("job").await;
     assert_refused(jobs.call_on("redrive", json!({})).await, 400, "dead-letter");
     assert_eq!(jobs.take().await["deliveryCount"], 1);
+}
+
+/// Dead-letters the next `count` messages, and redrives them.
+async fn fail_and_redrive(jobs: &Topic, count: usize) {
+    for deliveries in jobs.await_many(count).await.chunks(30) {
+        join_all(deliveries.iter().map(|one| jobs.dead_letter(one, ""))).await;
+    }
+    assert_eq!(jobs.dlq().redrive().await["moved"], count);
+}
+
+/// Seeks, and returns all that the group then gets.
+async fn replay(jobs: &Topic, to: impl Into<Value>, count: usize) -> Vec<Value> {
+    jobs.seek(to).await.expect(200);
+    jobs.await_counts(count as u64, 0).await;
+    let deliveries = jobs.await_many(count).await;
+    jobs.assert_nothing_ready().await;
+    deliveries
+}
+
+async fn a_seek_replays_a_redriven_message_once(_: &Server, jobs: Topic) {
+    jobs.set_group(json!({"leaseMs": HOUR_MS})).await;
+    jobs.publish_all(0..300).await;
+    fail_and_redrive(&jobs, 300).await;
+    // Some copies are settled, some are leased and some wait.
+    jobs.ack_all(&jobs.await_many(200).await[..100]).await;
+    for _ in 0..2 {
+        let deliveries = replay(&jobs, "beginning", 300).await;
+        assert_eq!(payloads(&deliveries), Value::from_iter(0..300));
+    }
+    assert_eq!(jobs.history().await.len(), 300);
+}
+
+#[tokio::test]
+async fn a_seek_keeps_one_copy_of_a_message_whose_original_it_does_not_replay() {
+    let (_server, jobs) = start().await;
+    jobs.set_group(json!({"leaseMs": HOUR_MS})).await;
+    // A delayed message has the id of its place among the waiting ones.
+    jobs.publish_with("late", json!({"delayMs": 1})).await;
+    let late = jobs.await_one().await;
+    jobs.publish("next").await;
+    let next = jobs.await_one().await;
+    jobs.seek("beginning").await.expect(200);
+    for _ in 0..2 {
+        fail_and_redrive(&jobs, 2).await;
+    }
+    let deliveries = replay(&jobs, next["offset"].clone(), 2).await;
+    assert_eq!(payloads(&deliveries), json!(["next", "late"]));
+    let deliveries = replay(&jobs, late["offset"].clone(), 2).await;
+    assert_eq!(payloads(&deliveries), json!(["late", "next"]));
+}
+
+#[tokio::test]
+async fn a_seek_keeps_a_redriven_message_whose_original_is_gone() {
+    let (_server, jobs) = start().await;
+    jobs.set(json!({"retentionMs": 0})).await;
+    jobs.publish("purged").await;
+    jobs.dead_letter(&jobs.take().await, "").await;
+    jobs.await_stored(0).await;
+    jobs.dlq().redrive().await;
+    let deliveries = replay(&jobs, "beginning", 1).await;
+    assert_eq!(payloads(&deliveries), json!(["purged"]));
+
+    jobs.dead_letter(&deliveries[0], "").await;
+    jobs.remove().await;
+    jobs.set_group(json!({})).await;
+    jobs.publish("new").await;
+    jobs.dlq().redrive().await;
+    let deliveries = replay(&jobs, "beginning", 2).await;
+    assert_eq!(payloads(&deliveries), json!(["new", "purged"]));
 }

@@ -3,6 +3,7 @@
 //! Every URL here is the test's own target or server, so no test can reach anything else even if
 //! the guard were broken. The guard's unit tests cover the other addresses, without a socket.
 
+mod connections;
 mod fairness;
 mod guard;
 mod instances;

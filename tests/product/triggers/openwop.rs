@@ -1,8 +1,9 @@
 //! Workflow runs on a stand-in OpenWOP host.
 
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Arc, Mutex};
 
-use super::stand_in_host::{Fault, StandInHost, refusal};
+use super::stand_in_host::{Fault, StandInHost, discovery, refusal};
 use super::*;
 
 fn payloads(runs: &[Value]) -> Vec<u64> {
@@ -248,4 +249,91 @@ async fn a_slow_run_keeps_its_handle_across_leases() {
     owner.settle_token("ack", handle).await.expect(200);
     owner.await_drained().await;
     assert_eq!(host.runs().len(), 1);
+}
+
+const PAGE: &str = "<!doctype html><title>Welcome</title>";
+
+fn created() -> Answer {
+    Answer::new(201, json!({"runId": "r", "status": "pending"}).to_string())
+}
+
+#[tokio::test]
+async fn an_answer_that_is_not_the_hosts_own_settles_nothing() {
+    const ANSWERS: [(u16, &str); 8] = [
+        (200, PAGE),
+        (200, r#"{"ok":true}"#),
+        (201, PAGE),
+        (201, r#"{"runId":null}"#),
+        (204, ""),
+        (404, "404 page not found"),
+        (404, r#"{"error":"Not Found","message":"no route"}"#),
+        (404, ""),
+    ];
+    let (server, _) = start().await;
+    let check = async |(status, body): (u16, &'static str)| {
+        let (owner, major) = (Owner(server.tenant()), Arc::new(AtomicU8::new(0)));
+        let served = major.clone();
+        let target = Target::answering(move |call| {
+            match (served.load(Ordering::SeqCst), call.route.as_str()) {
+                (2, "GET /.well-known/openwop") => discovery(2),
+                (2, "POST /runs") => created(),
+                _ => Answer::new(status, body),
+            }
+        });
+        let host = json!({"kind": "openwop", "url": target.url, "apiKey": "k", "workflowId": "w"});
+        owner.trigger(host, json!({})).await;
+        owner.change_group(json!({"maxDeliveries": 0})).await;
+        owner.publish(0..1).await;
+        let error = owner.await_state("failing").await["lastError"].to_string();
+        assert!(error.contains(&format!("answered {status}")), "{error}");
+
+        major.store(2, Ordering::SeqCst);
+        owner.await_drained().await;
+        assert_eq!(target.calls().pop().unwrap().route, "POST /runs", "{body}");
+        assert!(owner.dead_letters().await.is_empty(), "{status} {body}");
+    };
+    futures_util::future::join_all(ANSWERS.map(check)).await;
+}
+
+#[tokio::test]
+async fn a_host_that_changes_its_version_costs_no_message_a_delivery() {
+    /// The version before and after, and the answer on the route that is gone.
+    const CHANGES: [(u8, u8, u16); 7] = [
+        (1, 2, 404),
+        (1, 2, 410),
+        (1, 2, 426),
+        (1, 2, 308),
+        (1, 2, 200),
+        (2, 1, 404),
+        (2, 1, 406),
+    ];
+    let (server, _) = start().await;
+    let check = async |(before, after, status): (u8, u8, u16)| {
+        let (owner, major) = (Owner(server.tenant()), Arc::new(AtomicU8::new(before)));
+        let (served, runs) = (major.clone(), Arc::new(Mutex::new(Vec::new())));
+        let started = runs.clone();
+        let target = Target::answering(move |call| {
+            match (served.load(Ordering::SeqCst), call.route.as_str()) {
+                (major, "GET /.well-known/openwop") => discovery(major),
+                (1, "POST /v1/runs") | (2, "POST /runs") => {
+                    started.lock().unwrap().push(call.json["inputs"].clone());
+                    created()
+                }
+                _ if status == 200 => Answer::new(200, PAGE),
+                _ => refusal(status, "not_found"),
+            }
+        });
+        let host = json!({"kind": "openwop", "url": target.url, "apiKey": "k", "workflowId": "w"});
+        owner.trigger(host, json!({})).await;
+        owner.change_group(json!({"maxDeliveries": 1})).await;
+        owner.publish(0..1).await;
+        owner.await_drained().await;
+
+        major.store(after, Ordering::SeqCst);
+        owner.publish(1..11).await;
+        owner.await_drained().await;
+        assert!(owner.dead_letters().await.is_empty(), "{status}");
+        assert_eq!(payloads(&runs.lock().unwrap()), Vec::from_iter(0..11));
+    };
+    futures_util::future::join_all(CHANGES.map(check)).await;
 }

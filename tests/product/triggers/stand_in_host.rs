@@ -95,7 +95,7 @@ impl StandInHost {
     }
 }
 
-fn discovery(major: u8) -> Answer {
+pub(super) fn discovery(major: u8) -> Answer {
     let document = match major {
         1 => json!({"protocolVersion": "1.0"}),
         _ => json!({"protocolVersions": ["2.1"], "preferredVersion": "2.1"}),

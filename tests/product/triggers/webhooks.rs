@@ -1,5 +1,6 @@
 //! What a webhook is sent, and what each kind of answer does.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::hmac;
@@ -251,4 +252,26 @@ async fn a_manual_run_that_never_settles_loses_its_lease_and_its_token() {
         let problem = late.await.expect(410);
         assert_eq!(problem["code"], "queue_delivery_token_expired");
     }
+}
+
+#[tokio::test]
+async fn a_410_blocks_the_trigger_and_keeps_its_messages() {
+    let ((_server, owner), is_gone) = (start().await, Arc::new(AtomicBool::new(true)));
+    let answers_gone = is_gone.clone();
+    let target = Target::answering(move |_| match answers_gone.load(Ordering::SeqCst) {
+        true => Answer::status(410),
+        false => Answer::status(200),
+    });
+    owner.trigger(target.webhook(), json!({})).await;
+    owner.change_group(json!({"maxDeliveries": 1})).await;
+    owner.publish(0..3).await;
+    let trigger = owner.await_state("blocked").await;
+    assert!(trigger["lastError"].to_string().contains("410"));
+    target.await_calls(6).await;
+
+    is_gone.store(false, Ordering::SeqCst);
+    owner.await_drained().await;
+    owner.await_state("active").await;
+    assert_one_id_each(&target.calls(), 0..3);
+    assert!(owner.dead_letters().await.is_empty());
 }

@@ -6,7 +6,10 @@ use buslane_wire::jetstream::{
 };
 
 use super::{JetStream, allowed_fields, api_request, bare_request};
+use crate::refusal::MAX_ACK_PENDING_LIMIT;
 use crate::{ConsumerName, Error, Filter, StreamName};
+
+const DEFAULT_MAX_ACK_PENDING: i64 = 1000;
 
 impl JetStream {
     /// Creates a durable pull consumer, or confirms one that has the same config. With no filter
@@ -61,16 +64,28 @@ impl JetStream {
             other: allowed_fields(config.other)?,
             ..config
         };
-        let body = CreateConsumerRequest {
+        let mut body = CreateConsumerRequest {
             stream_name: stream.to_string(),
             config,
             action,
             pedantic: false,
         };
-        let request = api_request(format_args!("CONSUMER.CREATE.{stream}.{consumer}"), &body)?;
-        match action {
-            ConsumerAction::Create => self.create(request).await,
-            _ => self.write(request).await,
+        loop {
+            let request = api_request(format_args!("CONSUMER.CREATE.{stream}.{consumer}"), &body)?;
+            let outcome = match action {
+                ConsumerAction::Create => self.create(request).await,
+                _ => self.write(request).await,
+            };
+            match outcome {
+                // Left to itself, the server lowers the default to its own limit.
+                Err(error)
+                    if error.code() == Some(MAX_ACK_PENDING_LIMIT)
+                        && body.config.max_ack_pending == DEFAULT_MAX_ACK_PENDING =>
+                {
+                    body.config.max_ack_pending = 0;
+                }
+                outcome => return outcome,
+            }
         }
     }
 

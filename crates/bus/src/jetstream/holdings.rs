@@ -3,19 +3,21 @@
 //! The work follows the org's own streams. A buslane node lists them by the prefix of their names.
 //! nats-server lists by subject, which selects all but buckets; `name_search` finds those.
 
+use std::num::NonZeroUsize;
+
 use buslane_node::extension::{ListReply, ListRequest, ListedStream};
 use buslane_wire::Nanoseconds;
-use buslane_wire::jetstream::{
-    ConsumerInfo, ConsumerPage, ErrorCode, PageRequest, StorageType, StreamInfo, StreamPage,
-};
-use futures_util::{StreamExt as _, stream};
+use buslane_wire::jetstream::{ConsumerInfo, StorageType, StreamInfo};
+use lru::LruCache;
+use parking_lot::Mutex;
 
+use super::listing::{Listed, whole};
 use super::name_search::Offsets;
 use super::{JetStream, api_request};
 use crate::names::{HoldingKind, all_buckets, all_queue_spaces, holder};
-use crate::{Error, Filter, Org, StreamName, footprint, qualify};
+use crate::{Error, Org, StreamName, footprint, qualify};
 
-const LOOKUPS_IN_FLIGHT: usize = 32;
+const REMEMBERED_STREAMS: NonZeroUsize = NonZeroUsize::new(64 * 1024).expect("not zero");
 const TYPICAL_SUBJECT_BYTES: u64 = 64;
 /// The part of [`footprint::MEMORY_MESSAGE`] that a stream's `bytes` does not include.
 const MESSAGE_OVERHEAD: u64 = footprint::MEMORY_MESSAGE - 16;
@@ -34,9 +36,16 @@ pub struct Holding {
     pub info: StreamInfo,
     memory_bytes: u64,
     index_bytes: u64,
+    is_reachable: bool,
 }
 
 impl Holding {
+    /// False if no server of a cluster answers for the stream. Its `info` then has only its name,
+    /// and its storage and sizes as this process last saw them, if it ever did.
+    pub fn is_reachable(&self) -> bool {
+        self.is_reachable
+    }
+
     /// What the stream counts for against the node's memory limit: a memory stream's messages,
     /// subjects and message ids, and any stream's `mem_storage` consumers. On nats-server it is an
     /// estimate.
@@ -59,7 +68,54 @@ impl Holding {
             info,
             memory_bytes,
             index_bytes,
+            is_reachable: true,
         })
+    }
+}
+
+/// What streams held when they were last listed, so that a server's outage frees no quota.
+pub(super) struct LastSeen(Mutex<LruCache<String, Sizes>>);
+
+#[derive(Clone, Copy)]
+struct Sizes {
+    storage: StorageType,
+    max_bytes: i64,
+    messages: u64,
+    bytes: u64,
+    subjects: u64,
+    consumers: u64,
+}
+
+impl Default for LastSeen {
+    fn default() -> Self {
+        Self(Mutex::new(LruCache::sparse(REMEMBERED_STREAMS)))
+    }
+}
+
+impl LastSeen {
+    /// Remembers a stream's info, or makes up for its absence.
+    fn update(&self, name: String, info: Option<StreamInfo>) -> StreamInfo {
+        if let Some(info) = info {
+            let sizes = Sizes {
+                storage: info.config.storage,
+                max_bytes: info.config.max_bytes,
+                messages: info.state.messages,
+                bytes: info.state.bytes,
+                subjects: info.state.num_subjects,
+                consumers: info.state.consumer_count,
+            };
+            self.0.lock().put(name, sizes);
+            return info;
+        }
+        let mut info = StreamInfo::default();
+        if let Some(sizes) = self.0.lock().get(&name) {
+            (info.config.storage, info.config.max_bytes) = (sizes.storage, sizes.max_bytes);
+            (info.state.messages, info.state.bytes) = (sizes.messages, sizes.bytes);
+            (info.state.num_subjects, info.state.consumer_count) =
+                (sizes.subjects, sizes.consumers);
+        }
+        info.config.name = name;
+        info
     }
 }
 
@@ -85,7 +141,7 @@ fn estimate(info: &StreamInfo) -> (u64, u64) {
 /// The messages within the duplicate window, if they came at an even rate.
 fn recent_messages(info: &StreamInfo) -> u64 {
     let state = &info.state;
-    if state.messages == 0 {
+    if state.messages == 0 || info.config.duplicate_window.is_zero() {
         return 0;
     }
     let [first, last, now] =
@@ -97,6 +153,7 @@ fn recent_messages(info: &StreamInfo) -> u64 {
 
 impl JetStream {
     /// An org's streams, buckets and queue spaces. Whose a stream is follows from its name alone.
+    /// Those on a server that is down are included: see [`Holding::is_reachable`].
     pub async fn holdings(&self, org: &Org) -> Result<Vec<Holding>, Error> {
         let Some(hints) = self.bus.nats_hints() else {
             let list = |kind: HoldingKind| self.list_on_node(kind.prefix_for(org), true);
@@ -113,16 +170,21 @@ impl JetStream {
         };
         let (subjects, spaces) = (qualify(org, ">")?, all_queue_spaces(Some(org)));
         let (streams, spaces, buckets) = tokio::try_join!(
-            self.stream_infos(&subjects),
-            self.stream_infos(&spaces),
-            self.bucket_infos(org, &hints.buckets),
+            self.list_streams(&subjects),
+            self.list_streams(&spaces),
+            self.list_buckets(org, &hints.buckets),
         )?;
-        let held = |info: StreamInfo| {
+        let held = |(name, info): (String, Option<StreamInfo>)| {
+            let is_reachable = info.is_some();
+            let info = hints.last_seen.update(name, info);
             let bytes = estimate(&info);
-            Holding::new(org, info, bytes)
+            Some(Holding {
+                is_reachable,
+                ..Holding::new(org, info, bytes)?
+            })
         };
-        let infos = streams.into_iter().chain(spaces).chain(buckets);
-        Ok(infos.filter_map(held).collect())
+        let listed = streams.into_iter().chain(spaces).chain(buckets);
+        Ok(listed.filter_map(held).collect())
     }
 
     /// The scratch namespaces beneath an org that hold a queue space.
@@ -150,30 +212,20 @@ impl JetStream {
         Ok(found)
     }
 
-    /// The consumers of every org's queue spaces, for the operator's figures.
+    /// The consumers of every org's queue spaces, for the operator's figures. It fails if any of
+    /// them is unreachable.
     pub async fn queue_consumers(&self) -> Result<Vec<ConsumerInfo>, Error> {
         let mut consumers = Vec::new();
         let infos = match self.bus.nats_hints() {
-            Some(_) => self.stream_infos(&all_queue_spaces(None)).await?,
+            Some(_) => whole(self.list_streams(&all_queue_spaces(None)).await?)?,
             None => {
                 let listed = self.list_on_node(HoldingKind::QueueSpace.prefix().to_owned(), false);
                 listed.await?.into_iter().map(|one| one.info).collect()
             }
         };
         for info in infos {
-            let (stream, mut offset) = (&info.config.name, 0);
-            while offset < info.state.consumer_count {
-                let body = PageRequest {
-                    offset: offset as i64,
-                    ..Default::default()
-                };
-                let request = api_request(format_args!("CONSUMER.LIST.{stream}"), &body)?;
-                let page = unless_deleted(self.read::<ConsumerPage<ConsumerInfo>>(request).await)?;
-                let Some(page) = page.filter(|page| !page.consumers.is_empty()) else {
-                    break;
-                };
-                offset += page.consumers.len() as u64;
-                consumers.extend(page.consumers);
+            if info.state.consumer_count > 0 {
+                consumers.extend(whole(self.list_consumers(&info.config.name).await?)?);
             }
         }
         Ok(consumers)
@@ -198,48 +250,17 @@ impl JetStream {
         }
     }
 
-    async fn stream_infos(&self, filter: &Filter) -> Result<Vec<StreamInfo>, Error> {
-        let mut infos: Vec<StreamInfo> = Vec::new();
-        loop {
-            let (offset, subject) = (infos.len() as i64, filter.to_string());
-            let request = api_request(
-                format_args!("STREAM.LIST"),
-                &PageRequest { offset, subject },
-            )?;
-            let page: StreamPage<StreamInfo> = self.read(request).await?;
-            let is_last = page.streams.is_empty();
-            infos.extend(page.streams);
-            if is_last || infos.len() as u64 >= page.total {
-                // Pages shift when something is created between two of them.
-                infos.sort_unstable_by(|left, right| left.config.name.cmp(&right.config.name));
-                infos.dedup_by(|left, right| left.config.name == right.config.name);
-                return Ok(infos);
-            }
-        }
-    }
-
     /// A bucket's org is only part of a subject's token, so no filter selects it.
-    async fn bucket_infos(&self, org: &Org, offsets: &Offsets) -> Result<Vec<StreamInfo>, Error> {
+    async fn list_buckets(
+        &self,
+        org: &Org,
+        offsets: &Offsets,
+    ) -> Result<Listed<StreamInfo>, Error> {
         let (all, prefix) = (all_buckets(), HoldingKind::Bucket.prefix_for(org));
         let page = |offset| self.stream_name_page(&all, offset as i64);
-        let mut lookups = Vec::new();
-        for name in offsets.names_with_prefix(&prefix, true, page).await? {
-            if let Some((_, _, stream)) = holder(&name) {
-                lookups.push(async move { unless_deleted(self.stream_info(&stream).await) });
-            }
-        }
-        let outcomes: Vec<_> = stream::iter(lookups)
-            .buffered(LOOKUPS_IN_FLIGHT)
-            .collect()
-            .await;
-        outcomes.into_iter().filter_map(Result::transpose).collect()
-    }
-}
-
-fn unless_deleted<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
-    match outcome {
-        Err(error) if error.code() == Some(ErrorCode::STREAM_NOT_FOUND) => Ok(None),
-        outcome => outcome.map(Some),
+        let mut names = offsets.names_with_prefix(&prefix, true, page).await?;
+        names.retain(|name| holder(name).is_some());
+        self.look_up_streams(names).await
     }
 }
 

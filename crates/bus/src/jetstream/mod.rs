@@ -6,14 +6,18 @@
 mod bucket;
 mod consumers;
 mod holdings;
+mod limits;
+mod listing;
 mod messages;
 mod name_search;
 mod peek;
 mod pull;
+mod puller;
 mod reserve;
 mod scan;
 #[cfg(test)]
 mod server_tests;
+mod steps;
 mod streams;
 
 use std::fmt;
@@ -43,15 +47,17 @@ use crate::{Bus, Error, StreamName};
 /// sent again.
 const REPEAT_AFTER: Duration = Duration::from_secs(3);
 
-/// What makes requests cheaper on a server without buslane's own. No answer depends on it.
+/// What is remembered about a server that lacks buslane's own requests.
 #[derive(Default)]
 pub(crate) struct NatsHints {
     buckets: name_search::Offsets,
     queue_spaces: name_search::Offsets,
     large: peek::LargeMessages,
+    last_seen: holdings::LastSeen,
 }
 
-/// Streams, consumers and buckets. Every request but a pull ends within about ten seconds.
+/// Streams, consumers and buckets. Every request but a pull or a listing ends within about ten
+/// seconds.
 #[derive(Clone)]
 pub struct JetStream {
     bus: Bus,
@@ -116,22 +122,27 @@ impl JetStream {
         again_after: Duration,
         parse: fn(&Bytes) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let attempt = || async {
-            let reply = self.bus.call(request.clone()).await?.await?;
-            parse(&reply.payload)
-        };
-        with_timeout(async {
-            let mut backoff = ELECTION_BACKOFF;
-            loop {
-                match timeout(again_after, attempt()).await {
-                    Ok(Err(error)) if error == Error::NoResponders || is_transient(&error) => {}
-                    Ok(outcome) => return outcome,
-                    Err(_) => {}
-                }
-                backoff.wait().await;
+        with_timeout(self.call_until_answered(request, again_after, parse)).await
+    }
+
+    async fn call_until_answered<T>(
+        &self,
+        request: Message,
+        again_after: Duration,
+        parse: fn(&Bytes) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut backoff = ELECTION_BACKOFF;
+        loop {
+            // The wait for a turn is not timed, since asking again would lose the place.
+            let answer = self.bus.call(request.clone()).await?;
+            let outcome = timeout(again_after, answer).await;
+            match outcome.map(|reply| parse(&reply?.payload)) {
+                Ok(Err(error)) if error == Error::NoResponders || is_transient(&error) => {}
+                Ok(outcome) => return outcome,
+                Err(_) => {}
             }
-        })
-        .await
+            backoff.wait().await;
+        }
     }
 
     /// Gathers a listing. `page` gives the names from an offset, and how many there are in all.

@@ -1,35 +1,17 @@
-//! Taking messages from a consumer, and settling them.
-//!
-//! A pull answers as soon as it has one message, with all that are ready. JetStream has no such
-//! request, so a pull is up to three: take what is ready; if nothing is, wait for one message; then
-//! take what is ready behind it. Each has an inbox of its own, and the server forgets a request
-//! whose inbox is gone, so a pull that is dropped takes nothing more.
-//!
-//! Invariant: a message that has arrived is returned, whatever fails afterwards.
+//! Taking messages from a consumer, and settling them. `puller` makes the requests of a pull.
 
-use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
-use buslane_wire::headers::name::PENDING_MESSAGES;
-use buslane_wire::jetstream::{
-    AckSubject, AckVerb, ConsumerInfo, ErrorCode, PullRequest, ReplayPolicy,
-};
+use buslane_wire::jetstream::{AckSubject, AckVerb};
 use buslane_wire::{Headers, Message, Timestamp};
 use bytes::Bytes;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
-use super::{JetStream, api_request, pipeline};
-use crate::port::{ELECTION_BACKOFF, TIMEOUT, no_answer, with_timeout};
-use crate::{ConsumerName, Error, StreamName, Subscription};
+use super::puller::Puller;
+use super::{JetStream, pipeline};
+use crate::port::{TIMEOUT, no_answer};
+use crate::{ConsumerName, Error, StreamName};
 
-/// On a cluster a wait is renewed, because a leader that dies takes its waiting requests with it.
-/// The longer a pull has waited, the less often that is.
-const SHORTEST_RENEWAL: Duration = Duration::from_secs(5);
-const LONGEST_RENEWAL: Duration = Duration::from_secs(30);
-/// How long after its expiry a request's end is still expected.
-const GRACE: Duration = Duration::from_secs(2);
-/// After this long, a request that should end at once is suspected of being held.
-const HELD_CHECK_DELAY: Duration = Duration::from_millis(100);
 /// After this long without an answer, an ack is sent again.
 const ACK_AGAIN_AFTER: Duration = Duration::from_millis(250);
 
@@ -72,7 +54,7 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    fn read(message: Message, taken_at: SystemTime) -> Option<Self> {
+    pub(super) fn read(message: Message, taken_at: SystemTime) -> Option<Self> {
         let reply = message.reply?;
         let ack = AckSubject::parse(&reply)?;
         Some(Self {
@@ -90,7 +72,7 @@ impl Delivery {
     }
 
     /// What it counts for against a pull's `max_bytes`.
-    fn size(&self) -> usize {
+    pub(super) fn size(&self) -> usize {
         self.subject.len() + self.ack.0.len() + self.headers.len() + self.payload.len()
     }
 }
@@ -143,14 +125,7 @@ impl JetStream {
         pull: Pull,
         stop: impl Future<Output = ()>,
     ) -> Result<Vec<Delivery>, Error> {
-        let mut puller = Puller {
-            jetstream: self,
-            stream,
-            consumer,
-            pull,
-            taken: Vec::new(),
-            asked_at: None,
-        };
+        let mut puller = Puller::new(self, stream, consumer, pull);
         match puller.run(stop).await {
             Err(error) if puller.taken.is_empty() => Err(error),
             _ => Ok(puller.taken),
@@ -204,209 +179,4 @@ impl JetStream {
             pause *= 2;
         }
     }
-}
-
-/// How one request ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum End {
-    /// The consumer has given what it has.
-    Done,
-    /// The next message is larger than the bytes that were asked for.
-    TooBig,
-    /// The consumer is gone or between leaders.
-    Absent,
-}
-
-struct Puller<'a> {
-    jetstream: &'a JetStream,
-    stream: &'a StreamName,
-    consumer: &'a ConsumerName,
-    pull: Pull,
-    taken: Vec<Delivery>,
-    /// When the current request was sent, unless it is one that waits.
-    asked_at: Option<SystemTime>,
-}
-
-impl Puller<'_> {
-    /// Its steps are boxed, so that a pull which waits takes little memory.
-    async fn run(&mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let started = Instant::now();
-        let mut stop = pin!(stop);
-        let mut backoff = ELECTION_BACKOFF;
-        let mut end = Box::pin(self.take_ready()).await?;
-        while self.taken.is_empty() {
-            let remaining = self.pull.wait.saturating_sub(started.elapsed());
-            if end == End::Absent {
-                // This is what fails when the consumer or its stream does not exist.
-                Box::pin(self.info()).await?;
-                if started.elapsed() > TIMEOUT.max(self.pull.wait) {
-                    return Err(no_answer());
-                }
-                backoff.wait().await;
-                end = Box::pin(self.take_ready()).await?;
-            } else if remaining.is_zero() {
-                break;
-            } else {
-                let renewal = match self.jetstream.bus.is_embedded() {
-                    true => remaining,
-                    false => (started.elapsed() / 8).clamp(SHORTEST_RENEWAL, LONGEST_RENEWAL),
-                };
-                let wait = remaining.min(renewal).max(Duration::from_millis(1));
-                let request = PullRequest {
-                    batch: 1,
-                    expires: wait.into(),
-                    ..Default::default()
-                };
-                let (subject, mut inbox) = Box::pin(self.send(&request)).await?;
-                tokio::select! {
-                    biased;
-                    reply = inbox.recv() => end = self.accept(reply)?.map_or(End::Done, |(end, _)| end),
-                    () = &mut stop => return Box::pin(self.stop_waiting(&subject, inbox)).await,
-                    () = sleep(wait + GRACE) => Box::pin(self.abandon(inbox)).await?,
-                }
-                if !self.taken.is_empty() {
-                    Box::pin(self.take_ready()).await?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    async fn take_ready(&mut self) -> Result<End, Error> {
-        let bytes_taken = self.taken.iter().map(Delivery::size).sum();
-        let batch = self.pull.batch.max(1) - self.taken.len();
-        let bytes = self.pull.max_bytes.max(1).saturating_sub(bytes_taken);
-        if batch == 0 || bytes == 0 {
-            return Ok(End::Done);
-        }
-        match self.take(batch, bytes).await? {
-            End::TooBig if self.taken.is_empty() => self.take(1, 0).await,
-            end => Ok(end),
-        }
-    }
-
-    /// Makes one request that does not wait. `bytes` of zero is no limit.
-    async fn take(&mut self, batch: usize, bytes: usize) -> Result<End, Error> {
-        let request = PullRequest {
-            batch: batch.try_into().unwrap_or(i64::MAX),
-            max_bytes: bytes.try_into().unwrap_or(i64::MAX),
-            no_wait: true,
-            ..Default::default()
-        };
-        let (_, mut inbox) = self.send(&request).await?;
-        let (before, mut left) = (self.taken.len(), bytes);
-        let (mut expected, mut end) = (batch, End::Done);
-        while self.taken.len() - before < expected {
-            let reply = tokio::select! {
-                biased;
-                reply = inbox.recv() => reply,
-                outcome = until_held(self.jetstream, self.stream, self.consumer) => {
-                    return self.abandon(inbox).await.and(outcome).map(|()| End::Done);
-                }
-            };
-            match self.accept(reply)? {
-                // A cluster holds a delivery until it is replicated, but not the status after it.
-                Some((status, Some(unfilled))) if status != End::Absent => {
-                    (expected, end) = (batch.saturating_sub(unfilled), status);
-                }
-                Some((status, _)) => return Ok(status),
-                None => left = left.saturating_sub(self.taken.last().map_or(0, Delivery::size)),
-            }
-            // A request whose bytes are used up exactly ends without a status.
-            if bytes > 0 && left == 0 {
-                break;
-            }
-        }
-        Ok(end)
-    }
-
-    async fn send(&mut self, request: &PullRequest) -> Result<(String, Subscription), Error> {
-        self.asked_at = request.no_wait.then(|| self.jetstream.bus.now());
-        let (bus, stream, consumer) = (&self.jetstream.bus, self.stream, self.consumer);
-        let request = api_request(
-            format_args!("CONSUMER.MSG.NEXT.{stream}.{consumer}"),
-            request,
-        )?;
-        with_timeout(bus.ask_with_inbox(request, self.asked_at.is_some())).await
-    }
-
-    /// Ends a request for one message, keeping that message even if it is still on its way.
-    async fn stop_waiting(&mut self, subject: &str, inbox: Subscription) -> Result<(), Error> {
-        let reply = with_timeout(self.jetstream.bus.close_inbox(subject, inbox)).await?;
-        match reply.filter(|reply| reply.reply.is_some()) {
-            Some(delivery) => self.accept(Some(delivery)).map(drop),
-            None => Ok(()),
-        }
-    }
-
-    /// Ends a request from this side, keeping what it has already been given.
-    async fn abandon(&mut self, mut inbox: Subscription) -> Result<(), Error> {
-        with_timeout(async {
-            inbox.close().await;
-            while let Some(reply) = inbox.recv().await {
-                self.accept(Some(reply))?;
-            }
-            Ok(())
-        })
-        .await
-    }
-
-    /// Keeps a delivery, or reads the status that ends a request and how much it left unfilled.
-    fn accept(&mut self, reply: Option<Message>) -> Result<Option<(End, Option<usize>)>, Error> {
-        let reply = reply.ok_or_else(|| Error::unavailable("the connection is lost"))?;
-        // A stored message can carry a status line too, but a status has no ack subject.
-        if reply.reply.is_some() {
-            let taken_at = self.asked_at.unwrap_or_else(|| self.jetstream.bus.now());
-            let delivery = Delivery::read(reply, taken_at);
-            self.taken
-                .push(delivery.ok_or_else(|| Error::unavailable("unreadable ack subject"))?);
-            return Ok(None);
-        }
-        let (code, text) = reply.headers.status().unwrap_or_default();
-        let end = match (code, text) {
-            (404 | 408, _) | (409, "Batch Completed") => End::Done,
-            (409, "Message Size Exceeds MaxBytes") => End::TooBig,
-            (503, _) | (409, "Consumer Deleted" | "Leadership Change" | "Server Shutdown") => {
-                End::Absent
-            }
-            (409, "Exceeded MaxWaiting") => return Err(Error::TooManyPulls),
-            _ => {
-                return Err(ErrorCode::BAD_REQUEST
-                    .because(format!("{code} {text}"))
-                    .into());
-            }
-        };
-        let unfilled = reply.headers.get(PENDING_MESSAGES);
-        Ok(Some((end, unfilled.and_then(|count| count.parse().ok()))))
-    }
-
-    async fn info(&self) -> Result<ConsumerInfo, Error> {
-        self.jetstream
-            .consumer_info(self.stream, self.consumer)
-            .await
-    }
-}
-
-/// Returns once a consumer is found to be holding its messages back. It then keeps even a
-/// `no_wait` request open, so the request has to be ended from this side.
-async fn until_held(
-    jetstream: &JetStream,
-    stream: &StreamName,
-    consumer: &ConsumerName,
-) -> Result<(), Error> {
-    let deadline = Instant::now() + TIMEOUT;
-    let mut pause = HELD_CHECK_DELAY;
-    while Instant::now() < deadline {
-        sleep_until(deadline.min(Instant::now() + pause)).await;
-        let info = jetstream.consumer_info(stream, consumer).await?;
-        let limit = u64::try_from(info.config.max_ack_pending).unwrap_or(0);
-        let is_full = limit > 0 && info.num_ack_pending >= limit;
-        if is_full || info.paused || info.config.replay_policy == ReplayPolicy::Original {
-            // What was sent before that answer may still be on its way.
-            sleep(HELD_CHECK_DELAY).await;
-            return Ok(());
-        }
-        pause *= 2;
-    }
-    Err(no_answer())
 }

@@ -14,11 +14,14 @@ use buslane_wire::jetstream::{GetRequest, StoredMessage};
 use bytes::Bytes;
 use tokio::time::timeout;
 
-use super::{Get, JetStream, api_request};
+use super::{Get, JetStream, api_request, steps};
+use crate::port::{Expected, with_timeout};
 use crate::{Error, Filter, StreamName};
 
 /// A replica that is silent for this long is given up on.
 const REPLICA_TIMEOUT: Duration = Duration::from_secs(2);
+/// About what a direct get adds to each message.
+const DIRECT_HEADER_BYTES: usize = 512;
 
 impl JetStream {
     /// Up to `limit` matches at or after the sequence `from`, with none left out. It stops short
@@ -68,10 +71,13 @@ impl JetStream {
             let Some(first) = self.get(stream, Get::Next(filter, from)).await? else {
                 break;
             };
-            (from, bytes) = (first.seq + 1, bytes + size(&first));
+            let first_size = size(&first);
+            (from, bytes) = (first.seq + 1, bytes + first_size);
             found.push(first);
             if asks_replicas && found.len() < limit && bytes < max_bytes {
-                let request = batch_request(filter, from, limit - found.len(), max_bytes - bytes);
+                let count = limit - found.len();
+                let step = steps::first(count, first_size + DIRECT_HEADER_BYTES);
+                let request = batch_request(filter, from, count, step.min(max_bytes - bytes));
                 let before = found.len();
                 asks_replicas = self.direct_run(stream, &request, &mut found).await?;
                 for message in &found[before..] {
@@ -89,11 +95,16 @@ impl JetStream {
         request: &GetRequest,
         found: &mut Vec<StoredMessage>,
     ) -> Result<bool, Error> {
+        // The server stops only after the message that passes `max_bytes`.
+        let largest = (self.bus.answers()).and_then(|answers| answers.largest(stream.as_str()));
+        let bytes = request.max_bytes as usize + largest.unwrap_or(0);
         let request = api_request(format_args!("DIRECT.GET.{stream}"), request)?;
-        let (_, mut inbox) = self.bus.ask_with_inbox(request, true).await?;
+        let asking = (self.bus).ask_with_inbox(request, Expected::AtOnce { stream, bytes });
+        let (_, mut inbox) = with_timeout(asking).await?;
         let mut previous = None;
         while let Ok(Some(reply)) = timeout(REPLICA_TIMEOUT, inbox.recv()).await {
             if let Some((status, _)) = reply.headers.status() {
+                inbox.finish();
                 return Ok(matches!(status, 204 | 404));
             }
             let Some(message) = read(reply, previous) else {

@@ -94,6 +94,19 @@ impl Outgoing {
     }
 }
 
+/// When the answers to a request come.
+#[derive(Clone, Copy)]
+pub(crate) enum Expected<'a> {
+    /// Whenever the server has them.
+    Later,
+    /// Now, as at most this many bytes of a stream's messages. The request holds space on the
+    /// connection until [`Subscription::finish`].
+    AtOnce {
+        stream: &'a StreamName,
+        bytes: usize,
+    },
+}
+
 enum Port {
     Embedded(embedded::Node),
     Cluster(cluster::Remote),
@@ -263,12 +276,11 @@ impl Bus {
     }
 
     /// Sends a request that has many answers. Returns the private subject that they come on, and
-    /// its subscription, which ends with the connection. `is_prompt` says that the server sends
-    /// them all at once, so that the request may hold a share of the connection until then.
+    /// its subscription, which ends with the connection.
     pub(crate) async fn ask_with_inbox(
         &self,
         request: Message,
-        is_prompt: bool,
+        expected: Expected<'_>,
     ) -> Result<(String, Subscription), Error> {
         self.check_size(&request)?;
         let subject = inbox_subject()?;
@@ -280,7 +292,7 @@ impl Bus {
                 Either::Left(feed)
             }
             Port::Cluster(remote) => {
-                Either::Right(Box::pin(remote.ask_with_inbox(request, &subject, is_prompt)).await?)
+                Either::Right(Box::pin(remote.ask_with_inbox(request, &subject, expected)).await?)
             }
         };
         Ok((subject, Subscription(feed)))
@@ -313,6 +325,14 @@ impl Bus {
         }
     }
 
+    /// The budget for messages on their way here. The embedded node needs none.
+    pub(crate) fn answers(&self) -> Option<Arc<cluster::Answers>> {
+        match &*self.0 {
+            Port::Embedded(_) => None,
+            Port::Cluster(remote) => Some(remote.answers()),
+        }
+    }
+
     /// Drops what is remembered about a stream's subjects.
     pub(crate) fn forget(&self, stream: &StreamName) {
         if let Port::Cluster(remote) = &*self.0 {
@@ -341,6 +361,21 @@ impl Subscription {
         match &mut self.0 {
             Either::Left(feed) => feed.recv().await,
             Either::Right(feed) => feed.recv().await,
+        }
+    }
+
+    /// When its request left, if that had to wait for its turn on a connection.
+    pub(crate) fn asked_at(&self) -> Option<SystemTime> {
+        match &self.0 {
+            Either::Left(_) => None,
+            Either::Right(feed) => feed.asked_at(),
+        }
+    }
+
+    /// Unsubscribes, after the last answer to its request has arrived.
+    pub(crate) fn finish(self) {
+        if let Either::Right(feed) = self.0 {
+            feed.finish();
         }
     }
 

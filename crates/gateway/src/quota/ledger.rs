@@ -275,7 +275,8 @@ impl Ledger {
         self.reusable_until.store(0, Relaxed);
         self.has_changed.store(false, SeqCst);
         let (began, finished) = (Instant::now(), self.meters.each_ref().map(Meter::finished));
-        let measured = measure_usage(&self.shared, &self.org, self.has_scratch.load(Relaxed)).await;
+        let (has_scratch, triggers) = (self.has_scratch.load(Relaxed), self.used(Quota::Triggers));
+        let measured = measure_usage(&self.shared, &self.org, has_scratch, triggers).await;
         self.shared.metrics.count_measurement();
 
         let (now, took) = (self.shared.now(), began.elapsed().as_millis() as u64);

@@ -98,10 +98,12 @@ impl Measurement {
     }
 }
 
+/// `last_triggers` is the count that stands while the org's records are on a server that is down.
 pub(super) async fn measure_usage(
     shared: &Shared,
     org: &Org,
     with_scratch: bool,
+    last_triggers: u64,
 ) -> Result<Measurement, Error> {
     let (jetstream, mut measurement) = (shared.bus.jetstream(), Measurement::default());
     let mut namespaces = Vec::new();
@@ -110,13 +112,19 @@ pub(super) async fn measure_usage(
         measurement.work += SCRATCH_LISTING_WORK + FIXED_WORK * namespaces.len() as u64;
     }
     namespaces.push(org.clone());
+    let mut has_records = true;
     for namespace in &namespaces {
         for holding in jetstream.holdings(namespace).await? {
             measurement.count(&shared.bus, &holding);
+            let is_records = holding.kind == HoldingKind::QueueSpace && !Queue::is_topic(&holding);
+            has_records &= holding.is_reachable() || !is_records;
         }
     }
     if let Some(triggers) = &shared.triggers {
-        let count = triggers.list(org, 0, 1).await?.total as u64;
+        let count = match has_records {
+            true => triggers.list(org, 0, 1).await?.total as u64,
+            false => last_triggers,
+        };
         measurement.add(Quota::Triggers, count);
         measurement.work += count / TRIGGERS_PER_STREAM_OF_WORK;
     }

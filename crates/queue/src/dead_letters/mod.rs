@@ -98,6 +98,9 @@ impl Queue {
         let (mut envelope, payload) =
             Envelope::copy_of(Stored::from(original).into_message(source));
         envelope.dead = Some(letter);
+        if !was_redriven {
+            envelope.first_offset = Some(source.offset(ticket.sequence).0);
+        }
         let id = format!("dead.{}.{}", ticket.consumer, ticket.sequence);
         let (envelope, payload, id) = (&envelope, &payload, &id);
         // The copy may make its topic, which takes space too.
@@ -140,7 +143,7 @@ impl Queue {
         failure.map_or(Ok(original), Err)
     }
 
-    async fn remove_message(&self, topic: &Topic, sequence: u64) -> Result<()> {
+    pub(crate) async fn remove_message(&self, topic: &Topic, sequence: u64) -> Result<()> {
         let removed = self.jetstream().delete_message(&topic.stream, sequence);
         if_present(removed.await).map(drop)
     }

@@ -1,20 +1,21 @@
-//! Groups: making, moving and deleting them. `progress` measures them.
+//! Groups: making and deleting them. `seek` moves them, and `progress` measures them.
 
 mod progress;
+mod seek;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use buslane_bus::wire::Timestamp;
 use buslane_bus::{Org, Reserve};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::progress::GroupInfo;
+pub use self::seek::Position;
 use crate::error::{Error, Result, check_duration, if_present};
 use crate::names::Id;
 use crate::topics::{Group, IfAbsent, Record, Topic};
-use crate::{GroupName, Offset, Queue, TopicName, clock};
+use crate::{GroupName, Queue, TopicName, clock};
 
 const MAX_GROUPS: usize = 1000;
 const MIN_LEASE: Duration = Duration::from_millis(100);
@@ -31,20 +32,6 @@ pub enum StartAt {
     Beginning,
     /// After the newest.
     New,
-}
-
-/// Where a seek puts a group: the message there is the next that it gets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Position {
-    /// The oldest message that the topic holds.
-    Beginning,
-    /// After the newest.
-    End,
-    /// The first message at or after this offset.
-    Offset(Offset),
-    /// The first message that reached the topic at or after this time.
-    Time(Timestamp),
 }
 
 /// A change to a group. What is `None` stays as it is, or takes its default on a new group.
@@ -125,7 +112,7 @@ impl Queue {
         let Some(old) = topic.record.groups.get(name) else {
             let mut group = settings.applied_to(record.new_group(&topic.name)?);
             if group.start_at == StartAt::New {
-                group.start = self.locate(&topic, Position::End).await?;
+                group.start = self.replayed(&topic, Position::End).await?.start;
             }
             return self.set_group(&topic, record, name, group).await;
         };
@@ -221,48 +208,6 @@ impl Queue {
         if_present(self.jetstream().delete_consumer(&topic.stream, &name).await)?;
         let claims = topic.consumer_claim_keys(consumer);
         Ok(self.state(&topic.org)?.remove_all(&claims, None).await?)
-    }
-
-    /// Moves a group, to replay or skip a backlog. Its tokens are void and its counts start again.
-    pub async fn seek(
-        &self,
-        org: &Org,
-        topic: &TopicName,
-        group: &GroupName,
-        to: Position,
-    ) -> Result<GroupInfo> {
-        let owned = (self.clone(), org.clone(), topic.clone(), group.clone());
-        self.detached(async move {
-            let (queue, org, topic, name) = &owned;
-            let seek = |topic: Arc<Topic>| async move {
-                let mut group = topic.group(name)?.clone();
-                (group.consumer, group.start) = (Id::random()?, queue.locate(&topic, to).await?);
-                queue
-                    .set_group(&topic, topic.record.clone(), name, group)
-                    .await
-            };
-            queue.edit(org, topic, IfAbsent::Refuse, seek).await
-        })
-        .await?;
-        self.group(org, topic, group).await
-    }
-
-    async fn locate(&self, topic: &Topic, position: Position) -> Result<u64> {
-        let start = topic.record.horizon;
-        let end = self
-            .jetstream()
-            .stream_info(&topic.stream)
-            .await?
-            .state
-            .last_seq
-            + 1;
-        let sequence = match position {
-            Position::Beginning => start,
-            Position::End => end,
-            Position::Offset(offset) => topic.sequence(offset),
-            Position::Time(time) => self.first_since(topic, start..end, time).await?,
-        };
-        Ok(sequence.max(start).min(end))
     }
 
     /// Deletes a group and voids its tokens. Messages that only it held back may then go.

@@ -261,6 +261,12 @@ impl Topic {
         format!("{}-{sequence}", self.record.incarnation)
     }
 
+    /// The sequence in an id that [`Self::message_id`] made for this incarnation.
+    pub(crate) fn sequence_in(&self, message_id: &str) -> Option<u64> {
+        let (incarnation, sequence) = message_id.split_once('-')?;
+        (incarnation.parse() == Ok(self.record.incarnation)).then(|| sequence.parse().ok())?
+    }
+
     pub(crate) fn offset(&self, sequence: u64) -> Offset {
         Offset(self.record.base + sequence)
     }

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt as _, Full, Limited};
 use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
-use hyper::header::{HOST, HeaderMap, HeaderValue, USER_AGENT};
+use hyper::header::{CONNECTION, HOST, HeaderMap, HeaderValue, USER_AGENT};
 use hyper::{Method, Request, Response};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -32,7 +32,7 @@ use super::guard::{Guard, Unreachable};
 
 const AGENT: &str = concat!("buslane/", env!("CARGO_PKG_VERSION"));
 const MAX_HEAD_BYTES: usize = 64 * 1024;
-/// Shorter than servers keep a connection open, so that a call does not cross with its closing.
+/// Shorter than most servers keep a connection open, so that a call rarely crosses with its closing.
 const MAX_IDLE: Duration = Duration::from_secs(1);
 /// How long an address gets before the name's next one is tried.
 const NEXT_ADDRESS_AFTER: Duration = Duration::from_secs(2);
@@ -162,34 +162,41 @@ impl Client {
         let agent = HeaderValue::from_static(AGENT);
         headers.entry(USER_AGENT).or_insert(agent);
         request.headers_mut().extend(headers);
-        loop {
-            let idle = self.pool.lock().idle.pop().map(|(idle, ..)| idle);
-            let is_reused = idle.is_some();
-            let mut connection = match idle {
-                Some(connection) => connection,
-                None => Box::pin(self.connect()).await?,
-            };
-            if connection.sender.ready().await.is_err() && is_reused {
-                continue;
+        if let Some(connection) = self.idle_connection().await {
+            // The target may close an idle connection just as the request leaves. Whether it has
+            // read the request is unknown, but a repeat has the same id.
+            match self.exchange(connection, request.clone()).await {
+                Ok(answer) if !is_idle_timeout(&answer) => return Ok(answer),
+                Err(error) if error.is_parse() => return Err(no_answer(&error)),
+                _ => {}
             }
-            let mut error = match connection.sender.try_send_request(request).await {
-                Ok(response) => {
-                    return Ok(Answer {
-                        client: self,
-                        connection,
-                        response,
-                    });
-                }
-                Err(error) => error,
-            };
-            // Only a request that never left goes again.
-            request = match error.take_message().filter(|_| is_reused) {
-                Some(unsent) => unsent,
-                None if error.into_error().is_parse() => {
-                    return Err(failed("the target's answer is not valid HTTP"));
-                }
-                None => return Err(failed("the target hung up without an answer")),
-            };
+        }
+        let connection = Box::pin(self.connect()).await?;
+        let answer = self.exchange(connection, request).await;
+        answer.map_err(|error| no_answer(&error))
+    }
+
+    async fn exchange(
+        &self,
+        mut connection: Connection,
+        request: Request<Full<Bytes>>,
+    ) -> hyper::Result<Answer<'_>> {
+        connection.sender.ready().await?;
+        let response = connection.sender.send_request(request).await?;
+        Ok(Answer {
+            client: self,
+            connection,
+            response,
+        })
+    }
+
+    /// The most recently used connection that is not known to be closed.
+    async fn idle_connection(&self) -> Option<Connection> {
+        loop {
+            let (mut connection, ..) = self.pool.lock().idle.pop()?;
+            if connection.sender.ready().await.is_ok() {
+                return Some(connection);
+            }
         }
     }
 
@@ -228,6 +235,19 @@ impl Client {
 
 fn failed(text: impl Into<String>) -> Failure {
     Failure::Failed(text.into())
+}
+
+fn no_answer(error: &hyper::Error) -> Failure {
+    match error.is_parse() {
+        true => failed("the target's answer is not valid HTTP"),
+        false => failed("the target hung up without an answer"),
+    }
+}
+
+/// Some servers send this unasked when they close an idle connection.
+fn is_idle_timeout(answer: &Answer<'_>) -> bool {
+    let is_close = |value: &HeaderValue| value.as_bytes().eq_ignore_ascii_case(b"close");
+    answer.status() == 408 && answer.headers().get(CONNECTION).is_some_and(is_close)
 }
 
 fn tls_failure(error: &io::Error) -> Failure {

@@ -14,7 +14,7 @@ use super::catalog::Key;
 use super::client::Client;
 use super::guard::parse_url;
 use super::health::{Status, Throttle};
-use super::openwop::{self, Host, Version};
+use super::openwop::{self, Discovery, Host, Version};
 use super::outcome::Outcome;
 use super::record::{Config, Record};
 use super::settings::TargetKind;
@@ -36,7 +36,13 @@ pub(super) struct Dispatcher {
     client: Client,
     protocol: Protocol,
     /// Held while the host is asked, so that a burst of runs asks once.
-    host_version: tokio::sync::Mutex<Option<Version>>,
+    host: tokio::sync::Mutex<KnownHost>,
+}
+
+struct KnownHost {
+    version: Option<Version>,
+    /// When the last repeated discovery began, and what it found.
+    last: Option<(Instant, Discovery)>,
 }
 
 enum Protocol {
@@ -76,7 +82,10 @@ impl Dispatcher {
             client: Client::new(dialer, key.org.clone(), url, limiter.lookups.clone()),
             key: key.clone(),
             throttle: Mutex::default(),
-            host_version: record.host_version.into(),
+            host: tokio::sync::Mutex::new(KnownHost {
+                version: record.host_version,
+                last: None,
+            }),
             config,
             status,
             protocol,
@@ -145,27 +154,53 @@ impl Dispatcher {
             Ok(version) => version,
             Err(outcome) => return outcome,
         };
-        let answer = host.call(&self.client, version, &call.run_id, call.body);
-        let (outcome, status) = answer.await;
-        // The host may have dropped this version, or this route with it.
-        if matches!(status, Some(404 | 406 | 426)) {
-            *self.host_version.lock().await = None;
+        let attempt = |version| host.call(&self.client, version, &call.run_id, call.body.clone());
+        let reply = attempt(version).await;
+        if !reply.may_be_wrong_route {
+            return reply.outcome;
         }
-        outcome
+        match self.discover_again().await {
+            Ok(Some(current)) if current != version => attempt(current).await.outcome,
+            discovery => reply.given(discovery),
+        }
     }
 
-    /// The version is stored before it is used, because a host remembers keys by route.
     async fn host_version(&self) -> std::result::Result<Version, Outcome> {
-        let mut known = self.host_version.lock().await;
-        if let Some(version) = *known {
+        let mut known = self.host.lock().await;
+        if let Some(version) = known.version {
             return Ok(version);
         }
         let found = openwop::discover(&self.client).await?;
-        let version = found.unwrap_or(Version::V1);
+        self.adopt(&mut known, found.unwrap_or(Version::V1)).await
+    }
+
+    /// The result of a discovery that begins after this call. Callers that wait together share one.
+    async fn discover_again(&self) -> Discovery {
+        let asked = Instant::now();
+        let mut known = self.host.lock().await;
+        if let Some((_, found)) = known.last.as_ref().filter(|(began, _)| *began > asked) {
+            return found.clone();
+        }
+        let (began, mut found) = (Instant::now(), openwop::discover(&self.client).await);
+        if let Ok(Some(version)) = found
+            && known.version != Some(version)
+        {
+            found = self.adopt(&mut known, version).await.map(Some);
+        }
+        known.last = Some((began, found.clone()));
+        found
+    }
+
+    /// The version is stored before it is used, because a host remembers keys by route.
+    async fn adopt(
+        &self,
+        known: &mut KnownHost,
+        version: Version,
+    ) -> std::result::Result<Version, Outcome> {
         let pin = |record: &mut Record| record.host_version = Some(version);
         let stored = self.triggers.annotate(&self.key, &self.config, pin).await;
         stored.map_err(|error| Outcome::Blocked(error.to_string()))?;
-        Ok(*known.insert(version))
+        Ok(*known.version.insert(version))
     }
 }
 

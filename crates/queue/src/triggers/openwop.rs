@@ -1,7 +1,8 @@
 //! A run as one workflow run on an OpenWOP host.
 //!
 //! Invariant: every attempt at one run has the same route, key and body, byte for byte. The host
-//! then answers a repeat from its memory, and starts nothing.
+//! then answers a repeat from its memory, and starts nothing. The route changes only once the host
+//! has turned a request away and names another version.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -11,6 +12,7 @@ use hyper::Method;
 use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::client::Client;
@@ -23,7 +25,7 @@ const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const MAX_API_KEY_BYTES: usize = 4096;
 const MAX_WORKFLOW_ID_BYTES: usize = 256;
 const MAX_DISCOVERY_BYTES: usize = 1024 * 1024;
-const MAX_ERROR_BYTES: usize = 64 * 1024;
+const MAX_ANSWER_BYTES: usize = 64 * 1024;
 /// Some hosts mean "in flight" by this code and others "another body", so it gets a few tries.
 const CONFLICT: &str = "idempotency_key_conflict";
 const MAX_CONFLICTS: u8 = 5;
@@ -35,6 +37,9 @@ pub(super) enum Version {
     V1,
     V2,
 }
+
+/// The version that a host speaks, if it says, or why it could not be asked.
+pub(super) type Discovery = std::result::Result<Option<Version>, Outcome>;
 
 pub(super) struct Host {
     authorization: HeaderValue,
@@ -68,13 +73,12 @@ pub(super) fn check_workflow_id(id: Option<&str>) -> Result<()> {
     )))
 }
 
-/// Asks a host which version it speaks. `None` means that it has no discovery document.
-pub(super) async fn discover(client: &Client) -> std::result::Result<Option<Version>, Outcome> {
+pub(super) async fn discover(client: &Client) -> Discovery {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Document {
-        #[serde(default)]
-        protocol_versions: Vec<String>,
+        protocol_version: Option<String>,
+        protocol_versions: Option<Vec<String>>,
     }
     let path = Some("/.well-known/openwop");
     let headers = common_headers(Version::V2);
@@ -82,19 +86,21 @@ pub(super) async fn discover(client: &Client) -> std::result::Result<Option<Vers
     let answer = answer.await?;
     match answer.status() {
         200 => {}
+        // The host refuses the version that the request names.
+        406 => return Ok(Some(Version::V1)),
         status @ (408 | 429 | 500..) => return Err(Outcome::retry(status, answer.headers())),
         _ => return Ok(None),
     }
     let cut = || Outcome::outage("the host's discovery document is cut or above 1 MiB".to_owned());
     let body = answer.body(MAX_DISCOVERY_BYTES).await.ok_or_else(cut)?;
-    let document = serde_json::from_slice::<Document>(&body).ok();
-    Ok(document.map(|document| {
-        let mut versions = document.protocol_versions.iter();
-        match versions.any(|version| version.starts_with("2.")) {
-            true => Version::V2,
-            false => Version::V1,
-        }
-    }))
+    let Ok(document) = serde_json::from_slice::<Document>(&body) else {
+        return Ok(None);
+    };
+    Ok(match document.protocol_versions {
+        Some(listed) if listed.iter().any(|one| one.starts_with("2.")) => Some(Version::V2),
+        Some(_) => Some(Version::V1),
+        None => document.protocol_version.map(|_| Version::V1),
+    })
 }
 
 fn common_headers(version: Version) -> HeaderMap {
@@ -153,14 +159,14 @@ impl Host {
         Ok(serde_json::to_vec(&body)?.into())
     }
 
-    /// Returns the answer's status too, if there was one. `run_id` is hexadecimal.
+    /// `run_id` is hexadecimal.
     pub(super) async fn call(
         &self,
         client: &Client,
         version: Version,
         run_id: &str,
         body: Bytes,
-    ) -> (Outcome, Option<u16>) {
+    ) -> Reply {
         let mut headers = common_headers(version);
         headers.insert(CONTENT_TYPE, JSON);
         headers.insert(AUTHORIZATION, self.authorization.clone());
@@ -172,35 +178,46 @@ impl Host {
         };
         let answer = match client.send(Method::POST, Some(path), headers, body).await {
             Ok(answer) => answer,
-            Err(failure) => return (failure.into(), None),
+            Err(failure) => return Reply::from(Outcome::from(failure)),
         };
         let status = answer.status();
         let retry = Outcome::retry(status, answer.headers());
-        let code = match status {
-            409 => error_code(answer.body(MAX_ERROR_BYTES).await),
+        let content = match status {
+            200..300 | 404 | 409 => Content::of(answer.body(MAX_ANSWER_BYTES).await),
             _ => {
                 answer.discard().await;
-                String::new()
+                Content::Unspecific
             }
         };
-        let refused = |reason: String| Outcome::Refused {
+        let refused = |reason: &str| Outcome::Refused {
             error: format!("the target answered {status}, which is final"),
-            reason,
+            reason: reason.to_owned(),
         };
-        let outcome = match (status, code.as_str()) {
-            (200..300, _) => Outcome::Started,
+        let outcome = match (status, &content) {
+            (200..300, Content::Run) => return Outcome::Started.into(),
+            (200..300, _) => Outcome::outage(format!(
+                "the target answered {status} without a runId, so no run is known to have started"
+            )),
             (401 | 403, _) => Outcome::Blocked(format!(
                 "the target answered {status}: it does not accept the apiKey"
             )),
             (406 | 426, _) => Outcome::Blocked(format!(
                 "the target answered {status}: it does not accept the protocol version"
             )),
-            (400 | 404 | 413 | 422, _) => refused(format!("http_{status}")),
-            (_, "idempotency_key_mismatch" | "idempotency_key_replay_mismatch") => refused(code),
-            (_, CONFLICT) if self.has_conflicted_enough(run_id) => refused(code),
+            (404, Content::Page) => no_host(),
+            (400 | 404 | 413 | 422, _) => refused(&format!("http_{status}")),
+            (409, Content::Error(code)) => match code.as_str() {
+                "idempotency_key_mismatch" | "idempotency_key_replay_mismatch" => refused(code),
+                CONFLICT if self.has_conflicted_enough(run_id) => refused(code),
+                _ => retry,
+            },
             _ => retry,
         };
-        (outcome, Some(status))
+        Reply {
+            outcome,
+            may_be_wrong_route: matches!(status, 200..400 | 403..=406 | 410 | 426 | 501),
+            is_hosts_error: matches!(content, Content::Error(_)),
+        }
     }
 
     /// Forgetting a count only gives a run more tries.
@@ -217,11 +234,69 @@ impl Host {
     }
 }
 
-fn error_code(body: Option<Bytes>) -> String {
-    #[derive(Deserialize)]
-    struct Refusal {
-        error: String,
+/// What the body of an answer shows.
+#[derive(Debug, PartialEq, Eq)]
+enum Content {
+    /// The protocol's success.
+    Run,
+    /// The protocol's error, with its code.
+    Error(String),
+    /// No body, or JSON of another shape.
+    Unspecific,
+    /// Text that is not JSON, such as a proxy's page, or a body that is cut or too long.
+    Page,
+}
+
+impl Content {
+    fn of(body: Option<Bytes>) -> Self {
+        let Some(body) = body else { return Self::Page };
+        if body.is_empty() {
+            return Self::Unspecific;
+        }
+        let Ok(json) = serde_json::from_slice::<Value>(&body) else {
+            return Self::Page;
+        };
+        let text = |field| json[field].as_str().filter(|text| !text.is_empty());
+        // Web frameworks have an `error` field too, with a phrase in it.
+        let is_code = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_' | b'.');
+        match (text("error"), text("runId")) {
+            (Some(code), _) if code.bytes().all(is_code) => Self::Error(code.to_owned()),
+            (_, Some(_)) => Self::Run,
+            _ => Self::Unspecific,
+        }
     }
-    let refusal = body.and_then(|body| serde_json::from_slice::<Refusal>(&body).ok());
-    refusal.map(|refusal| refusal.error).unwrap_or_default()
+}
+
+/// How a request for a run ended.
+pub(super) struct Reply {
+    pub(super) outcome: Outcome,
+    /// Whether a host that has dropped this version, or its route, could answer so.
+    pub(super) may_be_wrong_route: bool,
+    is_hosts_error: bool,
+}
+
+impl From<Outcome> for Reply {
+    fn from(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            may_be_wrong_route: false,
+            is_hosts_error: false,
+        }
+    }
+}
+
+impl Reply {
+    /// The outcome once a later discovery has found no other version. A refusal is final only if
+    /// the host is known to have given it.
+    pub(super) fn given(self, discovery: Discovery) -> Outcome {
+        match (self.outcome, discovery) {
+            (Outcome::Refused { .. }, Err(failure)) => failure,
+            (Outcome::Refused { .. }, Ok(None)) if !self.is_hosts_error => no_host(),
+            (outcome, _) => outcome,
+        }
+    }
+}
+
+fn no_host() -> Outcome {
+    Outcome::outage("the target answered 404, and not as an OpenWOP host does".to_owned())
 }

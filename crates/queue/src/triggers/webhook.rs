@@ -126,6 +126,7 @@ impl Webhook {
         };
         let outcome = match answer.status() {
             200..300 => Outcome::Started,
+            410 => Outcome::Blocked("the target answered 410: it wants no more calls".to_owned()),
             status => Outcome::retry(status, answer.headers()),
         };
         answer.discard().await;

@@ -14,11 +14,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use async_nats::client::traits::Publisher;
 use async_nats::message::OutboundMessage;
 use async_nats::{Client, HeaderMap, HeaderName, HeaderValue, Subscriber};
+use buslane_wire::jetstream::API_PREFIX;
 use buslane_wire::{Headers, Message};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
+use super::answers::{Answers, Permits, Reservation};
 use super::turns::{Share, Turns};
 use crate::port::inbox_subject;
 use crate::{Error, ServerInfo};
@@ -36,12 +38,14 @@ pub(in crate::port) struct Connection {
     next_request: AtomicU64,
     waiting: Mutex<HashMap<u64, Waiter>>,
     pub(super) turns: Arc<Turns>,
+    pub(super) answers: Arc<Answers>,
     closed: AtomicBool,
 }
 
 struct Waiter {
     replies: mpsc::Sender<Message>,
     share: Option<Share>,
+    reservation: Option<Reservation>,
 }
 
 impl Connection {
@@ -63,6 +67,7 @@ impl Connection {
             next_request: AtomicU64::new(0),
             waiting: Mutex::default(),
             turns: Turns::new(),
+            answers: Answers::new(),
             closed: AtomicBool::new(false),
         };
         Ok((connection, replies.map_err(Error::unavailable)?))
@@ -88,6 +93,10 @@ impl Connection {
         {
             if let Some(mut share) = waiter.share.take() {
                 share.add_answer(&reply);
+            }
+            if let Some(mut reservation) = waiter.reservation.take() {
+                reservation.add(&reply);
+                reservation.finish();
             }
             drop(waiter.replies.try_send(reply));
         }
@@ -122,8 +131,14 @@ impl Connection {
 
     /// Sends a request that the server itself answers, in its org's turn.
     pub(in crate::port) async fn ask(self: Arc<Self>, message: Message) -> Result<Replies, Error> {
+        let (stream, mut permits) = (stream_read_by(&message.subject), None);
+        if let Some(stream) = stream {
+            let (party, ceiling) = (self.turns.party(&message), self.info.max_payload);
+            permits = self.answers.acquire_for_get(party, stream, ceiling).await;
+        }
         let share = self.turns.for_answered(&message).await;
-        let (subject, replies) = self.expect(Some(share));
+        let reservation = stream.map(|stream| self.reserve(stream, permits).for_get());
+        let (subject, replies) = self.expect(Some(share), reservation);
         replies
             .connection
             .write(message.with_reply(subject))
@@ -131,19 +146,24 @@ impl Connection {
         Ok(replies)
     }
 
+    pub(super) fn reserve(self: &Arc<Self>, stream: &str, permits: Option<Permits>) -> Reservation {
+        let drained = Arc::clone(self).barrier();
+        self.answers.reserve(stream, permits, drained)
+    }
+
     /// Sends a request that a subscriber answers, whenever it likes.
     pub(super) async fn ask_subscriber(
         self: Arc<Self>,
         message: Message,
     ) -> Result<Replies, Error> {
-        let (subject, replies) = self.expect(None);
+        let (subject, replies) = self.expect(None, None);
         replies.connection.send(message.with_reply(subject)).await?;
         Ok(replies)
     }
 
     /// Returns once the server has handled everything that was sent before.
     pub(super) async fn barrier(self: Arc<Self>) -> Result<(), Error> {
-        let (subject, mut echo) = self.expect(None);
+        let (subject, mut echo) = self.expect(None, None);
         echo.connection
             .write(Message::new(subject, Bytes::new()))
             .await?;
@@ -163,12 +183,21 @@ impl Connection {
         .map_err(Error::unavailable)
     }
 
-    fn expect(self: Arc<Self>, share: Option<Share>) -> (String, Replies) {
+    fn expect(
+        self: Arc<Self>,
+        share: Option<Share>,
+        reservation: Option<Reservation>,
+    ) -> (String, Replies) {
         let number = self.next_request.fetch_add(1, Ordering::Relaxed);
         let (replies, receiver) = mpsc::channel(MAX_UNREAD_REPLIES);
-        self.waiting
-            .lock()
-            .insert(number, Waiter { replies, share });
+        self.waiting.lock().insert(
+            number,
+            Waiter {
+                replies,
+                share,
+                reservation,
+            },
+        );
         let subject = format!("{}.{number}", self.inbox);
         let replies = Replies {
             connection: self,
@@ -204,6 +233,13 @@ impl Drop for Replies {
 
 pub(super) fn lost() -> Error {
     Error::unavailable("the connection is lost")
+}
+
+/// The stream whose messages a request asks for.
+fn stream_read_by(subject: &str) -> Option<&str> {
+    let operation = subject.strip_prefix(API_PREFIX)?;
+    let mut reads = ["STREAM.MSG.GET.", "BUSLANE.READ."].into_iter();
+    reads.find_map(|read| operation.strip_prefix(read))
 }
 
 fn header_map(headers: &Headers) -> Option<HeaderMap> {

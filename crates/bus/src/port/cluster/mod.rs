@@ -5,7 +5,9 @@
 //! captures a subject. A stream is remembered briefly, since its receipt confirms the memory. The
 //! absence of one is never remembered: that would acknowledge a message which nothing stored.
 
+mod answers;
 mod connection;
+mod feed;
 mod settings;
 mod supervisor;
 #[cfg(test)]
@@ -15,20 +17,21 @@ mod window;
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use buslane_wire::Message;
 use buslane_wire::jetstream::{ApiError, PageRequest, PubAck, StreamPage, parse_reply};
-use futures_util::StreamExt;
 use lru::LruCache;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use tokio::time::{Instant, timeout};
 
+pub(crate) use self::answers::Answers;
 use self::connection::{Connection, Replies};
+pub(super) use self::feed::Feed;
+use self::feed::{Prompt, Renewal};
 pub use self::settings::{Cluster, Credentials};
-use self::turns::Share;
-use super::{ELECTION_BACKOFF, is_transient};
+use super::{ELECTION_BACKOFF, Expected, is_transient};
 use crate::jetstream::{NatsHints, api_request};
 use crate::names::org_of_subject;
 use crate::{DialError, Error, ServerInfo, StreamName};
@@ -98,7 +101,9 @@ impl Remote {
         let mut backoff = ELECTION_BACKOFF;
         let mut stream = self.capturing_stream(subject).await?;
         while let Some(expected) = stream {
-            let replies = self.connection()?.ask(message.clone()).await?;
+            let connection = self.connection()?;
+            connection.answers.note_write(&expected, &message);
+            let replies = connection.ask(message.clone()).await?;
             match self.await_receipt(replies, subject, expected).await {
                 Err(error) if error == Error::NoResponders || is_transient(&error) => {}
                 outcome => return outcome,
@@ -149,7 +154,9 @@ impl Remote {
         stream: &str,
         message: Message,
     ) -> Result<impl Future<Output = Result<Option<PubAck>, Error>>, Error> {
-        let mut replies = self.connection()?.ask(message).await?;
+        let connection = self.connection()?;
+        connection.answers.note_write(stream, &message);
+        let mut replies = connection.ask(message).await?;
         Ok(async move {
             loop {
                 match replies.next().await.map(|reply| Receipt::read(&reply)) {
@@ -188,11 +195,7 @@ impl Remote {
             filter: filter.to_owned(),
             queue: queue.map(str::to_owned),
         };
-        Ok(Feed {
-            subscriber,
-            renewal: Some(renewal),
-            share: None,
-        })
+        Ok(Feed::new(subscriber, Some(renewal)))
     }
 
     /// Sends `request` and subscribes to its reply subject, `inbox`.
@@ -200,23 +203,29 @@ impl Remote {
         &self,
         request: Message,
         inbox: &str,
-        is_prompt: bool,
+        expected: Expected<'_>,
     ) -> Result<Feed, Error> {
         let connection = self.connection()?;
-        let share = match is_prompt {
-            true => Some(connection.turns.for_answered(&request).await),
-            false => None,
+        let Expected::AtOnce { stream, bytes } = expected else {
+            let subscriber = connection.subscribe(inbox, None).await?;
+            connection.send(request).await?;
+            return Ok(Feed::new(subscriber, None));
         };
-        let subscriber = connection.subscribe(inbox, None).await?;
-        match is_prompt {
-            true => connection.write(request).await?,
-            false => connection.send(request).await?,
-        }
-        Ok(Feed {
-            subscriber,
-            renewal: None,
+        let party = connection.turns.party(&request);
+        let permits = connection.answers.acquire(party, bytes).await;
+        let share = connection.turns.for_answered(&request).await;
+        let mut feed = Feed::new(connection.subscribe(inbox, None).await?, None);
+        feed.prompt = Some(Box::new(Prompt {
             share,
-        })
+            reservation: connection.reserve(stream.as_str(), permits),
+            asked_at: SystemTime::now(),
+        }));
+        connection.write(request).await?;
+        Ok(feed)
+    }
+
+    pub(super) fn answers(&self) -> Arc<Answers> {
+        self.latest.borrow().answers.clone()
     }
 
     pub(super) async fn capturing_stream(&self, subject: &str) -> Result<Option<String>, Error> {
@@ -290,55 +299,6 @@ impl Receipt {
                 seq: self.seq,
                 duplicate: self.duplicate,
             })),
-        }
-    }
-}
-
-/// A subscription, and what it takes to make it again on the next connection.
-pub(super) struct Feed {
-    subscriber: async_nats::Subscriber,
-    renewal: Option<Renewal>,
-    /// Of the request whose answers these are, if they are to come at once.
-    share: Option<Share>,
-}
-
-struct Renewal {
-    latest: supervisor::Latest,
-    filter: String,
-    queue: Option<String>,
-}
-
-impl Feed {
-    pub(super) async fn close(&mut self) {
-        self.renewal = None;
-        // This fails only when the connection is gone, and the subscription with it.
-        drop(self.subscriber.unsubscribe().await);
-    }
-
-    /// Has the server end the subscription with its first message, if it has not had one.
-    pub(super) async fn close_after_first(&mut self) {
-        self.renewal = None;
-        drop(self.subscriber.unsubscribe_after(1).await);
-    }
-
-    pub(super) async fn recv(&mut self) -> Option<Message> {
-        loop {
-            if let Some(message) = self.subscriber.next().await {
-                let message = connection::incoming(message);
-                if let Some(share) = &mut self.share {
-                    share.add_answer(&message);
-                }
-                return Some(message);
-            }
-            let renewal = self.renewal.as_mut()?;
-            let connection = renewal.latest.borrow_and_update().clone();
-            match connection
-                .subscribe(&renewal.filter, renewal.queue.as_deref())
-                .await
-            {
-                Ok(subscriber) => self.subscriber = subscriber,
-                Err(_) => renewal.latest.changed().await.ok()?,
-            }
         }
     }
 }

@@ -53,7 +53,7 @@ impl Turns {
         Some(self.wait(party, Demand { bytes, is_read }).await)
     }
 
-    fn party(&self, message: &Message) -> Party {
+    pub(super) fn party(&self, message: &Message) -> Party {
         org_of(&message.borrowed()).map(|org| self.hasher.hash_one(org))
     }
 

@@ -6,6 +6,7 @@ use buslane_wire::jetstream::{AckPolicy, AckSubject, ReplayPolicy};
 use buslane_wire::{HeaderBlock, MessageRef, Nanoseconds};
 
 use super::pull::Pull;
+use super::pulls::NO_MESSAGES;
 use super::{Change, Consumer, Readers, Unsettled};
 use crate::engine::context::{Context, MILLISECOND, NEVER, StoreResult, Time, after};
 use crate::engine::failure::TRY_AGAIN;
@@ -92,7 +93,7 @@ impl Consumer {
         }
         let halt = halt?;
         if let (Halt::Empty(_), Readers::Pull(pulls)) = (&halt, &mut self.readers) {
-            pulls.end_no_wait_pulls("404 No Messages", &mut context.output);
+            pulls.end_no_wait_pulls(NO_MESSAGES, &mut context.output);
         }
         let (Halt::Empty(retry) | Halt::Blocked(retry)) = halt;
         self.arm(retry, context);

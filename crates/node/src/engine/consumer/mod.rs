@@ -345,8 +345,9 @@ impl Consumer {
             self.last_active = now;
         }
         self.check_deadlines(context);
+        let is_full = self.is_full();
         match &mut self.readers {
-            Readers::Pull(pulls) => pulls.tick(now, heartbeat, &mut context.output),
+            Readers::Pull(pulls) => pulls.tick(now, heartbeat, is_full, &mut context.output),
             Readers::Push(push) => push.tick(&self.config, now, heartbeat, &mut context.output),
         }
         context.ready_consumers.push(self.address.slot);

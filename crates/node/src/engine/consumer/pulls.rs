@@ -9,6 +9,7 @@ use super::waiting::Waiting;
 use crate::engine::context::{MILLISECOND, Time};
 use crate::engine::output::{Output, Readiness};
 
+pub(super) const NO_MESSAGES: &str = "404 No Messages";
 /// Up to this many pulls, the default `max_waiting`, are swept whenever their number matters.
 const ALWAYS_SWEPT: usize = 512;
 /// More are swept again only after this long for each of them, which bounds the sweeps' share of
@@ -52,7 +53,7 @@ impl Pulls {
     ) -> bool {
         let available = available.map(|count| count(self.waiting.messages_wanted().max(1)));
         let mut refusal = available.and_then(|count| match count {
-            0 => pull.ends_when_empty().then_some("404 No Messages"),
+            0 => pull.ends_when_empty().then_some(NO_MESSAGES),
             _ => (self.want_more_than(count, now, output)).then_some("408 Requests Pending"),
         });
         if refusal.is_none() && self.len() as i64 >= max_waiting {
@@ -161,12 +162,31 @@ impl Pulls {
     }
 
     /// Ends the pulls that have expired, and sends the heartbeats that are due.
-    pub(super) fn tick(&mut self, now: Time, heartbeat: Heartbeat, output: &mut Output) {
+    ///
+    /// `is_full` says that `max_ack_pending` is reached, which keeps `no_wait` pulls open. On
+    /// nats-server that lasts only until any pull's expiry or heartbeat.
+    pub(super) fn tick(
+        &mut self,
+        now: Time,
+        heartbeat: Heartbeat,
+        is_full: bool,
+        output: &mut Output,
+    ) {
+        let mut has_fired = false;
         while let Some((slot, pull)) = self.waiting.first_due(now) {
-            match pull.tick(now, heartbeat, output) {
-                true => self.waiting.reset_alarm(slot),
-                false => drop(self.waiting.remove(slot)),
+            let is_due = pull.next_alarm() <= now;
+            has_fired |= is_due;
+            if is_full && is_due && pull.ends_when_empty() && !pull.has_expired(now) {
+                pull.send_status(NO_MESSAGES, output);
+                self.waiting.remove(slot);
+            } else if pull.tick(now, heartbeat, output) {
+                self.waiting.reset_alarm(slot);
+            } else {
+                self.waiting.remove(slot);
             }
+        }
+        if is_full && has_fired {
+            self.end_no_wait_pulls(NO_MESSAGES, output);
         }
     }
 

@@ -190,3 +190,23 @@ fn the_original_pace_is_replayed() {
     assert_eq!(rig.wait(2 * SECOND), []);
     assert_eq!(deliveries(&rig.wait(2 * SECOND)), [(2, 1)]);
 }
+
+#[test]
+fn max_ack_pending_holds_a_no_wait_pull_only_until_a_heartbeat_or_an_expiry() {
+    let mut rig = with_one_message(json!({}), json!({"max_ack_pending": 1}));
+    rig.publish("s.a", &[]);
+    let pull =
+        json!({"batch": 2, "no_wait": true, "expires": 10 * SECOND, "idle_heartbeat": 3 * SECOND});
+    let received = rig.send(PULL, &pull);
+    assert_eq!((deliveries(&received), received.len()), (vec![(1, 1)], 1));
+    assert_eq!(rig.wait(3 * SECOND - 1), []);
+    assert_eq!(statuses(&rig.wait(1)), [404]);
+
+    // One that has had no message waits out its time.
+    assert_eq!(rig.send(PULL, &pull), []);
+    assert_eq!(statuses(&rig.wait(10 * SECOND)), [100, 100, 100, 408]);
+
+    assert_eq!(rig.send(PULL, json!({"batch": 1, "no_wait": true})), []);
+    assert_eq!(rig.send(PULL, json!({"batch": 1, "expires": SECOND})), []);
+    assert_eq!(statuses(&rig.wait(SECOND)), [408, 404]);
+}
