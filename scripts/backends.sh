@@ -117,7 +117,7 @@ spawn_backend_mqtt() {
 spawn_backend_rabbitmq() {
   local path="$PEERS/rabbitmq/lib/rabbitmq/sbin:$PEERS/rabbitmq/bin:/usr/lib/rabbitmq/bin:$PATH"
   printf '%s\n' "listeners.tcp.default = 127.0.0.1:$port" 'default_user = tester' \
-    'default_pass = secret' >"$home/rabbitmq.conf"
+    'default_pass = secret' 'max_message_size = 4194304' >"$home/rabbitmq.conf"
   # Erlang would start a port mapper that outlives the script.
   spawn "$home/epmd.log" env PATH="$path" epmd -address 127.0.0.1 -port "$second"
   await_port "$home/epmd.log" "$second"
@@ -148,6 +148,8 @@ controller.quorum.bootstrap.servers=127.0.0.1:$third
 num.partitions=3
 offsets.topic.num.partitions=1
 offsets.topic.replication.factor=1
+offsets.retention.minutes=1
+offsets.retention.check.interval.ms=1000
 controlled.shutdown.enable=false
 END
   "${java[@]}" -XX:TieredStopAtLevel=1 kafka.tools.StorageTool format --standalone \

@@ -11,6 +11,16 @@ from relay import Relay
 from server import Server
 
 
+def pytest_collection_modifyitems(config, items):
+    """Leaves out the tests that are marked for other brokers."""
+
+    def applies(item):
+        return all(clients.KIND in mark.args for mark in item.iter_markers("only"))
+
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+    items[:] = filter(applies, items)
+
+
 @pytest.fixture(scope="session")
 def outside():
     client = clients.connect()

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 HOST, USER, PASSWORD = "127.0.0.1", "tester", "secret"
+KIND = os.environ["BACKEND_KIND"]
 PATIENCE = 60
 
 
@@ -116,6 +117,7 @@ class Mqtt(Outside):
     def __init__(self, port: int) -> None:
         from paho.mqtt import client
 
+        self.port = port
         self.client = client.Client(client.CallbackAPIVersion.VERSION2, protocol=client.MQTTv5)
         self.client.username_pw_set(USER, PASSWORD)
         self.client.connect(HOST, port)
@@ -244,7 +246,9 @@ def tens(messages: Iterable[Native], body: str) -> list[list[dict[str, Any]]]:
         }
         for number, message in enumerate(messages)
     ]
-    return [entries[start : start + 10] for start in range(0, len(entries), 10)]
+    # A request to SNS holds 256 KiB.
+    step = min(10, max(1, 250_000 // max(len(entry[body]) for entry in entries)))
+    return [entries[start : start + step] for start in range(0, len(entries), step)]
 
 
 class Sqs(Outside):
@@ -330,7 +334,11 @@ class PubSub(Outside):
             {"data": one.body, "attributes": one.headers, "ordering_key": one.key or ""}
             for one in messages
         ]
-        self.publisher.publish(topic=f"projects/interop/topics/{name}", messages=batch)
+        # The server takes requests of up to 4 MiB.
+        step = max(1, 3_000_000 // max(len(one["data"]) + 1000 for one in batch))
+        for start in range(0, len(batch), step):
+            part = batch[start : start + step]
+            self.publisher.publish(topic=f"projects/interop/topics/{name}", messages=part)
 
     def listen(self, name: str) -> Poll:
         path = f"projects/interop/subscriptions/own-{uuid.uuid4().hex}"
@@ -361,12 +369,12 @@ def connect() -> Outside:
         "sns": Sns,
         "pubsub": PubSub,
     }
-    return kinds[os.environ["BACKEND_KIND"]](int(os.environ["BACKEND_PORT"]))
+    return kinds[KIND](int(os.environ["BACKEND_PORT"]))
 
 
-def until(condition: Callable[[], Any]) -> Any:
+def until(condition: Callable[[], Any], seconds: float = PATIENCE) -> Any:
     """Gives the condition's first true value."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)

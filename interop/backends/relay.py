@@ -5,27 +5,44 @@ import contextlib
 import ssl
 import threading
 from asyncio import StreamReader, StreamWriter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 
 class Relay:
     def __init__(self, port: int, target: int, is_nats: bool) -> None:
         self.tls: ssl.SSLContext | None = None
+        # A connection is closed as soon as its client sends these bytes.
+        self.fatal: bytes | None = None
+        self.fatalities = 0
         self._target, self._is_nats = target, is_nats
         self._is_cut = False
         self._writers: set[StreamWriter] = set()
+        self._forgotten: set[StreamWriter] = set()
         self._loop = asyncio.new_event_loop()
         self._loop.run_until_complete(asyncio.start_server(self._serve, "127.0.0.1", port))
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
 
-    @contextlib.contextmanager
-    def cut(self) -> Iterator[None]:
-        async def hang_up() -> None:
+    def hang_up(self) -> None:
+        """Closes every connection, as a broker or a proxy does with idle ones."""
+
+        async def abort() -> None:
             for writer in self._writers:
                 writer.transport.abort()
 
+        asyncio.run_coroutine_threadsafe(abort(), self._loop).result()
+
+    def forget(self) -> None:
+        """Closes every connection at its client's next bytes, as a firewall does with idle ones."""
+
+        async def mark() -> None:
+            self._forgotten = set(self._writers)
+
+        asyncio.run_coroutine_threadsafe(mark(), self._loop).result()
+
+    @contextlib.contextmanager
+    def cut(self) -> Iterator[None]:
         self._is_cut = True
-        asyncio.run_coroutine_threadsafe(hang_up(), self._loop).result()
+        self.hang_up()
         try:
             yield
         finally:
@@ -48,14 +65,20 @@ class Relay:
                         info = await from_broker.readline()
                         to_client.write(info.replace(b"{", b'{"tls_required":true,', 1))
                     await to_client.start_tls(self.tls)
-                await asyncio.gather(_copy(from_client, to_broker), _copy(from_broker, to_client))
+                outward = _copy(from_client, to_broker, lambda data: self._passes(to_client, data))
+                await asyncio.gather(outward, _copy(from_broker, to_client, lambda _: True))
         self._writers.difference_update(writers)
         for writer in writers:
             writer.transport.abort()
 
+    def _passes(self, client: StreamWriter, data: bytes) -> bool:
+        is_fatal = self.fatal is not None and self.fatal in data
+        self.fatalities += is_fatal
+        return not is_fatal and client not in self._forgotten
 
-async def _copy(source: StreamReader, sink: StreamWriter) -> None:
+
+async def _copy(source: StreamReader, sink: StreamWriter, passes: Callable[[bytes], bool]) -> None:
     with contextlib.closing(sink):
-        while data := await source.read(1 << 16):
+        while (data := await source.read(1 << 16)) and passes(data):
             sink.write(data)
             await sink.drain()

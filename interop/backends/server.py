@@ -56,6 +56,11 @@ class Server:
         self.process.terminate()
         assert self.process.wait() == 0
 
+    def memory(self, figure: str) -> int:
+        """A figure of /proc/PID/status, such as VmRSS or its peak VmHWM, in bytes."""
+        lines = Path(f"/proc/{self.process.pid}/status").read_text().splitlines()
+        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(figure))
+
     def tenant(self, org: str) -> "Tenant":
         command = [os.environ["BUSLANE"], "token", "--org", org, *self._identity]
         return Tenant(self, subprocess.check_output(command, text=True).strip())
@@ -97,6 +102,11 @@ class Tenant:
 
     def publish(self, topic: str, payload: Json, **more: Json) -> str:
         return str(self.post("publish", topic=topic, payload=payload, **more)["messageId"])
+
+    def publish_batch(self, topic: str, entries: list[Json]) -> list[Json]:
+        """Gives each entry's error, or None."""
+        results = self.post("publish-batch", topic=topic, messages=entries)["results"]
+        return [result.get("error") for result in results]
 
     def lease(self, topic: str) -> list[Json]:
         return list(self.post("consume", topic=topic, maxMessages=1000, waitMs=200)["messages"])

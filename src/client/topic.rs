@@ -29,6 +29,7 @@ const VIEW: View = View {
         Column("direction", "/binding/direction", plain),
         Column("binding-state", "/binding/state", plain),
         Column("last-error", "/binding/lastError", plain),
+        Column("warning", "/binding/warning", plain),
     ],
     when_empty: "There are no topics. `buslane publish TOPIC PAYLOAD` makes one.",
 };

@@ -10,6 +10,7 @@
 
 #[cfg(feature = "sqs")]
 mod aws;
+mod batches;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod messages;
@@ -22,6 +23,7 @@ mod network;
 mod pubsub;
 #[cfg(feature = "rabbitmq")]
 mod rabbitmq;
+mod read_ahead;
 #[cfg(feature = "redis-streams")]
 mod redis_streams;
 mod settings;

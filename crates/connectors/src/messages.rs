@@ -1,16 +1,12 @@
-//! Names, headers and batches, as far as brokers treat them alike.
+//! Names, headers and requests, as far as brokers treat them alike.
 
+use std::hash::{BuildHasher as _, BuildHasherDefault, DefaultHasher, Hash};
 use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use buslane_queue::MAX_BATCH;
-use buslane_queue::connector::{Failure, Inbound, RECEIVE_WAIT};
-use futures_util::{FutureExt as _, Stream, StreamExt as _};
-use tokio::task::coop::unconstrained;
-use tokio::time::timeout;
+use buslane_queue::connector::Inbound;
 
 pub(crate) const MEBIBYTE: usize = 1024 * 1024;
-const MAX_BATCH_BYTES: usize = 16 * MEBIBYTE;
 
 /// Fails with `rule` unless the condition holds.
 pub(crate) fn ensure(holds: bool, rule: &'static str) -> Result<(), &'static str> {
@@ -44,24 +40,20 @@ pub(crate) fn add_header(message: &mut Inbound, name: String, value: String) {
         .or_insert(value);
 }
 
-/// Waits for the first message that a broker pushes, and adds those that are there already.
-pub(crate) async fn next_batch<T>(
-    deliveries: impl Stream<Item = Result<T, Failure>> + Unpin,
-    size: impl Fn(&T) -> usize,
-) -> Result<Vec<T>, Failure> {
-    let ended = || Failure::unreachable("the broker ended the subscription");
-    let (mut deliveries, mut batch, mut bytes) = (deliveries, Vec::new(), 0);
-    let mut next = timeout(RECEIVE_WAIT, deliveries.next()).await.ok();
-    while let Some(delivery) = next {
-        let delivery = delivery.ok_or_else(ended)??;
-        bytes += size(&delivery);
-        batch.push(delivery);
-        if batch.len() == MAX_BATCH || bytes >= MAX_BATCH_BYTES {
-            break;
-        }
-        next = unconstrained(deliveries.next()).now_or_never();
-    }
-    Ok(batch)
+/// Tells apart messages to which a producer gave one id.
+pub(crate) fn fingerprint(content: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(content)
+}
+
+/// A period in its largest whole unit, such as `7 days`.
+pub(crate) fn period(seconds: u64) -> String {
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute")];
+    let whole = units
+        .into_iter()
+        .find(|(length, _)| seconds > 0 && seconds.is_multiple_of(*length));
+    let (length, unit) = whole.unwrap_or((1, "second"));
+    let plural = if seconds == length { "" } else { "s" };
+    format!("{} {unit}{plural}", seconds / length)
 }
 
 /// Cuts messages of these sizes into requests. One that is above `max_bytes` gets its own.

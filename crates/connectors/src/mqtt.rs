@@ -4,20 +4,24 @@ use std::pin::Pin;
 
 use async_trait::async_trait;
 use buslane_queue::MAX_BATCH;
-use buslane_queue::connector::{Connector, Failure, Inbound, Outbound, Receiver, Route, Sender};
+use buslane_queue::connector::{
+    Backlog, Connector, Failure, Inbound, Outbound, Receiver, Route, Sender,
+};
 use futures_util::future::ready;
-use futures_util::{StreamExt as _, stream};
+use futures_util::stream;
 use rumqttc::{
     AckMode, AsyncClient, ConnectReturnCode, ConnectionError, Event, EventLoop, ManualAck,
-    MqttOptions, Outgoing, Packet, PersistedAckMode, PersistedSession, Publish, PublishNoticeError,
-    PublishOptions, PublishProperties, QoS, RetainForwardRule, SessionStore, SessionStoreError,
-    SessionStoreKey, SubscribeFilterInput,
+    MqttOptions, Outgoing, Packet, PersistedAckMode, PersistedSession, PubAckReason, Publish,
+    PublishNoticeError, PublishOptions, PublishProperties, QoS, RetainForwardRule, SessionStore,
+    SessionStoreError, SessionStoreKey, SubscribeFilterInput,
 };
 use tokio::sync::{mpsc, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::messages::{MEBIBYTE, add_header, ensure, next_batch};
+use crate::batches::{MAX_BATCH_BYTES, Receipts, next_batch};
+use crate::messages::{MEBIBYTE, add_header, ensure, period};
 use crate::network::{Address, Dialer, Schemes};
+use crate::read_ahead::{Paced, ReadAhead};
 use crate::settings::{self, Kind, Settings};
 
 const SCHEMES: Schemes = Schemes {
@@ -31,6 +35,7 @@ const MAX_IN_FLIGHT: u16 = 2 * MAX_BATCH as u16;
 const MAX_WAITING: usize = 20_000;
 /// A packet's fixed header, id and lengths, and those of each user property.
 const FRAMING_BYTES: (usize, usize) = (16, 5);
+const SESSION_LIMIT: &str = "messages wait in the broker's session, which it may cap or drop without notice; Mosquitto keeps 1,000 by default";
 
 pub(crate) struct Mqtt {
     dialer: Dialer,
@@ -42,6 +47,9 @@ struct Session {
     client: AsyncClient,
     topic: String,
     max_packet_bytes: usize,
+    is_new: bool,
+    /// In seconds, if the broker ends a session that has no connection.
+    expiry: Option<u32>,
     /// How many PUBACKs have been written. It closes with the connection.
     acknowledged: watch::Receiver<u64>,
     _driver: AbortOnDropHandle<()>,
@@ -51,9 +59,9 @@ type Deliveries = mpsc::Receiver<Result<Publish, Failure>>;
 
 struct Reader {
     session: Session,
-    deliveries: Deliveries,
+    deliveries: Paced<Publish>,
     /// A message at QoS 0 has no acknowledgement.
-    batch: Vec<Option<ManualAck>>,
+    receipts: Receipts<Option<ManualAck>>,
 }
 
 fn failure(error: ConnectionError) -> Failure {
@@ -75,7 +83,7 @@ impl Mqtt {
         })
     }
 
-    fn options(&self, client_id: &str) -> MqttOptions {
+    fn options(&self, client_id: &str, read_ahead: ReadAhead) -> MqttOptions {
         let Address { host, port, .. } = &self.address;
         let mut options = MqttOptions::new(client_id, (host.as_str(), *port));
         let dialer = self.dialer.clone();
@@ -83,8 +91,8 @@ impl Mqtt {
             .set_keep_alive(KEEP_ALIVE_SECONDS)
             .set_max_request_batch(MAX_BATCH)
             .set_socket_connector(move |_, _| {
-                let dialer = dialer.clone();
-                async move { dialer.dial().await }
+                let (dialer, read_ahead) = (dialer.clone(), read_ahead.clone());
+                async move { dialer.dial().await.map(|socket| read_ahead.limit(socket)) }
             });
         match (self.address.username.clone(), self.address.password.clone()) {
             (Some(username), Some(password)) => options.set_credentials(username, password),
@@ -108,13 +116,17 @@ async fn connect(
     let Event::Incoming(Packet::ConnAck(accepted)) = events.poll().await.map_err(failure)? else {
         return Err(Failure::refused("the broker did not answer with CONNACK"));
     };
-    let max_packet_bytes = accepted.properties.and_then(|said| said.max_packet_size);
+    let said = accepted.properties.as_ref();
+    let max_packet_bytes = said.and_then(|said| said.max_packet_size);
+    let expiry = said.and_then(|said| said.session_expiry_interval);
     let (deliver, deliveries) = mpsc::channel(MAX_WAITING + usize::from(MAX_IN_FLIGHT));
     let (count, acknowledged) = watch::channel(0);
     let session = Session {
         client,
         topic: route.name.clone(),
         max_packet_bytes: max_packet_bytes.map_or(usize::MAX, |bytes| bytes as usize),
+        is_new: !accepted.session_present,
+        expiry: expiry.filter(|seconds| *seconds != NEVER_EXPIRES),
         acknowledged,
         _driver: AbortOnDropHandle::new(tokio::spawn(drive(events, deliver, count))),
     };
@@ -204,29 +216,38 @@ impl Connector for Mqtt {
 
     async fn sender(&self, route: &Route) -> Result<Box<dyn Sender>, Failure> {
         let client_id = format!("buslane{:016x}", fastrand::u64(..));
-        Ok(Box::new(connect(self.options(&client_id), route).await?.0))
+        let options = self.options(&client_id, ReadAhead::new());
+        Ok(Box::new(connect(options, route).await?.0))
     }
 
     async fn receiver(&self, route: &Route) -> Result<Box<dyn Receiver>, Failure> {
-        let mut options = self.options(&route.reader);
+        let read_ahead = ReadAhead::new();
+        read_ahead.allow(MAX_BATCH_BYTES);
+        let mut options = self.options(&route.reader, read_ahead.clone());
         options
             .set_clean_start(false)
             .set_session_expiry_interval(Some(NEVER_EXPIRES))
             .set_session_store(EmptySessionStore)
             .set_receive_maximum(Some(MAX_IN_FLIGHT))
             .set_ack_mode(AckMode::Manual);
-        let (session, deliveries) = connect(options, route).await?;
+        let (session, mut deliveries) = connect(options, route).await?;
+        let deliveries = stream::poll_fn(move |context| deliveries.poll_recv(context));
+        let deliveries = Paced::new(deliveries, read_ahead.clone());
         let filter = SubscribeFilterInput::new(&route.name, QoS::AtLeastOnce)
             .retain_forward_rule(RetainForwardRule::OnNewSubscribe);
         let subscribing = session.client.subscribe_many_tracked([filter]).await;
         let subscribed = subscribing
             .map_err(Failure::unreachable)?
             .wait_completion_async();
-        subscribed.await.map_err(Failure::refused)?;
+        // A backlog comes before the SUBACK, and shows as well that the subscription is there.
+        tokio::select! {
+            answer = subscribed => drop(answer.map_err(Failure::refused)?),
+            () = read_ahead.exhausted() => {}
+        }
         Ok(Box::new(Reader {
             session,
             deliveries,
-            batch: Vec::new(),
+            receipts: Receipts::skipping_up_to(MAX_BATCH),
         }))
     }
 }
@@ -266,6 +287,9 @@ impl Sender for Session {
                     biased;
                     answer = notice?.wait_completion_async() => answer.map_err(|error| match error {
                         PublishNoticeError::Recv => Failure::unreachable(error),
+                        PublishNoticeError::V5PubAck(PubAckReason::PayloadFormatInvalid) => {
+                            Failure::Rejected(error.to_string())
+                        }
                         _ => Failure::refused(error),
                     }),
                     _ = connection.changed() => Err(Failure::unreachable("the connection was lost")),
@@ -280,20 +304,16 @@ impl Sender for Session {
 #[async_trait]
 impl Receiver for Reader {
     async fn receive(&mut self) -> Result<Vec<Inbound>, Failure> {
-        let deliveries = stream::poll_fn(|context| self.deliveries.poll_recv(context));
-        let batch = next_batch(deliveries.fuse(), |publish| publish.payload.len()).await?;
+        let batch = next_batch(&mut self.deliveries, Publish::size).await?;
         let client = &self.session.client;
-        self.batch = batch
-            .iter()
-            .map(|publish| client.prepare_ack(publish))
-            .collect();
+        (self.receipts).replace(batch.iter().map(|publish| client.prepare_ack(publish)));
         Ok(batch.into_iter().map(inbound).collect())
     }
 
     async fn confirm(&mut self, count: usize) -> Result<(), Failure> {
         let session = &mut self.session;
         let mut expected = *session.acknowledged.borrow();
-        for acknowledgement in self.batch.drain(..).take(count).flatten() {
+        for acknowledgement in self.receipts.take(count).into_iter().flatten() {
             (session.client.manual_ack(acknowledgement).await).map_err(Failure::unreachable)?;
             expected += 1;
         }
@@ -302,6 +322,24 @@ impl Receiver for Reader {
             .wait_for(|count| *count >= expected)
             .await;
         written.map(drop).map_err(Failure::unreachable)
+    }
+
+    fn skip(&mut self, index: usize) -> bool {
+        self.receipts.skip(index)
+    }
+
+    async fn keep_alive(&mut self) {
+        self.deliveries.keep_alive().await;
+    }
+
+    fn backlog(&self) -> Backlog {
+        let mut backlog = Backlog::default();
+        backlog.is_new = self.session.is_new;
+        backlog.limit = Some(match self.session.expiry.map(u64::from).map(period) {
+            Some(period) => format!("{SESSION_LIMIT}. This broker drops it after {period} offline"),
+            None => SESSION_LIMIT.to_owned(),
+        });
+        backlog
     }
 }
 

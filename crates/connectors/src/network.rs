@@ -167,9 +167,8 @@ pub(crate) struct Dialer {
 impl Dialer {
     pub(crate) fn new(address: &Address, settings: &Settings) -> Result<Self> {
         let secure = || {
-            let name = address.host.trim_matches(['[', ']']).to_owned();
             let name =
-                ServerName::try_from(name).map_err(|_| invalid("url has an invalid host"))?;
+                server_name(&address.host).map_err(|_| invalid("url has an invalid host"))?;
             Ok((Arc::new(tls(settings)?).into(), name))
         };
         Ok(Self {
@@ -186,6 +185,20 @@ impl Dialer {
             None => Ok(Box::new(socket)),
         }
     }
+}
+
+fn server_name(host: &str) -> io::Result<ServerName<'static>> {
+    ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(io::Error::other)
+}
+
+/// Starts TLS on a socket whose protocol begins in the clear.
+pub(crate) async fn secure(
+    socket: TcpStream,
+    host: &str,
+    config: ClientConfig,
+) -> io::Result<Box<dyn Socket>> {
+    let tls = TlsConnector::from(Arc::new(config));
+    Ok(Box::new(tls.connect(server_name(host)?, socket).await?))
 }
 
 /// [`Failure::Unreachable`] with the causes that HTTP clients keep out of their own message.

@@ -4,11 +4,11 @@
 //! unconfirmed entries among its own.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use async_trait::async_trait;
-use buslane_queue::MAX_BATCH;
 use buslane_queue::connector::{
-    Connector, Failure, Inbound, Outbound, RECEIVE_WAIT, Receiver, Route, Sender,
+    Backlog, Connector, Failure, Inbound, Outbound, RECEIVE_WAIT, Receiver, Route, Sender,
 };
 use bytes::Bytes;
 use redis::aio::MultiplexedConnection;
@@ -16,8 +16,10 @@ use redis::{AsyncConnectionConfig, ErrorKind, RedisConnectionInfo, RedisError, V
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::messages::{MEBIBYTE, ensure, text};
+use crate::batches::{MAX_BATCH_BYTES, Receipts, next_count};
+use crate::messages::{MEBIBYTE, ensure, fingerprint, text};
 use crate::network::{Address, Dialer, Schemes};
+use crate::read_ahead::ReadAhead;
 use crate::settings::{self, Kind, Settings, invalid};
 
 const SCHEMES: Schemes = Schemes {
@@ -27,10 +29,20 @@ const SCHEMES: Schemes = Schemes {
 const CONSUMER: &str = "buslane";
 /// The first of these that an entry has is its body. The first is the one that is written.
 const BODY_FIELDS: [&str; 4] = ["payload", "body", "data", "message"];
+/// Reading after this gives new entries, and after an id those that are pending.
+const NEW: &str = ">";
+const FIRST_PENDING: &str = "0";
+/// No entry is pending after this id.
+const FAR_FUTURE: &str = "18446744073709551615-0";
+/// How often to look for entries that were read and never confirmed.
+const LOOK_BACK_INTERVAL: Duration = Duration::from_secs(10);
+/// Redis takes no limit in bytes, so a larger answer is cut off, and asked for in smaller parts.
+const MAX_ANSWER_BYTES: usize = 2 * MAX_BATCH_BYTES;
 
 /// An entry that was deleted while it was pending has no fields.
 type Entry = (String, Option<Vec<(Vec<u8>, Vec<u8>)>>);
 
+#[derive(Clone)]
 pub(crate) struct Redis {
     dialer: Dialer,
     login: RedisConnectionInfo,
@@ -40,14 +52,20 @@ pub(crate) struct Redis {
 struct Stream {
     connection: MultiplexedConnection,
     _driver: AbortOnDropHandle<()>,
+    read_ahead: ReadAhead,
     route: Route,
 }
 
 struct Reader {
+    redis: Redis,
     stream: Stream,
-    /// When to look for entries that were read and never confirmed.
+    is_new: bool,
+    /// Where the next read begins.
+    after: String,
     look_back_at: Instant,
-    batch: Vec<String>,
+    /// How many entries the next read asks for.
+    count: usize,
+    receipts: Receipts<String>,
 }
 
 fn failure(error: RedisError) -> Failure {
@@ -82,12 +100,15 @@ impl Redis {
 
     async fn connect(&self, route: &Route) -> Result<Stream, Failure> {
         let socket = self.dialer.dial().await.map_err(Failure::unreachable)?;
+        let read_ahead = ReadAhead::new();
+        let socket = read_ahead.limit(socket);
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
         let connecting = MultiplexedConnection::new_with_config(&self.login, socket, config);
         let (connection, driver) = connecting.await.map_err(failure)?;
         Ok(Stream {
             connection,
             _driver: AbortOnDropHandle::new(tokio::spawn(driver)),
+            read_ahead,
             route: route.clone(),
         })
     }
@@ -123,16 +144,29 @@ impl Connector for Redis {
 
     async fn receiver(&self, route: &Route) -> Result<Box<dyn Receiver>, Failure> {
         let mut stream = self.connect(route).await?;
+        // Redis at `maxmemory` refuses to create a group even if it exists, but still reads.
+        let read = stream.read_command(FAR_FUTURE, 1);
+        let is_new = match read.exec_async(&mut stream.connection).await {
+            Err(error) if error.code() == Some("NOGROUP") => true,
+            found => found.map(|()| false).map_err(failure)?,
+        };
         let mut create = cmd("XGROUP");
         create.arg(&["CREATE", &route.name, &route.reader, "0", "MKSTREAM"]);
-        match create.exec_async(&mut stream.connection).await {
-            Err(error) if error.code() != Some("BUSYGROUP") => Err(failure(error)),
-            _ => Ok(Box::new(Reader {
-                stream,
-                look_back_at: Instant::now(),
-                batch: Vec::new(),
-            })),
+        if is_new
+            && let Err(error) = create.exec_async(&mut stream.connection).await
+            && error.code() != Some("BUSYGROUP")
+        {
+            return Err(failure(error));
         }
+        Ok(Box::new(Reader {
+            redis: self.clone(),
+            stream,
+            is_new,
+            after: FIRST_PENDING.to_owned(),
+            look_back_at: Instant::now(),
+            count: 1,
+            receipts: Receipts::new(),
+        }))
     }
 }
 
@@ -165,17 +199,29 @@ impl Sender for Stream {
 }
 
 impl Stream {
-    /// `0` reads what is pending, and `>` what is new.
-    async fn read(&mut self, from: &str) -> Result<Vec<Entry>, Failure> {
+    fn read_command(&self, after: &str, count: usize) -> redis::Cmd {
         let mut read = cmd("XREADGROUP");
         read.arg(&["GROUP", &self.route.reader, CONSUMER, "COUNT"])
-            .arg(MAX_BATCH);
+            .arg(count);
         read.arg("BLOCK").arg(RECEIVE_WAIT.as_secs() * 1000);
-        read.arg(&["STREAMS", &self.route.name, from]);
-        let reply = read
-            .query_async(&mut self.connection)
-            .await
-            .map_err(failure)?;
+        read.arg(&["STREAMS", &self.route.name, after]);
+        read
+    }
+
+    /// Gives `None` if the answer is too large, which leaves the connection unusable.
+    async fn read(&mut self, after: &str, count: usize) -> Result<Option<Vec<Entry>>, Failure> {
+        let read = self.read_command(after, count);
+        (self.read_ahead).allow(if count > 1 {
+            MAX_ANSWER_BYTES
+        } else {
+            usize::MAX
+        });
+        let reply = tokio::select! {
+            biased;
+            reply = read.query_async(&mut self.connection) => reply.map_err(failure)?,
+            () = self.read_ahead.exhausted() => return Ok(None),
+        };
+        self.read_ahead.allow(usize::MAX);
         let entries = items(reply).flat_map(|stream| items(stream).skip(1).flat_map(items));
         let entry = |entry: Value| {
             let mut parts = items(entry);
@@ -190,10 +236,15 @@ impl Stream {
             Some((id, fields))
         };
         let entries: Option<_> = entries.map(entry).collect();
-        entries.ok_or_else(|| Failure::refused("an entry has no id"))
+        entries
+            .map(Some)
+            .ok_or_else(|| Failure::refused("an entry has no id"))
     }
 
     async fn acknowledge(&self, ids: &[String]) -> Result<(), Failure> {
+        if ids.is_empty() {
+            return Ok(());
+        }
         let mut acknowledge = cmd("XACK");
         acknowledge
             .arg(&self.route.name)
@@ -214,43 +265,78 @@ fn bytes(value: Value) -> Option<Vec<u8>> {
     }
 }
 
+impl Reader {
+    /// Entries that are pending, if it is time to look for them, and otherwise new ones.
+    async fn read(&mut self) -> Result<Vec<Entry>, Failure> {
+        if self.after == NEW && self.look_back_at <= Instant::now() {
+            FIRST_PENDING.clone_into(&mut self.after);
+        }
+        loop {
+            let Some(entries) = self.stream.read(&self.after, self.count).await? else {
+                // What the answer held is pending now.
+                if self.after == NEW {
+                    FIRST_PENDING.clone_into(&mut self.after);
+                }
+                self.count = 1;
+                let route = self.stream.route.clone();
+                self.stream = self.redis.connect(&route).await?;
+                continue;
+            };
+            if self.after == NEW {
+                return Ok(entries);
+            }
+            if let Some((last, _)) = entries.last() {
+                self.after.clone_from(last);
+                return Ok(entries);
+            }
+            NEW.clone_into(&mut self.after);
+            self.look_back_at = Instant::now() + LOOK_BACK_INTERVAL;
+        }
+    }
+}
+
 #[async_trait]
 impl Receiver for Reader {
     async fn receive(&mut self) -> Result<Vec<Inbound>, Failure> {
-        let mut entries = Vec::new();
-        if self.look_back_at <= Instant::now() {
-            entries = self.stream.read("0").await?;
-            if entries.is_empty() {
-                self.look_back_at = Instant::now() + RECEIVE_WAIT;
-            }
-        }
-        if entries.is_empty() {
-            entries = self.stream.read(">").await?;
-        }
-        let (mut messages, mut deleted) = (Vec::with_capacity(entries.len()), Vec::new());
-        self.batch.clear();
+        let entries = self.read().await?;
+        let size = |(_, fields): &Entry| {
+            let fields = fields.iter().flatten();
+            fields.map(|(name, value)| name.len() + value.len()).sum()
+        };
+        self.count = next_count(entries.iter().map(size));
+        let (mut messages, mut ids, mut deleted) = (Vec::new(), Vec::new(), Vec::new());
         for (id, fields) in entries {
             match fields {
                 Some(fields) => {
-                    messages.push(inbound(id.clone(), fields));
-                    self.batch.push(id);
+                    messages.push(inbound(&id, fields));
+                    ids.push(id);
                 }
                 None => deleted.push(id),
             }
         }
-        if !deleted.is_empty() {
-            self.stream.acknowledge(&deleted).await?;
-        }
+        self.receipts.replace(ids);
+        self.stream.acknowledge(&deleted).await?;
         Ok(messages)
     }
 
     async fn confirm(&mut self, count: usize) -> Result<(), Failure> {
-        self.batch.truncate(count);
-        self.stream.acknowledge(&self.batch).await
+        self.stream.acknowledge(&self.receipts.take(count)).await
+    }
+
+    fn skip(&mut self, index: usize) -> bool {
+        self.receipts.skip(index)
+    }
+
+    fn backlog(&self) -> Backlog {
+        let mut backlog = Backlog::default();
+        backlog.is_new = self.is_new;
+        backlog
     }
 }
 
-fn inbound(id: String, mut fields: Vec<(Vec<u8>, Vec<u8>)>) -> Inbound {
+fn inbound(id: &str, mut fields: Vec<(Vec<u8>, Vec<u8>)>) -> Inbound {
+    // A producer may choose ids, and use them again in a new stream of the same name.
+    let id = format!("{id} {:016x}", fingerprint(&fields));
     let place = |wanted: &&str| {
         fields
             .iter()
@@ -281,7 +367,7 @@ mod tests {
             let fields = fields
                 .iter()
                 .map(|&(name, value)| (name.into(), value.into()));
-            let message = inbound("1-0".to_owned(), fields.collect());
+            let message = inbound("1-0", fields.collect());
             (
                 message.body,
                 message.headers.into_keys().collect::<Vec<_>>(),

@@ -106,6 +106,40 @@ async fn a_message_too_large_for_the_topic_stays_with_the_broker() {
 
 #[cfg(feature = "nats")]
 #[tokio::test]
+#[ignore = "needs nats-server; run by scripts/interop"]
+async fn a_nats_backend_takes_a_token_or_credentials_and_keeps_to_its_limit_on_pulls() {
+    let operator = crate::outside_bus::operator_mode::OperatorMode::new();
+    let limited = "authorization { token: hunter2 }\n\
+        jetstream { store_dir: store, limits { max_request_batch: 2 } }";
+    let credentials = format!("credentials = {:?}", operator.credentials);
+    for (config, login) in [
+        (limited, "token = 'hunter2'"),
+        (&operator.server_config, &credentials),
+    ] {
+        let broker = NatsServer::start(config).await;
+        let url = &broker.url;
+        let config = format!("[backends.old]\nkind = 'nats'\nurl = '{url}'\norg = 'acme'\n{login}");
+        let server = Server::builder().embedded().config(config).start().await;
+        let acme = server.tenant_named("acme");
+        for direction in ["in", "out"] {
+            let mut settings = bound_to("old", direction);
+            settings["binding"]["name"] = json!("orders");
+            let path = format!("/v1/queue/topic/{direction}");
+            acme.put(&path, settings).await.expect(200);
+        }
+        let batch = json!({"topic": "out", "messages": vec![json!({"payload": 1}); 5]});
+        acme.post("/v1/queue/publish-batch", batch)
+            .await
+            .expect(200);
+        until("the messages to come back", async || {
+            acme.get("/v1/queue/topic/in").await.expect(200)["messages"] == 5
+        })
+        .await;
+    }
+}
+
+#[cfg(feature = "nats")]
+#[tokio::test]
 async fn what_a_full_topic_refuses_does_not_reach_the_broker() {
     let (server, broker) = with_broker().await;
     let (acme, mut settings) = (server.tenant_named("acme"), bound_to("old", "both"));

@@ -4,7 +4,7 @@ mod connecting;
 mod dead_node;
 mod failures;
 mod limits;
-mod operator_mode;
+pub(crate) mod operator_mode;
 mod slow_link;
 
 use crate::harness::*;

@@ -6,13 +6,13 @@ use nkeys::KeyPair;
 
 use crate::harness::*;
 
-pub(super) struct OperatorMode {
-    pub(super) server_config: String,
-    pub(super) credentials: String,
+pub(crate) struct OperatorMode {
+    pub(crate) server_config: String,
+    pub(crate) credentials: String,
 }
 
 impl OperatorMode {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let (operator, user) = (KeyPair::new_operator(), KeyPair::new_user());
         let (system, account) = (KeyPair::new_account(), KeyPair::new_account());
         let limits = json!({

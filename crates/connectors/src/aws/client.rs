@@ -9,6 +9,7 @@ use reqsign_aws_v4::{
 use reqsign_core::crypto::CryptoProvider;
 use reqsign_core::{Context, Error, FileRead, HttpSend, OsEnv, Signer};
 
+use super::errors::rejection;
 use crate::messages::is_name;
 use crate::network::{Address, HTTP, tls, unreachable};
 use crate::settings::{self, Settings, invalid};
@@ -108,7 +109,7 @@ impl Client {
             200 => Ok(body),
             401 | 403 => Err(Failure::Denied(words())),
             500.. => Err(Failure::Unreachable(words())),
-            _ => Err(Failure::Refused(words())),
+            _ => Err(rejection(&body).unwrap_or_else(|| Failure::Refused(words()))),
         }
     }
 }

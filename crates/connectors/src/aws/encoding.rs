@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use buslane_queue::connector::{Failure, ID_HEADER, Inbound, Outbound};
 use futures_util::{StreamExt as _, stream};
 
+use super::errors::Answers;
 use crate::messages::{begins_with, is_name, requests};
 
 const ENCODING: &str = "buslane-encoding";
@@ -121,11 +122,32 @@ pub(super) trait Destination: Sync {
     /// For one message, and for one request.
     fn max_bytes(&self) -> usize;
 
-    /// Numbers the entries from 0, and gives the numbers of those that succeeded.
+    /// Numbers the entries from 0.
     fn send_entries(
         &self,
         entries: &[Encoded],
-    ) -> impl Future<Output = Result<Vec<String>, Failure>> + Send;
+    ) -> impl Future<Output = Result<Answers, Failure>> + Send;
+}
+
+async fn send_request(to: &impl Destination, entries: &[Encoded]) -> Vec<Result<(), Failure>> {
+    match to.send_entries(entries).await {
+        Ok(answers) => (0..entries.len())
+            .map(|number| answers.outcome(number))
+            .collect(),
+        // One invalid entry can fail the whole request, and then none of it was taken.
+        Err(Failure::Rejected(_)) if entries.len() > 1 => {
+            let mut outcomes = Vec::with_capacity(entries.len());
+            for entry in entries.chunks(1) {
+                outcomes.push(
+                    to.send_entries(entry)
+                        .await
+                        .and_then(|answers| answers.outcome(0)),
+                );
+            }
+            outcomes
+        }
+        Err(failure) => vec![Err(failure); entries.len()],
+    }
 }
 
 pub(super) async fn send_all(
@@ -143,16 +165,7 @@ pub(super) async fn send_all(
         MAX_ENTRIES,
         to.max_bytes(),
     ) {
-        let entries = &entries[range];
-        calls.push(async move {
-            let succeeded = to.send_entries(entries).await;
-            let outcome = |number: usize| match &succeeded {
-                Ok(numbers) if numbers.contains(&number.to_string()) => Ok(()),
-                Ok(_) => Err(Failure::refused("an entry of a batch failed")),
-                Err(failure) => Err(failure.clone()),
-            };
-            (0..entries.len()).map(outcome).collect::<Vec<_>>()
-        });
+        calls.push(send_request(to, &entries[range]));
     }
     let at_once = if to.is_fifo() { 1 } else { REQUESTS_AT_ONCE };
     let sent: Vec<_> = stream::iter(calls).buffered(at_once).collect().await;

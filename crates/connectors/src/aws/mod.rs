@@ -2,6 +2,7 @@
 
 mod client;
 mod encoding;
+mod errors;
 #[cfg(feature = "sns")]
 mod sns;
 mod sqs;

@@ -12,6 +12,7 @@ use url::form_urlencoded::Serializer;
 
 use super::client::Client;
 use super::encoding::{self, Destination, Encoded, FIFO_SUFFIX};
+use super::errors::{Answers, Entry};
 use super::sqs::Sqs;
 use crate::settings::{self, Kind, Settings};
 
@@ -51,18 +52,14 @@ struct Subscribed {}
 struct Published {
     #[serde(default)]
     successful: Members,
+    #[serde(default)]
+    failed: Members,
 }
 
 #[derive(Default, Deserialize)]
 struct Members {
     #[serde(default)]
-    member: Vec<Member>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Member {
-    id: String,
+    member: Vec<Entry>,
 }
 
 fn form(action: &str, fields: &[(impl AsRef<str>, &str)]) -> String {
@@ -156,7 +153,7 @@ impl Connector for Sns {
             ("Attributes.entry.1.value", "true"),
         ];
         let Subscribed {} = call(&self.client, form("Subscribe", &subscription)).await?;
-        Ok(queue.into_receiver())
+        Ok(queue.into_receiver().await)
     }
 }
 
@@ -169,7 +166,7 @@ impl Destination for Topic {
         self.max_message_bytes
     }
 
-    async fn send_entries(&self, entries: &[Encoded]) -> Result<Vec<String>, Failure> {
+    async fn send_entries(&self, entries: &[Encoded]) -> Result<Answers, Failure> {
         let numbers: Vec<_> = (0..entries.len())
             .map(|number| number.to_string())
             .collect();
@@ -190,8 +187,10 @@ impl Destination for Topic {
             }
         }
         let published: Published = call(&self.client, form("PublishBatch", &fields)).await?;
-        let successes = published.successful.member.into_iter();
-        Ok(successes.map(|member| member.id).collect())
+        Ok(Answers {
+            successful: published.successful.member,
+            failed: published.failed.member,
+        })
     }
 }
 

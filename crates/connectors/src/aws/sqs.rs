@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use buslane_queue::connector::{
-    Connector, Failure, Inbound, Outbound, RECEIVE_WAIT, Receiver, Route, Sender,
+    Backlog, Connector, Failure, Inbound, Outbound, RECEIVE_WAIT, Receiver, Route, Sender,
 };
 use futures_util::future::try_join_all;
 use serde::Deserialize;
@@ -14,7 +14,9 @@ use serde_json::{Value, json};
 
 use super::client::Client;
 use super::encoding::{self, Destination, Encoded, FIFO_SUFFIX, MAX_ENTRIES, REQUESTS_AT_ONCE};
-use crate::messages::{MEBIBYTE, ensure, is_name, text};
+use super::errors::Answers;
+use crate::batches::{Receipts, next_count};
+use crate::messages::{MEBIBYTE, ensure, is_name, period, text};
 use crate::settings::{self, Kind, Settings};
 
 /// How long a message that an instance read and never confirmed waits before it is redelivered.
@@ -31,14 +33,16 @@ pub(super) struct Queue {
     client: Arc<Client>,
     url: Value,
     is_fifo: bool,
+    is_new: bool,
     max_message_bytes: usize,
 }
 
 struct Reader {
     queue: Queue,
-    /// How many receives to make at once: more while they come back full.
+    /// How many receives to make at once: more while they come back full of small messages.
     width: usize,
-    batch: Vec<String>,
+    backlog: Backlog,
+    receipts: Receipts<String>,
 }
 
 #[derive(Deserialize)]
@@ -91,8 +95,10 @@ impl Sqs {
         let is_fifo = name.ends_with(FIFO_SUFFIX);
         let is_missing =
             |words: &str| words.contains("QueueDoesNotExist") || words.contains("NonExistentQueue");
+        let mut is_new = false;
         let mut answer = match call(&self.client, "GetQueueUrl", json!({"QueueName": name})).await {
             Err(Failure::Refused(words)) if is_missing(&words) => {
+                is_new = true;
                 let mut attributes = json!({"MessageRetentionPeriod": RETENTION_SECONDS});
                 if is_fifo {
                     attributes["FifoQueue"] = "true".into();
@@ -106,6 +112,7 @@ impl Sqs {
             client: self.client.clone(),
             url: take(&mut answer, "QueueUrl"),
             is_fifo,
+            is_new,
             max_message_bytes: self.max_message_bytes,
         })
     }
@@ -134,7 +141,7 @@ impl Connector for Sqs {
     }
 
     async fn receiver(&self, route: &Route) -> Result<Box<dyn Receiver>, Failure> {
-        Ok(self.queue(&route.name).await?.into_receiver())
+        Ok(self.queue(&route.name).await?.into_receiver().await)
     }
 }
 
@@ -144,28 +151,35 @@ impl Queue {
         call(&self.client, action, request).await
     }
 
-    pub(super) fn into_receiver(self) -> Box<dyn Receiver> {
+    pub(super) async fn into_receiver(self) -> Box<dyn Receiver> {
+        // An account that may only receive is denied this.
+        let request = json!({"AttributeNames": ["MessageRetentionPeriod"]});
+        let described = self
+            .call("GetQueueAttributes", request)
+            .await
+            .unwrap_or_default();
+        let seconds = described["Attributes"]["MessageRetentionPeriod"].as_str();
+        let period = (seconds.and_then(|seconds| seconds.parse().ok()))
+            .map_or_else(|| "its retention (4 days by default)".to_owned(), period);
+        let mut backlog = Backlog::default();
+        backlog.is_new = self.is_new;
+        backlog.limit = Some(format!(
+            "the queue drops a message that has waited for {period}"
+        ));
         Box::new(Reader {
             queue: self,
             width: 1,
-            batch: Vec::new(),
+            backlog,
+            receipts: Receipts::new(),
         })
     }
 
-    /// Gives the numbers of the entries that succeeded.
-    async fn call_batch(
-        &self,
-        action: &str,
-        mut entries: Vec<Value>,
-    ) -> Result<Vec<String>, Failure> {
+    async fn call_batch(&self, action: &str, mut entries: Vec<Value>) -> Result<Answers, Failure> {
         for (number, entry) in entries.iter_mut().enumerate() {
             entry["Id"] = number.to_string().into();
         }
         let answer = self.call(action, json!({"Entries": entries})).await?;
-        let successes = answer["Successful"].as_array().into_iter().flatten();
-        Ok(successes
-            .filter_map(|entry| Some(entry["Id"].as_str()?.to_owned()))
-            .collect())
+        serde_json::from_value(answer).map_err(Failure::refused)
     }
 
     async fn receive(&self, wait_seconds: u64) -> Result<Vec<Received>, Failure> {
@@ -188,10 +202,7 @@ impl Queue {
         let deleted = self
             .call_batch("DeleteMessageBatch", entries.collect())
             .await?;
-        match deleted.len() == receipts.len() {
-            true => Ok(()),
-            false => Err(Failure::refused("a message could not be deleted")),
-        }
+        (0..receipts.len()).try_for_each(|number| deleted.outcome(number))
     }
 }
 
@@ -204,7 +215,7 @@ impl Destination for Queue {
         self.max_message_bytes
     }
 
-    async fn send_entries(&self, entries: &[Encoded]) -> Result<Vec<String>, Failure> {
+    async fn send_entries(&self, entries: &[Encoded]) -> Result<Answers, Failure> {
         let entry = |message: &Encoded| {
             let attribute =
                 |(name, value)| (name, json!({"DataType": "String", "StringValue": value}));
@@ -245,17 +256,27 @@ impl Receiver for Reader {
             .into_iter()
             .flatten()
             .collect();
-        self.width = (2 * (received.len() / MAX_ENTRIES)).clamp(1, REQUESTS_AT_ONCE);
-        let messages;
-        (self.batch, messages) = received.into_iter().map(inbound).unzip();
+        let (receipts, messages): (Vec<_>, Vec<_>) = received.into_iter().map(inbound).unzip();
+        self.receipts.replace(receipts);
+        let fitting = next_count(messages.iter().map(Inbound::size));
+        let width = (2 * (messages.len() / MAX_ENTRIES)).min(fitting / MAX_ENTRIES);
+        self.width = width.clamp(1, REQUESTS_AT_ONCE);
         Ok(messages)
     }
 
     async fn confirm(&mut self, count: usize) -> Result<(), Failure> {
-        self.batch.truncate(count);
-        let chunks = self.batch.chunks(MAX_ENTRIES);
+        let receipts = self.receipts.take(count);
+        let chunks = receipts.chunks(MAX_ENTRIES);
         let deletes: Vec<_> = chunks.map(|receipts| self.queue.delete(receipts)).collect();
         try_join_all(deletes).await.map(drop)
+    }
+
+    fn skip(&mut self, index: usize) -> bool {
+        self.receipts.skip(index)
+    }
+
+    fn backlog(&self) -> Backlog {
+        self.backlog.clone()
     }
 }
 

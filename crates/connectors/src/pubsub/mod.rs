@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use buslane_queue::MAX_BATCH;
 use buslane_queue::connector::{
-    Connector, Failure, Inbound, Outbound, RECEIVE_WAIT, Receiver, Route, Sender,
+    Backlog, Connector, Failure, Inbound, Outbound, RECEIVE_WAIT, Receiver, Route, Sender,
 };
 use futures_util::{StreamExt as _, stream};
 use gcloud_googleapis::pubsub::v1::publisher_client::PublisherClient;
@@ -20,20 +20,24 @@ use gcloud_googleapis::pubsub::v1::{
 };
 use tokio::time::timeout;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
-use tonic::{Code, Request, Status};
+use tonic::{Code, Request, Response, Status};
 
 use self::credentials::Credentials;
-use crate::messages::{MEBIBYTE, begins_with, ensure, is_name, requests};
+use crate::batches::{MAX_BATCH_BYTES, Receipts, next_count};
+use crate::messages::{begins_with, ensure, is_name, period, requests};
 use crate::network::{Address, HTTP, tls, unreachable};
 use crate::settings::{self, Kind, Settings, invalid};
 
 const GOOGLE: &str = "https://pubsub.googleapis.com";
 /// Leaves room for framing under the limit of ten million on a request.
 const MAX_REQUEST_BYTES: usize = 9_000_000;
-const MAX_ANSWER_BYTES: usize = 64 * MEBIBYTE;
+/// A pull takes no limit in bytes, so a larger answer is dropped, and asked for in smaller parts.
+const MAX_ANSWER_BYTES: usize = 2 * MAX_BATCH_BYTES;
 const REQUESTS_AT_ONCE: usize = 32;
 /// How long a message that an instance read and never confirmed waits before it is redelivered.
 const ACK_DEADLINE_SECONDS: i32 = 15;
+/// The longest that Google keeps a message. Emulators allow less, and then keep their default.
+const RETENTION: Duration = Duration::from_secs(31 * 24 * 60 * 60);
 
 pub(crate) struct PubSub {
     endpoint: Endpoint,
@@ -53,7 +57,10 @@ struct Reader {
     topic: Topic,
     subscriber: SubscriberClient<Channel>,
     subscription: String,
-    batch: Vec<String>,
+    backlog: Backlog,
+    /// How many messages the next pull asks for.
+    count: usize,
+    receipts: Receipts<String>,
 }
 
 fn failure(status: Status) -> Failure {
@@ -67,10 +74,10 @@ fn failure(status: Status) -> Failure {
 }
 
 /// Whether a lookup found nothing. An account that may only use a resource is denied the lookup.
-fn is_missing<T>(lookup: Result<T, Status>) -> Result<bool, Failure> {
+fn is_missing<T>(lookup: &Result<T, Status>) -> Result<bool, Failure> {
     match lookup {
         Err(status) if status.code() == Code::NotFound => Ok(true),
-        Err(status) if status.code() != Code::PermissionDenied => Err(failure(status)),
+        Err(status) if status.code() != Code::PermissionDenied => Err(failure(status.clone())),
         _ => Ok(false),
     }
 }
@@ -133,7 +140,7 @@ impl PubSub {
         let lookup = GetTopicRequest {
             topic: topic.path.clone(),
         };
-        if is_missing(publisher.get_topic(topic.request(lookup).await?).await)? {
+        if is_missing(&publisher.get_topic(topic.request(lookup).await?).await)? {
             let new = gcloud_googleapis::pubsub::v1::Topic {
                 name: topic.path.clone(),
                 ..Default::default()
@@ -177,7 +184,7 @@ impl Connector for PubSub {
         let lookup = GetSubscriptionRequest {
             subscription: subscription.clone(),
         };
-        let found = subscriber
+        let mut found = subscriber
             .get_subscription(topic.request(lookup).await?)
             .await;
         if (found.as_ref()).is_ok_and(|found| found.get_ref().topic != topic.path) {
@@ -185,28 +192,46 @@ impl Connector for PubSub {
                 "{subscription} belongs to another or a deleted topic"
             )));
         }
-        if is_missing(found)? {
-            let new = Subscription {
+        let mut backlog = Backlog::default();
+        backlog.is_new = is_missing(&found)?;
+        if backlog.is_new {
+            let mut new = Subscription {
                 name: subscription.clone(),
                 topic: topic.path.clone(),
                 ack_deadline_seconds: ACK_DEADLINE_SECONDS,
+                message_retention_duration: RETENTION.try_into().ok(),
                 // Without this an idle subscription is deleted, with its backlog.
                 expiration_policy: Some(ExpirationPolicy { ttl: None }),
                 ..Subscription::default()
             };
-            exists_now(
-                subscriber
-                    .create_subscription(topic.request(new).await?)
-                    .await,
-            )?;
+            found = (subscriber.create_subscription(topic.request(new.clone()).await?)).await;
+            if (found.as_ref()).is_err_and(|status| status.code() == Code::InvalidArgument) {
+                new.message_retention_duration = None;
+                found = (subscriber.create_subscription(topic.request(new).await?)).await;
+            }
+            exists_now(found.as_ref().map_err(Status::clone))?;
         }
+        backlog.limit = Some(retention(found.ok().map(Response::into_inner)));
         Ok(Box::new(Reader {
             topic,
             subscriber,
             subscription,
-            batch: Vec::new(),
+            backlog,
+            count: 1,
+            receipts: Receipts::new(),
         }))
     }
+}
+
+/// Says how long a message waits, as far as the account may read the subscription's settings.
+fn retention(subscription: Option<Subscription>) -> String {
+    let seconds = subscription.and_then(|found| {
+        let own = found.message_retention_duration?.seconds;
+        let topics = found.topic_message_retention_duration;
+        u64::try_from(own.max(topics.map_or(0, |kept| kept.seconds))).ok()
+    });
+    let period = seconds.map_or_else(|| "its retention (7 days by default)".to_owned(), period);
+    format!("the subscription drops a message that has waited for {period}")
 }
 
 fn check_attributes(message: &Outbound) -> Result<(), Failure> {
@@ -246,7 +271,10 @@ impl Topic {
         let answer = publisher
             .publish(self.request(request).await?)
             .await
-            .map_err(failure)?;
+            .map_err(|status| match status.code() {
+                Code::InvalidArgument => Failure::Rejected(status.message().to_owned()),
+                _ => failure(status),
+            })?;
         match answer.get_ref().message_ids.len() == messages.len() {
             true => Ok(()),
             false => Err(Failure::refused("a message was given no id")),
@@ -256,14 +284,28 @@ impl Topic {
     /// Sends the messages of one key in order, and returns the indexes of those that failed.
     async fn publish_in_order(&self, messages: Vec<(usize, &Outbound)>) -> Vec<(usize, Failure)> {
         let sizes = messages.iter().map(|(_, message)| message.size());
-        let ranges = requests(sizes, MAX_BATCH, MAX_REQUEST_BYTES);
-        for range in ranges {
-            if let Err(failure) = self.publish(&messages[range.clone()]).await {
-                let unsent = messages[range.start..].iter();
-                return unsent.map(|(place, _)| (*place, failure.clone())).collect();
+        let mut ranges = requests(sizes, MAX_BATCH, MAX_REQUEST_BYTES);
+        ranges.reverse();
+        let mut failed = Vec::new();
+        while let Some(range) = ranges.pop() {
+            match self.publish(&messages[range.clone()]).await {
+                Ok(()) => {}
+                // One message that breaks the topic's schema fails its whole request.
+                Err(Failure::Rejected(_)) if range.len() > 1 => {
+                    let middle = range.start + range.len() / 2;
+                    ranges.extend([middle..range.end, range.start..middle]);
+                }
+                Err(failure @ Failure::Rejected(_)) => {
+                    failed.push((messages[range.start].0, failure))
+                }
+                Err(failure) => {
+                    let unsent = messages[range.start..].iter();
+                    failed.extend(unsent.map(|(place, _)| (*place, failure.clone())));
+                    break;
+                }
             }
         }
-        Vec::new()
+        failed
     }
 }
 
@@ -301,25 +343,30 @@ impl Receiver for Reader {
     async fn receive(&mut self) -> Result<Vec<Inbound>, Failure> {
         let pull = PullRequest {
             subscription: self.subscription.clone(),
-            max_messages: MAX_BATCH as i32,
+            max_messages: self.count as i32,
             ..PullRequest::default()
         };
         let pull = self.subscriber.pull(self.topic.request(pull).await?);
-        // Messages in transit when a pull is cancelled are redelivered after the ack deadline.
+        // Messages in transit when a pull is cancelled or dropped are redelivered after the ack deadline.
         let received = match timeout(2 * RECEIVE_WAIT, pull).await {
+            Ok(Err(status)) if status.code() == Code::OutOfRange && self.count > 1 => Vec::new(),
             Ok(answer) => answer.map_err(failure)?.into_inner().received_messages,
             Err(_) => Vec::new(),
         };
-        let messages;
-        (self.batch, messages) = received.into_iter().filter_map(inbound).unzip();
+        let (ids, messages): (Vec<_>, Vec<_>) = received.into_iter().filter_map(inbound).unzip();
+        self.receipts.replace(ids);
+        self.count = next_count(messages.iter().map(Inbound::size));
         Ok(messages)
     }
 
     async fn confirm(&mut self, count: usize) -> Result<(), Failure> {
-        self.batch.truncate(count);
+        let ack_ids = self.receipts.take(count);
+        if ack_ids.is_empty() {
+            return Ok(());
+        }
         let acknowledge = AcknowledgeRequest {
             subscription: self.subscription.clone(),
-            ack_ids: std::mem::take(&mut self.batch),
+            ack_ids,
         };
         let request = self.topic.request(acknowledge).await?;
         self.subscriber
@@ -327,6 +374,14 @@ impl Receiver for Reader {
             .await
             .map(drop)
             .map_err(failure)
+    }
+
+    fn skip(&mut self, index: usize) -> bool {
+        self.receipts.skip(index)
+    }
+
+    fn backlog(&self) -> Backlog {
+        self.backlog.clone()
     }
 }
 

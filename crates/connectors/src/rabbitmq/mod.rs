@@ -1,40 +1,43 @@
 //! RabbitMQ: a binding is a durable queue, published to through the default exchange.
 
+mod frames;
+mod properties;
+mod reader;
 mod runtime;
 
 use std::io;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_rs::{Runtime, Tokio};
 use async_trait::async_trait;
-use buslane_queue::MAX_BATCH;
-use buslane_queue::connector::{Connector, Failure, Inbound, Outbound, Receiver, Route, Sender};
-use futures_util::TryStreamExt as _;
+use buslane_queue::connector::{Connector, Failure, Outbound, Receiver, Route, Sender};
 use futures_util::future::join_all;
-use lapin::message::Delivery;
-use lapin::options::{BasicAckOptions, BasicPublishOptions, QueueDeclareOptions};
+use lapin::options::{BasicPublishOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::uri::AMQPUri;
 use lapin::{
     AsyncTcpStream, BasicProperties, Channel, Confirmation, Connection, ConnectionProperties,
-    Consumer, ErrorKind,
+    ErrorKind,
 };
-use serde_json::{Value, json};
 use tokio_util::compat::TokioAsyncReadCompatExt as _;
 
+use self::reader::Reader;
 use self::runtime::Dialed;
-use crate::messages::{MEBIBYTE, ensure, next_batch, text};
-use crate::network::{Address, Dialer, Schemes};
+use crate::messages::{MEBIBYTE, ensure};
+use crate::network::{Address, Dialer, Schemes, Socket};
+use crate::read_ahead::ReadAhead;
 use crate::settings::{self, Kind, Settings};
 
 const SCHEMES: Schemes = Schemes {
     plain: ("amqp", 5672),
     secure: ("amqps", 5671),
 };
-/// One batch is read while another is stored.
-const PREFETCH: u16 = 2 * MAX_BATCH as u16;
 const HEARTBEAT_SECONDS: u16 = 15;
 const PERSISTENT: u8 = 2;
+/// A body of up to this size is taken to be within any broker's `max_message_size`.
+const SMALL_BODY_BYTES: usize = 4096;
+const CONNECTION_FORCED: u16 = 320;
 const ACCESS_REFUSED: u16 = 403;
 const NOT_FOUND: u16 = 404;
 const NOT_ALLOWED: u16 = 530;
@@ -47,14 +50,15 @@ pub(crate) struct RabbitMq {
 
 struct Queue {
     channel: Channel,
-    _connection: Connection,
+    connection: Connection,
     name: ShortString,
+    is_new: bool,
 }
 
-struct Reader {
-    deliveries: Consumer,
+struct Writer {
     queue: Queue,
-    batch: Vec<u64>,
+    /// The largest body that the broker is known to take.
+    largest_body: AtomicUsize,
 }
 
 fn code(error: &lapin::Error) -> Option<u16> {
@@ -67,9 +71,18 @@ fn code(error: &lapin::Error) -> Option<u16> {
 fn failure(error: lapin::Error) -> Failure {
     match code(&error) {
         Some(ACCESS_REFUSED | NOT_ALLOWED) => Failure::Denied(error.to_string()),
+        Some(CONNECTION_FORCED) | None => Failure::unreachable(error),
         Some(_) => Failure::refused(error),
-        None => Failure::unreachable(error),
     }
+}
+
+/// The limit in `message size 9 is larger than configured max size 8`, which closes the channel.
+fn size_limit(error: &lapin::Error) -> Option<usize> {
+    let ErrorKind::ProtocolError(error) = error.kind() else {
+        return None;
+    };
+    let (_, limit) = error.get_message().as_str().rsplit_once("max size ")?;
+    limit.parse().ok()
 }
 
 impl RabbitMq {
@@ -90,8 +103,7 @@ impl RabbitMq {
         })
     }
 
-    async fn connect(&self, route: &Route) -> Result<Queue, Failure> {
-        let socket = self.dialer.dial().await.map_err(Failure::unreachable)?;
+    async fn connect(&self, socket: Box<dyn Socket>, route: &Route) -> Result<Queue, Failure> {
         let socket = Mutex::new(Some(socket));
         let hand_over = async move |_, _| {
             let socket = socket.lock().ok().and_then(|mut socket| socket.take());
@@ -115,14 +127,15 @@ impl RabbitMq {
             (channel.queue_declare(name.clone(), options, FieldTable::default())).await?;
             Ok(channel)
         };
-        let channel = match declare(true).await {
-            Err(error) if code(&error) == Some(NOT_FOUND) => declare(false).await,
-            found => found,
+        let (channel, is_new) = match declare(true).await {
+            Err(error) if code(&error) == Some(NOT_FOUND) => (declare(false).await, true),
+            found => (found, false),
         };
         Ok(Queue {
             channel: channel.map_err(failure)?,
-            _connection: connection,
+            connection,
             name,
+            is_new,
         })
     }
 }
@@ -147,26 +160,21 @@ impl Connector for RabbitMq {
     }
 
     async fn sender(&self, route: &Route) -> Result<Box<dyn Sender>, Failure> {
-        let queue = self.connect(route).await?;
+        let socket = self.dialer.dial().await.map_err(Failure::unreachable)?;
+        let queue = self.connect(socket, route).await?;
         (queue.channel.confirm_select(Default::default()).await).map_err(failure)?;
-        Ok(Box::new(queue))
+        Ok(Box::new(Writer {
+            queue,
+            largest_body: AtomicUsize::new(SMALL_BODY_BYTES),
+        }))
     }
 
     async fn receiver(&self, route: &Route) -> Result<Box<dyn Receiver>, Failure> {
-        let queue = self.connect(route).await?;
-        let (channel, tag) = (&queue.channel, ShortString::from("buslane"));
-        (channel.basic_qos(PREFETCH, Default::default()).await).map_err(failure)?;
-        let deliveries = channel.basic_consume(
-            queue.name.clone(),
-            tag,
-            Default::default(),
-            Default::default(),
-        );
-        Ok(Box::new(Reader {
-            deliveries: deliveries.await.map_err(failure)?,
-            queue,
-            batch: Vec::new(),
-        }))
+        let socket = self.dialer.dial().await.map_err(Failure::unreachable)?;
+        let read_ahead = ReadAhead::new();
+        let (socket, properties) = frames::filter(read_ahead.limit(socket));
+        let queue = self.connect(socket, route).await?;
+        Ok(Box::new(Reader::new(queue, properties, read_ahead).await?))
     }
 }
 
@@ -195,6 +203,11 @@ impl Queue {
         };
         let (exchange, queue) = (ShortString::default(), self.name.clone());
         let properties = properties(message)?;
+        let failure = |error| match size_limit(&error) {
+            Some(limit) if message.body.len() > limit => Failure::TooLarge(limit),
+            Some(_) => Failure::unreachable(error),
+            None => failure(error),
+        };
         let sent =
             (self.channel).basic_publish(exchange, queue, options, &message.body, properties);
         match sent.await.map_err(failure)?.await.map_err(failure)? {
@@ -203,11 +216,8 @@ impl Queue {
             _ => Err(Failure::refused("the queue rejected the message")),
         }
     }
-}
 
-#[async_trait]
-impl Sender for Queue {
-    async fn send(&self, messages: &[Outbound]) -> Vec<Result<(), Failure>> {
+    async fn publish_all(&self, messages: &[Outbound]) -> Vec<Result<(), Failure>> {
         // Each publish queues its frames when it is first polled, and those polls are in order.
         let publishes: Vec<_> = messages
             .iter()
@@ -226,67 +236,31 @@ impl Sender for Queue {
 }
 
 #[async_trait]
-impl Receiver for Reader {
-    async fn receive(&mut self) -> Result<Vec<Inbound>, Failure> {
-        let deliveries = (&mut self.deliveries).map_err(failure);
-        let batch = next_batch(deliveries, |delivery| delivery.data.len()).await?;
-        self.batch = batch.iter().map(|delivery| delivery.delivery_tag).collect();
-        Ok(batch.into_iter().map(inbound).collect())
-    }
-
-    async fn confirm(&mut self, count: usize) -> Result<(), Failure> {
-        let Some(&last) = self.batch.iter().take(count).next_back() else {
-            return Ok(());
-        };
-        let with_all_before = BasicAckOptions { multiple: true };
-        (self.queue.channel.basic_ack(last, with_all_before).await).map_err(failure)
-    }
-}
-
-fn inbound(delivery: Delivery) -> Inbound {
-    let (properties, mut message) = (&delivery.properties, Inbound::default());
-    let id = properties.message_id().as_ref().map(ToString::to_string);
-    message.id = id.filter(|id| !id.is_empty());
-    let described = [
-        ("content-type", properties.content_type()),
-        ("content-encoding", properties.content_encoding()),
-        ("correlation-id", properties.correlation_id()),
-        ("reply-to", properties.reply_to()),
-        ("type", properties.kind()),
-    ];
-    for (name, value) in described {
-        (message.headers).extend(
-            value
+impl Sender for Writer {
+    async fn send(&self, messages: &[Outbound]) -> Vec<Result<(), Failure>> {
+        // A body above the broker's limit closes the channel, and leaves it unknown whether those
+        // before it were queued. So one that may be too large waits for their confirms.
+        let (mut outcomes, mut rest) = (Vec::with_capacity(messages.len()), messages);
+        while let Some((first, others)) = rest.split_first() {
+            let largest = self
+                .largest_body
+                .load(Ordering::Relaxed)
+                .max(first.body.len());
+            let no_larger = others
                 .iter()
-                .map(|value| (name.to_owned(), value.to_string())),
-        );
-    }
-    for (name, value) in properties.headers().iter().flat_map(FieldTable::inner) {
-        let value = match plain(value) {
-            Value::String(text) => text,
-            other => other.to_string(),
-        };
-        message.headers.insert(name.to_string(), value);
-    }
-    message.body = delivery.data.into();
-    message
-}
-
-fn plain(value: &AMQPValue) -> Value {
-    match value {
-        AMQPValue::LongString(bytes) => text(bytes.as_bytes()).into(),
-        AMQPValue::ByteArray(bytes) => text(bytes.as_slice()).into(),
-        AMQPValue::FieldArray(items) => items.as_slice().iter().map(plain).collect(),
-        AMQPValue::FieldTable(table) => {
-            let fields = table.inner().iter();
-            fields
-                .map(|(name, value)| (name.to_string(), plain(value)))
-                .collect()
+                .take_while(|other| other.body.len() <= largest);
+            let (part, later) = rest.split_at(1 + no_larger.count());
+            let sent = self.queue.publish_all(part).await;
+            if sent.first().is_some_and(Result::is_ok) {
+                self.largest_body.fetch_max(largest, Ordering::Relaxed);
+            }
+            outcomes.extend(sent);
+            rest = later;
         }
-        // A scalar serializes as an object whose one field is named for its type.
-        scalar => match json!(scalar) {
-            Value::Object(tagged) => tagged.into_values().next().unwrap_or_default(),
-            _ => Value::Null,
-        },
+        outcomes
+    }
+
+    fn is_outdated(&self) -> bool {
+        !self.queue.channel.status().connected()
     }
 }

@@ -32,6 +32,12 @@ pub trait Connector: Send + Sync {
 
     /// Connects, and makes what is needed for no later message to be missed.
     async fn receiver(&self, route: &Route) -> Result<Box<dyn Receiver>, Failure>;
+
+    /// Keeps the broker from forgetting how far a binding has read. It is called now and then
+    /// while the binding is paused, and never during a call of its receiver.
+    async fn keep_position(&self, _route: &Route) -> Result<(), Failure> {
+        Ok(())
+    }
 }
 
 /// The way out to one queue or topic. Several calls may be under way at once.
@@ -39,17 +45,51 @@ pub trait Connector: Send + Sync {
 pub trait Sender: Send + Sync {
     /// Gives one outcome for each message, in order. `Ok` means that the broker has confirmed it.
     async fn send(&self, messages: &[Outbound]) -> Vec<Result<(), Failure>>;
+
+    /// Whether what it learnt of the broker on connecting may be out of date, so that the next
+    /// batch should go through a new sender.
+    fn is_outdated(&self) -> bool {
+        false
+    }
 }
 
 /// The way in from one queue or topic.
 #[async_trait]
 pub trait Receiver: Send {
     /// Up to [`MAX_BATCH`](crate::MAX_BATCH) messages, or none after about [`RECEIVE_WAIT`].
+    /// The batch, and what the client reads ahead, must be bounded in bytes too.
     async fn receive(&mut self) -> Result<Vec<Inbound>, Failure>;
 
     /// Tells the broker that the first `count` messages of the last batch are safe, `count` being
     /// at least one. If that is not the whole batch, the receiver is not used again.
     async fn confirm(&mut self, count: usize) -> Result<(), Failure>;
+
+    /// Makes [`Self::confirm`] pass over one message of the last batch, which stays on the broker
+    /// while those behind it go on. `false` means that it cannot.
+    fn skip(&mut self, _index: usize) -> bool {
+        false
+    }
+
+    /// Keeps the connection usable for [`Self::confirm`] while the last batch waits long to be
+    /// stored, if need be at the price of failing the next receive. It is cancelled at any time.
+    async fn keep_alive(&mut self) {}
+
+    /// What it learnt on connecting of the messages that wait for it.
+    fn backlog(&self) -> Backlog {
+        Backlog::default()
+    }
+}
+
+/// The messages that a broker holds for a binding, as a receiver found them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// The session, subscription, group or queue that holds them had to be created.
+    pub is_new: bool,
+    /// The broker has removed messages that the binding had not received.
+    pub has_gap: bool,
+    /// When the broker drops them without notice, in words for the tenant.
+    pub limit: Option<String>,
 }
 
 /// Where one binding is on its broker.
@@ -90,9 +130,7 @@ pub struct Outbound {
 impl Outbound {
     /// The bytes in its body, headers and key.
     pub fn size(&self) -> usize {
-        let headers = self.headers.iter();
-        let headers: usize = headers.map(|(name, value)| name.len() + value.len()).sum();
-        self.body.len() + headers + self.key.as_ref().map_or(0, String::len)
+        size(&self.body, &self.headers, self.key.as_ref())
     }
 }
 
@@ -102,12 +140,26 @@ impl Outbound {
 pub struct Inbound {
     /// What tells a redelivery from a new message, if the broker has such a thing.
     pub id: Option<String>,
+    /// The broker says that it has never delivered this message, so it is stored whatever its id.
+    pub is_first_delivery: bool,
     /// Its body.
     pub body: Bytes,
     /// Its native headers.
     pub headers: BTreeMap<String, String>,
     /// Its key.
     pub key: Option<String>,
+}
+
+impl Inbound {
+    /// The bytes in its body, headers and key.
+    pub fn size(&self) -> usize {
+        size(&self.body, &self.headers, self.key.as_ref())
+    }
+}
+
+fn size(body: &[u8], headers: &BTreeMap<String, String>, key: Option<&String>) -> usize {
+    let headers = headers.iter().map(|(name, value)| name.len() + value.len());
+    body.len() + headers.sum::<usize>() + key.map_or(0, String::len)
 }
 
 /// Why a broker did not do something. The first three hold words for the log alone, since those
@@ -127,9 +179,12 @@ pub enum Failure {
     /// The message is above this many bytes.
     #[error("the message is above the backend's limit of {0} bytes")]
     TooLarge(usize),
-    /// The message breaks this rule of the broker.
+    /// The message, or the outside queue, breaks this rule.
     #[error("{0}")]
     Unfit(&'static str),
+    /// The broker will never take this message, for a reason that its publisher is told.
+    #[error("the backend rejected the message: {0}")]
+    Rejected(String),
 }
 
 impl Failure {
@@ -148,14 +203,20 @@ impl Failure {
         match self {
             Self::Unreachable(_) => "the backend is unreachable",
             Self::Denied(_) => "the backend denied access",
-            Self::Refused(_) | Self::TooLarge(_) => "the backend refused the request",
+            Self::Refused(_) | Self::TooLarge(_) | Self::Rejected(_) => {
+                "the backend refused the request"
+            }
             Self::Unfit(rule) => rule,
         }
     }
 
     /// Whether it is the connection's fault, and not one message's.
     pub(super) fn is_outage(&self) -> bool {
-        !matches!(self, Self::TooLarge(_) | Self::Unfit(_))
+        !matches!(self, Self::TooLarge(_) | Self::Unfit(_) | Self::Rejected(_))
+    }
+
+    pub(super) fn is_unreachable(&self) -> bool {
+        matches!(self, Self::Unreachable(_))
     }
 }
 
@@ -164,6 +225,7 @@ impl From<Failure> for crate::Error {
         match failure {
             Failure::TooLarge(limit) => Self::TooLargeForBackend(limit),
             Failure::Unfit(rule) => Self::invalid(rule),
+            Failure::Rejected(_) => Self::Invalid(failure.to_string()),
             outage => Self::BackendUnavailable(outage.summary()),
         }
     }

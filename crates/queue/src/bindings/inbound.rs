@@ -1,26 +1,21 @@
 //! Moving a broker's messages into a topic: receive, store, confirm, for every kind of broker.
 
+use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
 use std::time::Duration;
 
-use aws_lc_rs::digest::{Context, SHA256};
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use buslane_bus::Outgoing;
-use buslane_bus::wire::Headers;
-use bytes::Bytes;
 use futures_util::FutureExt as _;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::connector::{Failure, ID_HEADER, Inbound, Receiver};
+use super::connector::{Backlog, Failure, Inbound, Receiver};
+use super::health::Health;
+use super::intake::{Intake, Prepared};
 use super::link::{BACKOFF, CONNECT_TIMEOUT, Link, set, within};
-use super::loop_detection;
-use crate::envelope::{Envelope, check_size};
 use crate::error::{Error, Result};
-use crate::topics::{BindingStatus as Status, Topic};
-use crate::{BindingState, Headroom, Queue, Source, Write};
+use crate::topics::BindingStatus as Status;
+use crate::{BindingState, Queue};
 
 /// How long a broker gets to answer a receive or a confirm.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -32,6 +27,8 @@ const MEASURE_AFTER_BYTES: usize = 32 * 1024 * 1024;
 const PAUSED_AFTER: Duration = Duration::from_secs(1);
 /// After this long a paused importer disconnects, which gives back what the client had read ahead.
 const DISCONNECT_AFTER: Duration = Duration::from_secs(10);
+/// How often a paused importer renews its position. Kafka may forget one after a minute.
+const KEEP_POSITION_INTERVAL: Duration = Duration::from_secs(20);
 
 pub(super) struct Importer<'a> {
     queue: &'a Queue,
@@ -41,23 +38,20 @@ pub(super) struct Importer<'a> {
     end: &'a CancellationToken,
     /// How many messages and bytes may come in before the backlog is measured again.
     credit: (u64, usize),
-    /// Whether the last batch had a message that the topic cannot hold.
-    is_stuck: bool,
+    health: Health,
+    /// When to renew the position, if no batch is received before.
+    keep_position_at: Instant,
 }
 
 /// The connection, while there is one and no batch is under way.
 type Slot = Option<Box<dyn Receiver>>;
 
 enum Interruption {
+    Connecting(Failure),
+    /// Of a receiver that had connected.
     Broker(Failure),
     Topic(Error),
     Ended,
-}
-
-/// An inbound message as the topic will hold it.
-struct Prepared {
-    headers: Headers,
-    body: Bytes,
 }
 
 impl<'a> Importer<'a> {
@@ -73,7 +67,8 @@ impl<'a> Importer<'a> {
             status,
             end,
             credit: (0, 0),
-            is_stuck: false,
+            health: Health::default(),
+            keep_position_at: Instant::now() + KEEP_POSITION_INTERVAL,
         }
     }
 
@@ -86,7 +81,11 @@ impl<'a> Importer<'a> {
                     backoff.reset();
                     continue;
                 }
-                Err(Interruption::Broker(failure)) => self.link.report(self.status, &failure),
+                Err(Interruption::Connecting(failure)) => self.fail(failure.summary(), &failure),
+                Err(Interruption::Broker(failure)) => {
+                    self.health.note_failure(&failure, self.queue.now());
+                    self.fail(failure.summary(), &failure);
+                }
                 Err(Interruption::Topic(error)) => self.report(&error),
                 Err(Interruption::Ended) => return,
             }
@@ -95,11 +94,22 @@ impl<'a> Importer<'a> {
         }
     }
 
+    /// Returns whether that was a change.
+    fn show(&self, status: Status) -> bool {
+        set(self.status, self.health.amend(status, self.queue.now()))
+    }
+
+    /// Shows `reason` to the tenant, and logs `cause` once.
+    fn fail(&self, reason: &str, cause: &dyn Display) {
+        if self.show(Status::failing(reason)) {
+            self.link.log(cause);
+        }
+    }
+
     fn report(&self, error: &Error) {
-        let reason = format!("a message from the backend cannot be stored: {error}");
-        if !self.end.is_cancelled() && set(self.status, Status::failing(reason)) {
-            let (org, topic) = (&self.link.org, &self.link.topic);
-            tracing::warn!(%org, %topic, %error, "a binding cannot store what it receives");
+        if !self.end.is_cancelled() {
+            let reason = cannot_store(error);
+            self.fail(&reason, &reason);
         }
     }
 
@@ -111,30 +121,62 @@ impl<'a> Importer<'a> {
         let topic = self.link.current(self.queue).await;
         let topic = topic.map_err(Interruption::Topic)?;
 
-        // A message that the topic cannot hold stays with the broker, and so do those behind it.
-        let (mut batch, mut count, mut refusal) = (Vec::with_capacity(received.len()), 0, None);
-        for message in received {
-            match self.prepare(&topic, message) {
+        // A message that the topic cannot hold stays with the broker. So do those behind it, if
+        // the receiver cannot skip it.
+        let intake = Intake::new(self.queue, self.link, &topic);
+        let (mut batch, mut count) = (Vec::with_capacity(received.len()), received.len());
+        let (mut refusal, mut is_blocked) = (None, false);
+        for (index, mut message) in received.into_iter().enumerate() {
+            match intake.prepare(&mut message) {
                 Ok(prepared) => batch.extend(prepared),
                 Err(error) => {
-                    refusal = Some(error);
-                    break;
+                    refusal = Some((error, message.id));
+                    if !receiver.skip(index) {
+                        (count, is_blocked) = (index, true);
+                        break;
+                    }
                 }
             }
-            count += 1;
         }
-        self.store(batch).await?;
+        let bytes = batch.iter().map(Prepared::size).sum();
+        self.credit.0 = self.credit.0.saturating_sub(batch.len() as u64);
+        self.credit.1 = self.credit.1.saturating_sub(bytes);
+        self.store(batch, &mut *receiver).await?;
+        // This comes before the confirmation, after which some brokers never send it again.
+        if let Some((error, id)) = &refusal {
+            self.note_unstorable(error, id.as_deref()).await;
+        }
         if count > 0 {
             let confirmed = within(ANSWER_TIMEOUT, receiver.confirm(count)).await;
             confirmed.map_err(Interruption::Broker)?;
         }
-        self.is_stuck = refusal.is_some();
-        if let Some(error) = refusal {
+        if let Some((error, _)) = refusal.filter(|_| is_blocked) {
             return Err(Interruption::Topic(error));
         }
-        set(self.status, Status::of(BindingState::Active));
+        self.health.note_batch(count);
+        self.show(Status::of(BindingState::Active));
         *slot = Some(receiver);
         Ok(())
+    }
+
+    async fn note_unstorable(&mut self, error: &Error, id: Option<&str>) {
+        let reason = cannot_store(error);
+        if self.health.note_unstorable(&reason, self.queue.now()) {
+            let id = id.unwrap_or("unknown");
+            self.link.log(&format_args!("{reason}; its id is {id}"));
+            self.link.save_history(self.queue, &self.health).await;
+        }
+    }
+
+    async fn note_backlog(&mut self, backlog: Backlog) {
+        self.link.load_history(self.queue, &mut self.health).await;
+        let before = self.health.history.clone();
+        if let Some(loss) = self.health.note_backlog(backlog, self.queue.now()) {
+            self.link.log(&loss);
+        }
+        if self.health.history != before {
+            self.link.save_history(self.queue, &self.health).await;
+        }
     }
 
     async fn receive(
@@ -146,13 +188,15 @@ impl<'a> Importer<'a> {
             if slot.is_none() {
                 let receiver = self.link.backend.connector.receiver(&self.link.route);
                 let receiver = within(CONNECT_TIMEOUT, receiver).await;
-                *slot = Some(receiver.map_err(Interruption::Broker)?);
+                let backlog = slot
+                    .insert(receiver.map_err(Interruption::Connecting)?)
+                    .backlog();
+                self.note_backlog(backlog).await;
             }
             self.await_space(slot).await.map_err(Interruption::Topic)?;
             if let Some(mut receiver) = slot.take() {
-                if !self.is_stuck {
-                    set(self.status, Status::of(BindingState::Active));
-                }
+                self.show(Status::of(BindingState::Active));
+                self.keep_position_at = Instant::now() + KEEP_POSITION_INTERVAL;
                 // Some client libraries panic on a malformed message.
                 let batch = AssertUnwindSafe(within(ANSWER_TIMEOUT, receiver.receive()));
                 let batch = batch.catch_unwind().await;
@@ -172,14 +216,25 @@ impl<'a> Importer<'a> {
             }
             let waited = began.elapsed();
             if waited > PAUSED_AFTER {
-                set(self.status, Status::of(BindingState::Paused));
+                self.show(Status::of(BindingState::Paused));
             }
             if waited > DISCONNECT_AFTER {
                 *slot = None;
             }
+            self.keep_position().await;
             sleep((waited / 4).clamp(Duration::from_millis(5), PAUSED_AFTER)).await;
         }
         Ok(())
+    }
+
+    async fn keep_position(&mut self) {
+        if self.keep_position_at <= Instant::now() {
+            let kept = self.link.backend.connector.keep_position(&self.link.route);
+            if let Err(failure) = within(CONNECT_TIMEOUT, kept).await {
+                tracing::debug!(%failure, "cannot renew a paused binding's position");
+            }
+            self.keep_position_at = Instant::now() + KEEP_POSITION_INTERVAL;
+        }
     }
 
     /// What the group furthest behind has not settled, or with no group all that the topic holds,
@@ -201,105 +256,48 @@ impl<'a> Importer<'a> {
         outcome
     }
 
-    /// Gives nothing for a message that the topic itself sent.
-    fn prepare(&mut self, topic: &Topic, mut message: Inbound) -> Result<Option<Prepared>> {
-        let mark = message.headers.remove(ID_HEADER);
-        let is_own =
-            |id: &String| loop_detection::is_own(topic.record.incarnation, id, &message.body);
-        if mark.as_ref().is_some_and(is_own) {
-            return Ok(None);
-        }
-        // A mark can be copied onto another body, so it stands for an id only together with that.
-        let dedup_id = match (&message.id, &mark) {
-            _ if topic.record.dedup_window_ms == 0 => None,
-            (Some(id), _) => Some(self.dedup_id(id, b"")),
-            (None, Some(mark)) => Some(self.dedup_id(mark, &message.body)),
-            (None, None) => None,
-        };
-        let envelope = Envelope {
-            headers: message.headers,
-            key: message.key,
-            ..Envelope::default()
-        };
-        let (headers, body) = (envelope.headers(dedup_id)?, message.body);
-        check_size(&headers, &body, self.queue.0.bus.max_payload())?;
-        self.credit.0 = self.credit.0.saturating_sub(1);
-        self.credit.1 = self.credit.1.saturating_sub(headers.len() + body.len());
-        Ok(Some(Prepared { headers, body }))
-    }
-
-    /// Hashed, so that it is safe in a header. The dot keeps it apart from any `dedupId`.
-    fn dedup_id(&self, id: &str, body: &[u8]) -> String {
-        let mut hash = Context::new(&SHA256);
-        for part in [&self.link.bound.binding.backend, &self.link.route.name, id] {
-            hash.update(&(part.len() as u64).to_le_bytes());
-            hash.update(part.as_bytes());
-        }
-        hash.update(body);
-        let mut dedup_id = String::from("in.");
-        BASE64_URL_SAFE_NO_PAD.encode_string(&hash.finish().as_ref()[..18], &mut dedup_id);
-        dedup_id
-    }
-
     /// Keeps trying, since giving a batch back would repeat the part of it that is stored.
-    async fn store(&self, mut batch: Vec<Prepared>) -> std::result::Result<(), Interruption> {
-        let mut backoff = BACKOFF;
+    async fn store(
+        &mut self,
+        mut batch: Vec<Prepared>,
+        receiver: &mut dyn Receiver,
+    ) -> std::result::Result<(), Interruption> {
+        let (end, mut backoff, began) = (self.end, BACKOFF, Instant::now());
         while !batch.is_empty() {
             let topic = self.link.current(self.queue).await;
             let topic = topic.map_err(Interruption::Topic)?;
-            let outcome = match self.is_within_quota(&topic, &batch).await {
-                true => Some(self.store_once(&topic, &mut batch).await),
+            let intake = Intake::new(self.queue, self.link, &topic);
+            let outcome = match intake.is_within_quota(&batch).await {
+                true => Some(intake.store(&mut batch).await),
                 false => None,
             };
             match outcome {
-                Some(Ok(())) => break,
+                Some(Ok(())) => continue,
                 Some(Err(Error::Contended)) => {}
                 None | Some(Err(Error::Full { .. })) => {
-                    set(self.status, Status::of(BindingState::Paused));
+                    self.show(Status::of(BindingState::Paused));
                 }
                 Some(Err(error)) if error.is_missing() => drop(self.queue.refresh(&topic).await),
                 Some(Err(error)) => self.report(&error),
             }
-            let paused = self.end.run_until_cancelled(backoff.wait()).await;
-            paused.ok_or(Interruption::Ended)?;
+            let pause = async {
+                self.keep_position().await;
+                let keep_alive = async {
+                    sleep_until(began + DISCONNECT_AFTER).await;
+                    receiver.keep_alive().await;
+                    std::future::pending().await
+                };
+                tokio::select! {
+                    () = backoff.wait() => {}
+                    () = keep_alive => {}
+                }
+            };
+            (end.run_until_cancelled(pause).await).ok_or(Interruption::Ended)?;
         }
         Ok(())
     }
+}
 
-    async fn is_within_quota(&self, topic: &Topic, batch: &[Prepared]) -> bool {
-        let size = |prepared: &Prepared| prepared.headers.len() + prepared.body.len();
-        let write = Write {
-            source: Source::Backend,
-            storage: topic.record.storage,
-            messages: batch.len(),
-            bytes: batch.iter().map(size).sum(),
-        };
-        self.queue.headroom(&topic.org, write).await == Headroom::WithinQuota
-    }
-
-    /// Leaves in `batch` what was not stored.
-    async fn store_once(&self, topic: &Arc<Topic>, batch: &mut Vec<Prepared>) -> Result<()> {
-        let outgoing = |prepared: &Prepared| {
-            let message = Outgoing::new(topic.main.clone(), prepared.body.clone());
-            Ok(message.with_headers(prepared.headers.clone()))
-        };
-        let mut messages: Vec<_> = batch.iter().map(outgoing).collect();
-        let _reservation = self.queue.refuse_overflow(topic, &mut messages).await?;
-        let mut outcome = Ok(());
-        // Stopping at the first refusal keeps the broker's order.
-        let fitting = messages
-            .into_iter()
-            .map_while(|message| message.map_err(|error| outcome = Err(error)).ok());
-        let fitting = fitting.collect();
-        let mut receipts = self.queue.append(topic, fitting, None).await.into_iter();
-        batch.retain(|_| match receipts.next() {
-            Some(Ok(_)) => false,
-            Some(Err(error)) => {
-                outcome = Err(error);
-                true
-            }
-            None => true,
-        });
-        outcome
-    }
+fn cannot_store(error: &Error) -> String {
+    format!("a message from the backend cannot be stored: {error}")
 }

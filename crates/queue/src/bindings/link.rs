@@ -1,11 +1,12 @@
 //! One binding on one instance: its shared sender, and the task that keeps it connected.
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use buslane_bus::{Backoff, Org};
 use tokio::sync::{Mutex, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::Backend;
@@ -18,6 +19,9 @@ use crate::{BindingState, Direction, Queue, TopicName};
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a broker gets to confirm a batch.
 const SEND_TIMEOUT: Duration = Duration::from_secs(15);
+/// A sender that has been unused for this long is replaced: a firewall may have dropped its
+/// connection without telling either end, and a batch would then wait out [`SEND_TIMEOUT`].
+const MAX_IDLE: Duration = Duration::from_secs(60);
 /// How often a binding that only sends tries a connection, to know its state while it is idle.
 const PROBE_INTERVAL: Duration = Duration::from_secs(30);
 const FOLLOW_INTERVAL: Duration = Duration::from_secs(1);
@@ -35,8 +39,15 @@ pub(super) struct Link {
     pub(super) stop: CancellationToken,
     /// How sending from this instance last went.
     pub(super) sending: watch::Sender<Status>,
-    sender: Mutex<Option<Arc<dyn Sender>>>,
+    sender: Mutex<Option<Cached>>,
 }
+
+struct Cached {
+    sender: Arc<dyn Sender>,
+    used_at: Instant,
+}
+
+type Outcomes = Vec<std::result::Result<(), Failure>>;
 
 /// Takes a broker's silence for a failure.
 pub(super) async fn within<T>(
@@ -119,17 +130,17 @@ impl Link {
         let only_sends = self.bound.binding.direction == Direction::Out;
         let (mut changes, mut backoff) = (self.sending.subscribe(), BACKOFF);
         if only_sends {
-            drop(self.connected().await);
+            drop(self.connected(None).await);
         }
         loop {
             if changes.borrow_and_update().state == BindingState::Failing {
                 backoff.wait().await;
-                drop(self.connected().await);
+                drop(self.connected(None).await);
             } else if timeout(PROBE_INTERVAL, changes.changed()).await.is_err() {
                 backoff.reset();
                 if only_sends && let Err(failure) = self.connect().await {
                     self.sender.lock().await.take();
-                    self.report(&self.sending, &failure);
+                    self.report(&failure);
                 }
             }
         }
@@ -139,35 +150,70 @@ impl Link {
         within(CONNECT_TIMEOUT, self.backend.connector.sender(&self.route)).await
     }
 
-    async fn connected(&self) -> std::result::Result<Arc<dyn Sender>, Failure> {
+    /// The shared sender, which is replaced first if it is the `dead` one.
+    async fn connected(
+        &self,
+        dead: Option<&Arc<dyn Sender>>,
+    ) -> std::result::Result<Arc<dyn Sender>, Failure> {
         let connect = async {
             let mut slot = self.sender.lock().await;
-            let sender = match slot.clone() {
-                Some(sender) => sender,
+            let usable = slot.take().filter(|Cached { sender, used_at }| {
+                let is_dead = dead.is_some_and(|dead| Arc::ptr_eq(dead, sender));
+                !is_dead && used_at.elapsed() < MAX_IDLE && !sender.is_outdated()
+            });
+            let sender = match usable {
+                Some(cached) => cached.sender,
                 None => self.backend.connector.sender(&self.route).await?.into(),
             };
-            *slot = Some(sender.clone());
+            *slot = Some(Cached {
+                sender: Arc::clone(&sender),
+                used_at: Instant::now(),
+            });
             set(&self.sending, Status::of(BindingState::Active));
             Ok(sender)
         };
         let outcome = within(CONNECT_TIMEOUT, connect).await;
-        outcome.inspect_err(|failure| self.report(&self.sending, failure))
+        outcome.inspect_err(|failure| self.report(failure))
     }
 
     /// Gives an outcome for each message. The outer error means that the broker confirmed none.
     pub(super) async fn send(&self, messages: &[Outbound]) -> Result<Vec<Result<()>>> {
-        let sender = self.connected().await?;
-        let outcomes = within(SEND_TIMEOUT, async { Ok(sender.send(messages).await) }).await;
-        let mut outcomes = outcomes.unwrap_or_else(|silent| vec![Err(silent); messages.len()]);
-        outcomes.resize_with(messages.len(), || Err(Failure::refused("no outcome")));
+        let connected = self.connected(None).await;
+        let mut sender =
+            connected.map_err(|failure| Error::BackendUnavailable(failure.summary()))?;
+        let began = Instant::now();
+        let mut outcomes = send_through(&*sender, messages).await;
+
+        // A connection that the broker has closed is found out only by using it, so what it left
+        // unanswered is sent on a new one, for as long as that settles some of it. A broker that
+        // is slow to answer gets no second copy.
+        let mut unanswered_before = usize::MAX;
+        while began.elapsed() < CONNECT_TIMEOUT {
+            let (places, unanswered): (Vec<_>, Vec<_>) = (outcomes.iter_mut().zip(messages))
+                .filter(|(outcome, _)| outcome.as_ref().is_err_and(Failure::is_unreachable))
+                .map(|(outcome, message)| (outcome, message.clone()))
+                .unzip();
+            if !(1..unanswered_before).contains(&unanswered.len()) {
+                break;
+            }
+            let Ok(fresh) = self.connected(Some(&sender)).await else {
+                break;
+            };
+            (sender, unanswered_before) = (fresh, unanswered.len());
+            let repeated = send_through(&*sender, &unanswered).await;
+            for (place, outcome) in places.into_iter().zip(repeated) {
+                *place = outcome;
+            }
+        }
+
         let mut failures = outcomes.iter().filter_map(|outcome| outcome.as_ref().err());
         if let Some(outage) = failures.find(|failure| failure.is_outage()) {
             // A held lock means that another sender is already being connected.
             if let Ok(mut slot) = self.sender.try_lock() {
-                slot.take_if(|current| Arc::ptr_eq(current, &sender));
+                slot.take_if(|current| Arc::ptr_eq(&current.sender, &sender));
             }
-            self.report(&self.sending, outage);
-            if outcomes.iter().all(|outcome| outcome.is_err()) {
+            self.report(outage);
+            if (outcomes.iter()).all(|outcome| outcome.as_ref().is_err_and(Failure::is_outage)) {
                 return Err(outage.clone().into());
             }
         }
@@ -175,12 +221,23 @@ impl Link {
     }
 
     /// Shows a failure to the tenant in general words, and logs the broker's own once.
-    pub(super) fn report(&self, status: &watch::Sender<Status>, failure: &Failure) {
-        if set(status, Status::failing(failure.summary())) {
-            let (org, topic, backend) = (&self.org, &self.topic, &self.bound.binding.backend);
-            tracing::warn!(%org, %topic, backend, failure = failure.to_string(), "a binding is failing");
+    fn report(&self, failure: &Failure) {
+        if set(&self.sending, Status::failing(failure.summary())) {
+            self.log(failure);
         }
     }
+
+    pub(super) fn log(&self, failure: &dyn Display) {
+        let (org, topic, backend) = (&self.org, &self.topic, &self.bound.binding.backend);
+        tracing::warn!(%org, %topic, backend, failure = failure.to_string(), "a binding is failing");
+    }
+}
+
+async fn send_through(sender: &dyn Sender, messages: &[Outbound]) -> Outcomes {
+    let outcomes = within(SEND_TIMEOUT, async { Ok(sender.send(messages).await) }).await;
+    let mut outcomes = outcomes.unwrap_or_else(|silent| vec![Err(silent); messages.len()]);
+    outcomes.resize_with(messages.len(), || Err(Failure::refused("no outcome")));
+    outcomes
 }
 
 /// Returns whether that was a change.

@@ -7,7 +7,8 @@
 //! | `registry` | The list of bindings, by which instances find them |
 //! | `link`, `owner` | One binding on one instance, and which instance receives for it |
 //! | `outbound`, `loop_detection` | Sending a publish, and knowing it when it comes back |
-//! | `inbound` | Receiving |
+//! | `inbound`, `intake` | Receiving, and storing what was received |
+//! | `health`, `history` | The state that a receiver shows, and the part of it that outlives a restart |
 //!
 //! Invariant: a broker hears that a message is safe only after the bus has synced it, and a
 //! publisher only after the broker has confirmed it. A crash can repeat a message, never lose one.
@@ -15,7 +16,10 @@
 
 mod backends;
 pub mod connector;
+mod health;
+mod history;
 mod inbound;
+mod intake;
 mod link;
 mod loop_detection;
 mod outbound;

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
+use super::history::history_key;
 use super::owner::lease_key;
 use crate::error::{Error, Result};
 use crate::{Queue, TopicName};
@@ -99,7 +100,9 @@ impl Queue {
         }
         let registry = self.binding_registry()?;
         if registry.unregister_orphan(&key(org, name)).await? {
-            self.state(org)?.remove_all(&lease_key(name), None).await?;
+            for key in [lease_key(name), history_key(name)] {
+                self.state(org)?.remove_all(&key, None).await?;
+            }
         }
         Ok(())
     }

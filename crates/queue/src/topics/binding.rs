@@ -99,7 +99,7 @@ pub enum BindingState {
     Active,
     /// It receives nothing until its groups have caught up, or the topic or org has room.
     Paused,
-    /// Its last attempt failed, and it keeps trying.
+    /// Its last attempt failed or it makes no progress, and it keeps trying.
     Failing,
 }
 
@@ -118,22 +118,28 @@ pub struct BindingInfo {
     pub name: Option<String>,
     /// How it is doing.
     pub state: BindingState,
-    /// Why it is failing.
+    /// Why it is failing. In any other state: when and why, in the last seven days, messages on the
+    /// backend did not reach the topic.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
+    /// When the backend drops, without notice, messages that wait for the binding.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Status {
     pub(crate) state: BindingState,
     pub(crate) last_error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) warning: Option<String>,
 }
 
 impl Status {
     pub(crate) fn of(state: BindingState) -> Self {
         Self {
             state,
-            last_error: None,
+            ..Self::default()
         }
     }
 
@@ -141,6 +147,7 @@ impl Status {
         Self {
             state: BindingState::Failing,
             last_error: Some(reason.into()),
+            warning: None,
         }
     }
 
@@ -151,6 +158,7 @@ impl Status {
             name: binding.name.clone(),
             state: self.state,
             last_error: self.last_error,
+            warning: self.warning,
         }
     }
 }

@@ -92,6 +92,8 @@ export interface BindingInfo extends Binding {
   direction: "both" | "in" | "out";
   state: "connecting" | "active" | "paused" | "failing";
   lastError?: string;
+  /** When the backend drops, without notice, messages that wait for the binding. */
+  warning?: string;
 }
 
 export interface TopicSettings {

@@ -35,6 +35,7 @@
  * @property {string} [name]
  * @property {string} state
  * @property {string} [lastError]
+ * @property {string} [warning]
  */
 
 /**

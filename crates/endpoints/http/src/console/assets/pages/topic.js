@@ -96,7 +96,7 @@ function figures(topic) {
 }
 
 /** @param {Binding} binding */
-function binding({ backend, direction, name, state, lastError }) {
+function binding({ backend, direction, name, state, lastError, warning }) {
   return card(
     "Binding",
     link(["bindings"], "All bindings"),
@@ -106,6 +106,7 @@ function binding({ backend, direction, name, state, lastError }) {
       ["Direction", direction],
       ["Outside name", name],
       ["Last error", lastError],
+      ["Warning", warning],
     ]),
   );
 }

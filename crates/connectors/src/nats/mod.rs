@@ -1,19 +1,29 @@
 //! JetStream on another NATS server: a binding is a subject, read by a durable pull consumer.
 
+mod connection;
+mod protocol;
+mod reader;
+
+use std::error::Error as _;
 use std::time::Duration;
 
 use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::context::{GetStreamByNameErrorKind, PublishError, PublishErrorKind};
-use async_nats::jetstream::{self, stream};
+use async_nats::jetstream::{self, ErrorCode, stream};
 use async_nats::{ConnectErrorKind, ConnectOptions, Event, HeaderMap, HeaderName, HeaderValue};
 use async_trait::async_trait;
 use buslane_queue::MAX_BATCH;
-use buslane_queue::connector::{Connector, Failure, Inbound, Outbound, Receiver, Route, Sender};
-use futures_util::TryStreamExt as _;
+use buslane_queue::connector::{Connector, Failure, Outbound, Receiver, Route, Sender};
 use futures_util::future::join_all;
+use serde_json::json;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::messages::{MEBIBYTE, begins_with, ensure, is_name, next_batch};
+use self::connection::{Connection, Login, parse_credentials};
+use self::reader::Reader;
+use crate::batches::MAX_BATCH_BYTES;
+use crate::messages::{MEBIBYTE, begins_with, ensure, is_name, requests};
 use crate::network::{Address, Schemes, tls};
 use crate::settings::{self, Kind, Settings, invalid};
 
@@ -26,10 +36,18 @@ const RESERVED_PREFIX: &str = "Nats-";
 /// How long a message that an instance read and never confirmed waits before it is redelivered.
 const ACK_WAIT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(12);
+/// How long one of several servers gets to accept a connection.
+const SERVER_TIMEOUT: Duration = Duration::from_secs(3);
+/// Publishes that await their acknowledgement. The client allows 5,000 and takes its permits one
+/// by one, so batches that each held a part of those would wait for one another for good.
+const MAX_IN_FLIGHT: usize = 4 * MAX_BATCH;
+/// A batch of large messages counts as one publish for each of these.
+const BYTES_PER_PUBLISH: usize = MAX_BATCH_BYTES / MAX_BATCH;
 
 pub(crate) struct Nats {
     servers: Vec<String>,
     options: ConnectOptions,
+    login: Login,
     max_message_bytes: usize,
 }
 
@@ -38,13 +56,8 @@ struct Subject {
     jetstream: jetstream::Context,
     /// The client would reconnect by itself, and meanwhile hide that it is disconnected.
     lost: CancellationToken,
+    in_flight: Semaphore,
     name: String,
-}
-
-struct Reader {
-    subject: Subject,
-    deliveries: pull::Stream,
-    batch: Vec<jetstream::Message>,
 }
 
 impl Nats {
@@ -54,20 +67,36 @@ impl Nats {
         if first.is_secure {
             options = options.require_tls(true).tls_client_config(tls(settings)?);
         }
-        options = match (first.username, first.password, settings.token.clone()) {
-            (Some(user), Some(password), _) => options.user_and_password(user, password),
-            (_, _, Some(token)) | (Some(token), None, None) => options.token(token),
+        let mut fields = json!({});
+        match (first.username, first.password, settings.token.clone()) {
+            (Some(user), Some(password), _) => {
+                fields = json!({"user": user, "pass": password});
+                options = options.user_and_password(user, password);
+            }
+            (_, _, Some(token)) | (Some(token), None, None) => {
+                fields = json!({"auth_token": token});
+                options = options.token(token);
+            }
             (None, Some(_), None) => return Err(invalid("password needs a username")),
-            (None, None, None) => options,
-        };
+            (None, None, None) => {}
+        }
+        let mut key = None;
         if let Some(credentials) = &settings.credentials {
             let rule =
-                |_| invalid("credentials must hold a user's JWT and seed, as a .creds file does");
-            options = options.credentials(credentials).map_err(rule)?;
+                || invalid("credentials must hold a user's JWT and seed, as a .creds file does");
+            options = options.credentials(credentials).map_err(|_| rule())?;
+            let (jwt, seed) = parse_credentials(credentials).ok_or_else(rule)?;
+            (fields["jwt"], key) = (jwt.into(), Some(seed));
         }
         Ok(Self {
             servers,
             options,
+            login: Login {
+                settings: settings.clone(),
+                is_secure: first.is_secure,
+                fields,
+                key,
+            },
             max_message_bytes: settings.max_message_bytes.unwrap_or(64 * MEBIBYTE),
         })
     }
@@ -112,9 +141,24 @@ impl Nats {
             client,
             jetstream,
             lost,
+            in_flight: Semaphore::new(MAX_IN_FLIGHT),
             name: route.name.clone(),
         };
         Ok((subject, stream))
+    }
+
+    /// Tries the servers in a random order.
+    async fn connect_to_receive(&self) -> Result<Connection, Failure> {
+        let mut servers: Vec<_> = self.servers.iter().collect();
+        fastrand::shuffle(&mut servers);
+        let last = servers.pop().ok_or_else(disconnected)?;
+        for server in servers {
+            let opening = timeout(SERVER_TIMEOUT, Connection::open(server, &self.login));
+            if let Ok(Ok(connection)) = opening.await {
+                return Ok(connection);
+            }
+        }
+        Connection::open(last, &self.login).await
     }
 }
 
@@ -151,14 +195,10 @@ impl Connector for Nats {
         };
         let consumer = subject.jetstream.create_consumer_on_stream(config, stream);
         let consumer = consumer.await.map_err(Failure::refused)?;
-        let deliveries = (consumer.stream().max_messages_per_batch(MAX_BATCH))
-            .heartbeat(Duration::from_secs(10))
-            .messages();
-        Ok(Box::new(Reader {
-            deliveries: deliveries.await.map_err(Failure::refused)?,
-            subject,
-            batch: Vec::new(),
-        }))
+        let connection = self.connect_to_receive().await?;
+        Ok(Box::new(
+            Reader::new(connection, consumer.cached_info()).await?,
+        ))
     }
 }
 
@@ -182,6 +222,14 @@ fn headers(message: &Outbound) -> Option<HeaderMap> {
 
 impl Subject {
     fn failure(&self, error: PublishError) -> Failure {
+        let too_large = [
+            ErrorCode::STREAM_MESSAGE_EXCEEDS_MAXIMUM,
+            ErrorCode::STREAM_HEADER_EXCEEDS_MAXIMUM,
+        ];
+        let answer = (error.source()).and_then(|cause| cause.downcast_ref::<jetstream::Error>());
+        if let Some(answer) = answer.filter(|answer| too_large.contains(&answer.error_code())) {
+            return Failure::Rejected(answer.to_string());
+        }
         match error.kind() {
             PublishErrorKind::MaxPayloadExceeded => {
                 Failure::TooLarge(self.client.server_info().max_payload)
@@ -194,6 +242,9 @@ impl Subject {
     }
 
     async fn publish(&self, messages: &[Outbound]) -> Vec<Result<(), Failure>> {
+        let bytes: usize = messages.iter().map(Outbound::size).sum();
+        let weight = (messages.len().max(bytes / BYTES_PER_PUBLISH)).min(MAX_IN_FLIGHT);
+        let _permits = self.in_flight.acquire_many(weight as u32).await;
         let mut sent = Vec::with_capacity(messages.len());
         for message in messages {
             sent.push(match headers(message) {
@@ -214,51 +265,16 @@ impl Subject {
 #[async_trait]
 impl Sender for Subject {
     async fn send(&self, messages: &[Outbound]) -> Vec<Result<(), Failure>> {
-        let outcomes = self.lost.run_until_cancelled(self.publish(messages)).await;
-        outcomes.unwrap_or_else(|| vec![Err(disconnected()); messages.len()])
-    }
-}
-
-#[async_trait]
-impl Receiver for Reader {
-    async fn receive(&mut self) -> Result<Vec<Inbound>, Failure> {
-        let deliveries = (&mut self.deliveries).map_err(Failure::unreachable);
-        let batch = next_batch(deliveries, |message| message.length);
-        let batch = self.subject.lost.run_until_cancelled(batch).await;
-        self.batch = batch.ok_or_else(disconnected)??;
-        Ok(self.batch.iter().map(inbound).collect())
-    }
-
-    async fn confirm(&mut self, count: usize) -> Result<(), Failure> {
-        let confirm = async {
-            for message in self.batch.iter().take(count) {
-                message.ack().await.map_err(Failure::unreachable)?;
-            }
-            self.subject
-                .client
-                .flush()
-                .await
-                .map_err(Failure::unreachable)
-        };
-        let confirmed = self.subject.lost.run_until_cancelled(confirm).await;
-        confirmed.ok_or_else(disconnected)?
-    }
-}
-
-fn inbound(delivery: &jetstream::Message) -> Inbound {
-    let mut message = Inbound::default();
-    // The timestamp distinguishes a stream from a deleted one of the same name.
-    message.id = delivery.info().ok().map(|info| {
-        let time = info.published.unix_timestamp_nanos();
-        format!("{} {time}", info.stream_sequence)
-    });
-    message.body = delivery.payload.clone();
-    for (name, values) in delivery.headers.iter().flat_map(HeaderMap::iter) {
-        let name = name.to_string();
-        if !begins_with(&name, RESERVED_PREFIX) {
-            let values: Vec<_> = values.iter().map(HeaderValue::as_str).collect();
-            message.headers.insert(name, values.join(", "));
+        let mut outcomes = Vec::with_capacity(messages.len());
+        for range in requests(
+            messages.iter().map(Outbound::size),
+            MAX_BATCH,
+            MAX_BATCH_BYTES,
+        ) {
+            let part = &messages[range];
+            let sent = self.lost.run_until_cancelled(self.publish(part)).await;
+            outcomes.extend(sent.unwrap_or_else(|| vec![Err(disconnected()); part.len()]));
         }
+        outcomes
     }
-    message
 }

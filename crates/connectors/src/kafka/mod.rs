@@ -3,29 +3,27 @@
 //! One instance at a time reads for a binding, so it assigns itself every partition instead of
 //! joining the group. There is then no rebalance to wait for, and none that could invalidate a batch.
 
-use std::collections::BTreeMap;
+mod reader;
+mod writer;
+
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use buslane_queue::connector::{Connector, Failure, Inbound, Outbound, Receiver, Route, Sender};
-use bytes::Bytes;
-use futures_util::StreamExt as _;
-use futures_util::future::ready;
+use buslane_queue::connector::{Connector, Failure, Receiver, Route, Sender};
+use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::config::FromClientConfig;
-use rdkafka::consumer::{CommitMode, Consumer as _, StreamConsumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::message::{BorrowedMessage, Header, Headers as _, Message as _, OwnedHeaders};
 use rdkafka::metadata::Metadata;
-use rdkafka::producer::{FutureProducer, FutureRecord};
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use crate::messages::{add_header, ensure, is_name, next_batch, text};
+use self::reader::Reader;
+use self::writer::Writer;
+use crate::messages::{ensure, is_name};
 use crate::network::{Address, Schemes};
 use crate::settings::{self, Kind, Settings, invalid};
 
@@ -34,7 +32,6 @@ const SCHEMES: Schemes = Schemes {
     secure: ("kafkas", 9093),
 };
 const METADATA_TIMEOUT: Duration = Duration::from_secs(6);
-const PARTITION_REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 /// The broker's default limit leaves this much room for a batch's own framing.
 const DEFAULT_MAX_MESSAGE_BYTES: usize = 1_000_000;
 const FRAMING_BYTES: usize = 32 * 1024;
@@ -46,29 +43,33 @@ const FIXED_PROPERTIES: [(&str, &str); 5] = [
     ("enable.auto.offset.store", "false"),
     ("allow.auto.create.topics", "false"),
 ];
+/// librdkafka logs a warning for each setting that is for the other kind of client.
+const PRODUCER_PROPERTIES: [&str; 5] = [
+    "acks",
+    "enable.idempotence",
+    "linger.ms",
+    "message.timeout.ms",
+    "partitioner",
+];
+const CONSUMER_PROPERTIES: [&str; 5] = [
+    "auto.offset.reset",
+    "enable.auto.commit",
+    "enable.auto.offset.store",
+    "fetch.queue.backoff.ms",
+    "queued.max.messages.kbytes",
+];
 
 pub(crate) struct Kafka {
-    config: ClientConfig,
+    /// Also for the admin client.
+    producer: ClientConfig,
+    consumer: ClientConfig,
     max_message_bytes: usize,
 }
 
 /// A client whose calls and whose drop may block, and so are kept off the runtime's threads.
 struct Client<T: Send + Sync + 'static>(Option<Arc<T>>);
 
-struct Writer {
-    producer: Client<FutureProducer>,
-    topic: String,
-    max_message_bytes: usize,
-}
-
-struct Reader {
-    consumer: Client<StreamConsumer>,
-    topic: String,
-    partitions: usize,
-    look_again_at: Instant,
-    /// The partition and offset of each message.
-    batch: Vec<(i32, i64)>,
-}
+type Admin = Client<AdminClient<DefaultClientContext>>;
 
 impl<T: FromClientConfig + Send + Sync> Client<T> {
     fn new(config: &ClientConfig) -> Result<Self, Failure> {
@@ -187,17 +188,24 @@ impl Kafka {
             )),
             _ => invalid("a setting holds a NUL"),
         })?;
-        // It warns of every setting that is for the other kind of client.
         config.set_log_level(rdkafka::config::RDKafkaLogLevel::Error);
+        let without = |names: [&str; 5]| {
+            let mut config = config.clone();
+            for name in names {
+                config.remove(name);
+            }
+            config
+        };
         Ok(Self {
-            config,
+            producer: without(CONSUMER_PROPERTIES),
+            consumer: without(PRODUCER_PROPERTIES),
             max_message_bytes,
         })
     }
 
     /// Makes the topic if it is missing, with the cluster's defaults, and counts its partitions.
-    async fn prepare(&self, topic: &str) -> Result<usize, Failure> {
-        let admin = Client::<AdminClient<DefaultClientContext>>::new(&self.config)?;
+    async fn prepare(&self, topic: &str) -> Result<(Admin, usize), Failure> {
+        let admin = Admin::new(&self.producer)?;
         loop {
             let name = topic.to_owned();
             let partitions = admin.blocking(move |admin| {
@@ -208,7 +216,7 @@ impl Kafka {
                 )
             });
             if let partitions @ 1.. = partitions.await? {
-                return Ok(partitions);
+                return Ok((admin, partitions));
             }
             let new = NewTopic::new(topic, -1, TopicReplication::Fixed(-1));
             let created = admin.create_topics([&new], &AdminOptions::new()).await;
@@ -240,134 +248,18 @@ impl Connector for Kafka {
     }
 
     async fn sender(&self, route: &Route) -> Result<Box<dyn Sender>, Failure> {
-        self.prepare(&route.name).await?;
-        Ok(Box::new(Writer {
-            producer: Client::new(&self.config)?,
-            topic: route.name.clone(),
-            max_message_bytes: self.max_message_bytes,
-        }))
+        let (admin, _) = self.prepare(&route.name).await?;
+        Ok(Box::new(Writer::new(self, &admin, &route.name).await?))
     }
 
     async fn receiver(&self, route: &Route) -> Result<Box<dyn Receiver>, Failure> {
-        let partitions = self.prepare(&route.name).await?;
-        let mut reader = Reader {
-            consumer: Client::new(self.config.clone().set("group.id", &route.reader))?,
-            topic: route.name.clone(),
-            partitions: 0,
-            look_again_at: Instant::now(),
-            batch: Vec::new(),
-        };
-        reader.assign(partitions).await?;
-        Ok(Box::new(reader))
-    }
-}
-
-#[async_trait]
-impl Sender for Writer {
-    async fn send(&self, messages: &[Outbound]) -> Vec<Result<(), Failure>> {
-        let failure = |error: KafkaError| match error.rdkafka_error_code() {
-            Some(Code::MessageSizeTooLarge) => Failure::TooLarge(self.max_message_bytes),
-            _ => failure(error),
-        };
-        let enqueue = |message: &Outbound| {
-            let mut headers = OwnedHeaders::new_with_capacity(message.headers.len());
-            for (key, value) in &message.headers {
-                let value = Some(value);
-                headers = headers.insert(Header { key, value });
-            }
-            let mut record = FutureRecord::to(&self.topic)
-                .payload(&message.body[..])
-                .headers(headers);
-            record.key = message.key.as_ref();
-            self.producer
-                .send_result(record)
-                .map_err(|(error, _)| failure(error))
-        };
-        let reports: Vec<_> = messages.iter().map(enqueue).collect();
-        let mut outcomes = Vec::with_capacity(reports.len());
-        for report in reports {
-            let delivered = async {
-                let report = report?.await.map_err(Failure::unreachable)?;
-                report.map(drop).map_err(|(error, _)| failure(error))
-            };
-            outcomes.push(delivered.await);
-        }
-        outcomes
-    }
-}
-
-impl Reader {
-    /// Assigns itself the partitions below `count` that it does not read yet.
-    async fn assign(&mut self, count: usize) -> Result<(), Failure> {
-        self.look_again_at = Instant::now() + PARTITION_REFRESH_INTERVAL;
-        if count <= self.partitions {
-            return Ok(());
-        }
-        let mut new = TopicPartitionList::new();
-        for partition in (0..).take(count).skip(self.partitions) {
-            (new.add_partition_offset(&self.topic, partition, Offset::Stored)).map_err(failure)?;
-        }
-        self.partitions = count;
-        self.consumer
-            .blocking(move |consumer| consumer.incremental_assign(&new))
-            .await
-    }
-}
-
-#[async_trait]
-impl Receiver for Reader {
-    async fn receive(&mut self) -> Result<Vec<Inbound>, Failure> {
-        if self.look_again_at <= Instant::now() {
-            let topic = self.topic.clone();
-            let partitions = self.consumer.blocking(move |consumer| {
-                count_partitions(&consumer.fetch_metadata(Some(&topic), METADATA_TIMEOUT)?)
-            });
-            let partitions = partitions.await?;
-            self.assign(partitions).await?;
-        }
-        let records = self.consumer.stream().filter_map(|record| {
-            ready(match record {
-                Ok(record) => Some(Ok((
-                    (record.partition(), record.offset()),
-                    inbound(&record),
-                ))),
-                // One broker of several is down, or closed an idle connection.
-                Err(KafkaError::MessageConsumption(Code::BrokerTransportFailure)) => None,
-                Err(error) => Some(Err(failure(error))),
-            })
-        });
-        let batch = next_batch(records, |(_, message)| message.body.len()).await?;
-        let messages;
-        (self.batch, messages) = batch.into_iter().unzip();
-        Ok(messages)
+        let (_, partitions) = self.prepare(&route.name).await?;
+        Ok(Box::new(
+            Reader::new(&self.consumer, route, partitions).await?,
+        ))
     }
 
-    async fn confirm(&mut self, count: usize) -> Result<(), Failure> {
-        let last: BTreeMap<_, _> = self.batch.iter().take(count).copied().collect();
-        let mut next = TopicPartitionList::new();
-        for (partition, offset) in last {
-            let offset = Offset::Offset(offset + 1);
-            (next.add_partition_offset(&self.topic, partition, offset)).map_err(failure)?;
-        }
-        self.consumer
-            .blocking(move |consumer| consumer.commit(&next, CommitMode::Sync))
-            .await
+    async fn keep_position(&self, route: &Route) -> Result<(), Failure> {
+        reader::keep_position(&self.consumer, route).await
     }
-}
-
-fn inbound(record: &BorrowedMessage<'_>) -> Inbound {
-    let mut message = Inbound::default();
-    // The timestamp distinguishes a topic from a deleted one of the same name.
-    let time = record.timestamp().to_millis().unwrap_or_default();
-    message.id = Some(format!("{} {} {time}", record.partition(), record.offset()));
-    message.body = Bytes::copy_from_slice(record.payload().unwrap_or_default());
-    message.key = record.key().map(text);
-    for Header { key, value } in record.headers().iter().flat_map(|headers| headers.iter()) {
-        add_header(
-            &mut message,
-            key.to_owned(),
-            text(value.unwrap_or_default()),
-        );
-    }
-    message
 }
