@@ -73,6 +73,22 @@ install_node() {
   install_once node interop/node/package-lock.json npm --prefix interop/node ci
 }
 
+install_python_sdk_tools() {
+  need python3
+  [ -x "$PEERS/sdk-venv/bin/pip" ] || python3 -m venv "$PEERS/sdk-venv"
+  install_once python-sdk sdk/python/requirements-dev.txt \
+    "$PEERS/sdk-venv/bin/pip" install --quiet --disable-pip-version-check \
+    --requirement sdk/python/requirements-dev.txt
+}
+
+install_typescript_sdk_tools() {
+  local sdk=sdk/typescript
+  need npm
+  cmp -s $sdk/package-lock.json $sdk/node_modules/.installed && return
+  npm --prefix $sdk ci --no-audit --no-fund
+  cp $sdk/package-lock.json $sdk/node_modules/.installed
+}
+
 # Sets BUSLANE to a fresh debug build, unless it names a program already.
 # --tests selects the same dependency features as `cargo test`, so the two share one build.
 build_buslane() {

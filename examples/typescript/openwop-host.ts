@@ -2,7 +2,15 @@
 // for each workflow that starts with `core.messaging.consume`. A few lines stand in for the host's
 // engine. README.md says how to run it.
 
-import { Buslane, type ConsumeTriggerData, createQueueBus, type QueueBus } from "buslane";
+import {
+  Buslane,
+  type ConsumeTriggerData,
+  createQueueBus,
+  groupName,
+  type QueueBus,
+} from "buslane";
+
+const WORKFLOW_ID = "vendor.acme.orders";
 
 interface NodeContext {
   queueBus: QueueBus;
@@ -27,9 +35,9 @@ const tokens = JSON.parse(process.env.TENANT_TOKENS ?? "{}") as Record<string, s
 if (Object.keys(tokens).length === 0) throw new Error('set TENANT_TOKENS to {"tenant": "token"}');
 
 const triggers = Object.entries(tokens).map(([tenant, token]) => {
-  const client = new Buslane({ url: process.env.BUSLANE_URL, token });
+  const client = new Buslane({ token });
   const trigger = createQueueBus(client, { protocolVersion: 2 }).consumeTrigger(
-    { topic: "orders", consumerGroup: "invoicing", concurrency: 8 },
+    { topic: "orders", consumerGroup: groupName(WORKFLOW_ID), concurrency: 8 },
     async (triggerData, { queueBus }) => {
       await invoiceWorkflow({ queueBus, triggerData });
       console.log(`${tenant}: ran for ${triggerData.messageId}`);

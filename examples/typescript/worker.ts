@@ -6,7 +6,8 @@ interface Email {
   to?: string;
 }
 
-const bus = new Buslane({ url: process.env.BUSLANE_URL, token: process.env.BUSLANE_TOKEN ?? "" });
+// It reads BUSLANE_URL and BUSLANE_TOKEN.
+const bus = new Buslane();
 
 const worker = bus.queue.work<Email | null>(
   "emails",

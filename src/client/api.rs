@@ -1,20 +1,19 @@
 //! The tenant API, as the commands call it.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell};
 use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context as _, anyhow, ensure};
-use buslane_api::identity::Keyring;
-use buslane_bus::{Backoff, Org};
-use reqwest::header::{DATE, RETRY_AFTER};
+use reqwest::header::{CONTENT_TYPE, DATE, RETRY_AFTER};
 use reqwest::{Method, Response, Url, redirect};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::failure::{self, Refusal, Unreachable, UsageError};
-use super::{output, table};
+use super::credential::Credential;
+use super::failure::{self, ForeignAnswer, Refusal, Unreachable, UsageError};
+use super::table;
 
 /// The longest wait that the server grants one call, and the most entries in a batch or a page.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(30);
@@ -22,76 +21,33 @@ pub(super) const MAX_BATCH: usize = 1000;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(90);
+/// How long after its wait the answer to a poll may begin. Past that, the connection is dead.
+const POLL_MARGIN: Duration = Duration::from_secs(15);
 /// 16 MiB of messages, each byte of which JSON may write as six.
 const MAX_ANSWER_BYTES: usize = 128 << 20;
 const MAX_THROTTLED_TRIES: usize = 10;
-const FIRST_RETRY_DELAY: Duration = Duration::from_millis(250);
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(10);
-const LOCAL_TOKEN_LIFETIME: Duration = Duration::from_secs(600);
+const MAX_THROTTLED_PAUSE: Duration = Duration::from_secs(10);
 
-pub(super) enum Credential {
-    Token(String),
-    /// Signs short-lived tokens as they are needed, so that a worker can run for ever.
-    Local {
-        keyring: Box<Keyring>,
-        org: Org,
-        current: RefCell<Option<(String, SystemTime)>>,
-    },
+/// The answer `{"ok": true}`. As a `Value`, any proxy's 200 could pass for it.
+#[derive(Deserialize)]
+pub(super) struct Confirmation {
+    #[serde(rename = "ok")]
+    _ok: bool,
 }
 
-impl Credential {
-    /// Takes a token as it is pasted: perhaps after `Bearer`, perhaps wrapped over several lines.
-    pub(super) fn token(text: &str) -> anyhow::Result<Self> {
-        let text = text.trim_start_matches('\u{feff}');
-        let token: String = (text
-            .strip_prefix("Bearer ")
-            .unwrap_or(text)
-            .split_whitespace())
-        .collect();
-        ensure!(
-            token.bytes().all(|byte| byte.is_ascii_graphic()),
-            "the token holds characters that no token has; copy it again"
-        );
-        Ok(Self::Token(token))
-    }
-
-    pub(super) fn local(keyring: Keyring, org: Org) -> Self {
-        Self::Local {
-            keyring: Box::new(keyring),
-            org,
-            current: RefCell::default(),
-        }
-    }
-
-    pub(super) fn is_local(&self) -> bool {
-        matches!(self, Self::Local { .. })
-    }
-
-    fn bearer(&self) -> anyhow::Result<String> {
-        match self {
-            Self::Token(token) => Ok(token.clone()),
-            Self::Local {
-                keyring,
-                org,
-                current,
-            } => {
-                let now = SystemTime::now();
-                let (token, renewal) = match current.take().filter(|(_, renewal)| now < *renewal) {
-                    Some(fresh) => fresh,
-                    None => (
-                        keyring.mint(org, LOCAL_TOKEN_LIFETIME)?,
-                        now + LOCAL_TOKEN_LIFETIME / 2,
-                    ),
-                };
-                current.replace(Some((token.clone(), renewal)));
-                Ok(token)
-            }
-        }
-    }
+/// How a call is sent.
+#[derive(Clone, Copy)]
+pub(super) enum Sending {
+    Plain,
+    /// The server may hold it for this long.
+    Poll(Duration),
+    /// Past the pool, whose connections may all be dead.
+    OnNewConnection,
 }
 
 pub(super) struct Api {
     http: reqwest::Client,
+    unpooled: OnceCell<reqwest::Client>,
     base: Url,
     credential: Credential,
     /// Our clock and the server's `Date`, at its last answer.
@@ -100,30 +56,32 @@ pub(super) struct Api {
 
 impl Api {
     pub(super) fn new(base: Url, credential: Credential) -> anyhow::Result<Self> {
-        let mut builder = reqwest::Client::builder()
-            .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .timeout(CALL_TIMEOUT)
-            // Shorter than the server lets a connection idle.
-            .pool_idle_timeout(Duration::from_secs(10));
-        let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        if host == "localhost"
-            || host
-                .parse()
-                .is_ok_and(|address: IpAddr| address.is_loopback())
-        {
-            builder = builder.no_proxy();
-        }
-        if base.scheme() == "http" {
-            // Loading the system's roots is slow, and fails on a machine that has none.
-            builder = builder.tls_certs_only([]);
-        }
         Ok(Self {
-            http: builder.build().context("cannot set up HTTP")?,
+            http: http_client(&base, usize::MAX)?,
+            unpooled: OnceCell::new(),
             base,
             credential,
             clocks: Cell::default(),
         })
+    }
+
+    /// Whether a long-running command should give up. No proxy's answer can say so.
+    pub(super) fn is_final(&self, error: &anyhow::Error) -> bool {
+        match failure::status(error) {
+            Some(401) => !self.credential.is_renewable(),
+            _ => !failure::is_transient(error),
+        }
+    }
+
+    /// Refuses an answer without `member`, so that no proxy's 200 passes for a stored write.
+    pub(super) fn having(&self, member: &str, answer: Value) -> Result<Value, ForeignAnswer> {
+        match answer.get(member) {
+            Some(_) => Ok(answer),
+            None => Err(ForeignAnswer {
+                url: self.address(),
+                status: 200,
+            }),
+        }
     }
 
     /// A path is the segments after `/v1`.
@@ -136,11 +94,20 @@ impl Api {
         path: &[&str],
         query: &[(&str, String)],
     ) -> anyhow::Result<T> {
+        self.query_as(Sending::Plain, path, query).await
+    }
+
+    pub(super) async fn query_as<T: DeserializeOwned>(
+        &self,
+        sending: Sending,
+        path: &[&str],
+        query: &[(&str, String)],
+    ) -> anyhow::Result<T> {
         let mut url = self.url(path)?;
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(query);
         }
-        self.call(Method::GET, url, Vec::new()).await
+        self.call(sending, Method::GET, url, Vec::new()).await
     }
 
     /// The server reads a `null` field as one that is absent.
@@ -149,17 +116,37 @@ impl Api {
         path: &[&str],
         body: impl Serialize,
     ) -> anyhow::Result<T> {
-        self.call(Method::POST, self.url(path)?, serde_json::to_vec(&body)?)
-            .await
+        self.post_as(Sending::Plain, path, body).await
+    }
+
+    pub(super) async fn post_as<T: DeserializeOwned>(
+        &self,
+        sending: Sending,
+        path: &[&str],
+        body: impl Serialize,
+    ) -> anyhow::Result<T> {
+        self.call(
+            sending,
+            Method::POST,
+            self.url(path)?,
+            serde_json::to_vec(&body)?,
+        )
+        .await
     }
 
     pub(super) async fn put(&self, path: &[&str], body: Value) -> anyhow::Result<Value> {
-        self.call(Method::PUT, self.url(path)?, serde_json::to_vec(&body)?)
-            .await
+        self.call(
+            Sending::Plain,
+            Method::PUT,
+            self.url(path)?,
+            serde_json::to_vec(&body)?,
+        )
+        .await
     }
 
     pub(super) async fn delete(&self, path: &[&str]) -> anyhow::Result<()> {
-        self.call(Method::DELETE, self.url(path)?, Vec::new()).await
+        self.call(Sending::Plain, Method::DELETE, self.url(path)?, Vec::new())
+            .await
     }
 
     /// Every page of a listing whose entries are under `key`.
@@ -208,53 +195,99 @@ impl Api {
 
     async fn call<T: DeserializeOwned>(
         &self,
+        sending: Sending,
         method: Method,
         url: Url,
         body: Vec<u8>,
     ) -> anyhow::Result<T> {
-        let mut tries = 1;
-        let response = loop {
-            let request = self
-                .http
-                .request(method.clone(), url.clone())
-                .body(body.clone());
-            let sent = request.bearer_auth(self.credential.bearer()?).send().await;
-            let response = sent.map_err(|error| self.unreachable(error))?;
-            // Only a 429 is sure to have changed nothing.
+        let mut token = self.credential.bearer();
+        let (mut tries, mut may_renew) = (1, self.credential.is_renewable());
+        loop {
+            let request = self.client(sending)?.request(method.clone(), url.clone());
+            let request = request.body(body.clone()).bearer_auth(&token);
+            let response = self.send(sending, request).await?;
+            // Only a 429 and buslane's own 401 are sure to have changed nothing.
             let pause = header(&response, RETRY_AFTER.as_str()).and_then(|text| text.parse().ok());
-            match pause.filter(|_| response.status() == 429 && tries < MAX_THROTTLED_TRIES) {
-                Some(seconds) => {
-                    tokio::time::sleep(Duration::from_secs(seconds).min(MAX_RETRY_DELAY)).await
-                }
-                None => break response,
+            if let Some(seconds) =
+                pause.filter(|_| response.status() == 429 && tries < MAX_THROTTLED_TRIES)
+            {
+                tokio::time::sleep(Duration::from_secs(seconds).min(MAX_THROTTLED_PAUSE)).await;
+                tries += 1;
+                continue;
             }
-            tries += 1;
-        };
-        if let Some(Ok(theirs)) = header(&response, DATE.as_str()).map(httpdate::parse_http_date) {
-            self.clocks.set(Some((SystemTime::now(), theirs)));
+            match self.answer(&method, response).await {
+                Err(error) if may_renew && failure::status(&error) == Some(401) => {
+                    (token, may_renew) = (self.credential.renew(), false);
+                }
+                outcome => return outcome,
+            }
         }
-        let status = response.status();
-        let body = self.read(response).await?;
-        let wrong_server = || {
-            format!(
-                "the answer is not a buslane API's; is {} the right --url?",
-                self.base
-            )
-        };
-        if status.is_success() {
-            let json = if body.is_empty() { b"null" } else { &body[..] };
-            return serde_json::from_slice(json).with_context(wrong_server);
+    }
+
+    fn client(&self, sending: Sending) -> anyhow::Result<&reqwest::Client> {
+        match (sending, self.unpooled.get()) {
+            (Sending::Plain | Sending::Poll(_), _) => Ok(&self.http),
+            (Sending::OnNewConnection, Some(client)) => Ok(client),
+            (Sending::OnNewConnection, None) => {
+                let client = http_client(&self.base, 0)?;
+                Ok(self.unpooled.get_or_init(|| client))
+            }
         }
-        Err(match serde_json::from_slice::<Refusal>(&body) {
-            Ok(refusal) => refusal.into(),
-            // A proxy answered for a server that is down.
-            Err(_) if status.is_server_error() => anyhow!(Refusal {
-                status: status.as_u16(),
-                code: "unavailable".into(),
-                detail: format!("{} is not serving", self.base),
+    }
+
+    async fn send(
+        &self,
+        sending: Sending,
+        request: reqwest::RequestBuilder,
+    ) -> Result<Response, Unreachable> {
+        let allowed = match sending {
+            Sending::Poll(wait) => wait + POLL_MARGIN,
+            Sending::Plain | Sending::OnNewConnection => CALL_TIMEOUT,
+        };
+        match tokio::time::timeout(allowed, request.send()).await {
+            Ok(sent) => sent.map_err(|error| self.unreachable(error)),
+            Err(_) => Err(Unreachable {
+                url: self.address(),
+                may_have_arrived: true,
+                cause: "operation timed out".into(),
             }),
-            Err(_) => anyhow!("{} (status {status})", wrong_server()),
-        })
+        }
+    }
+
+    async fn answer<T: DeserializeOwned>(
+        &self,
+        method: &Method,
+        response: Response,
+    ) -> anyhow::Result<T> {
+        let status = response.status();
+        let date = header(&response, DATE.as_str()).map(httpdate::parse_http_date);
+        let is_labelled = header(&response, CONTENT_TYPE.as_str())
+            .is_some_and(|kind| kind.starts_with("application/problem+json"));
+        let received = SystemTime::now();
+        let body = self.read(response).await?;
+        let foreign = || ForeignAnswer {
+            url: self.address(),
+            status: status.as_u16(),
+        };
+        if !status.is_success() {
+            let refusal = own_refusal(status.as_u16(), is_labelled, &body);
+            return Err(refusal.map_or_else(|| foreign().into(), anyhow::Error::from));
+        }
+        // buslane answers a deletion with 204, and everything else with an object.
+        let json: &[u8] = match *method == Method::DELETE {
+            true if status == 204 => b"null",
+            false if body.trim_ascii_start().starts_with(b"{") => &body,
+            _ => return Err(foreign().into()),
+        };
+        let answer = serde_json::from_slice(json).with_context(foreign)?;
+        if let Some(Ok(theirs)) = date {
+            self.clocks.set(Some((received, theirs)));
+        }
+        Ok(answer)
+    }
+
+    fn address(&self) -> String {
+        self.base.as_str().trim_end_matches('/').to_owned()
     }
 
     async fn read(&self, mut response: Response) -> anyhow::Result<Vec<u8>> {
@@ -271,7 +304,7 @@ impl Api {
 
     fn unreachable(&self, error: reqwest::Error) -> Unreachable {
         Unreachable {
-            url: self.base.as_str().trim_end_matches('/').to_owned(),
+            url: self.address(),
             may_have_arrived: !error.is_connect(),
             cause: anyhow!(error).root_cause().to_string(),
         }
@@ -282,31 +315,28 @@ fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
 }
 
-/// Retries a long-running command's calls through an outage. A server that has never answered is
-/// more likely a wrong address, so that is an error at once.
-#[derive(Default)]
-pub(super) struct Retry {
-    /// `None` until the server has answered.
-    backoff: Option<Backoff>,
+/// The refusal, if `body` is buslane's own problem document.
+fn own_refusal(status: u16, is_labelled: bool, body: &[u8]) -> Option<Refusal> {
+    let problem: Value = serde_json::from_slice(body).ok()?;
+    let is_own = problem["status"] == status && (is_labelled || problem["type"] == "about:blank");
+    serde_json::from_value(problem).ok().filter(|_| is_own)
 }
 
-impl Retry {
-    /// Returns `None`, after a delay, if the call should be made again.
-    pub(super) async fn check<T>(
-        &mut self,
-        outcome: anyhow::Result<T>,
-    ) -> anyhow::Result<Option<T>> {
-        match (outcome, &mut self.backoff) {
-            (Ok(answer), backoff) => {
-                *backoff = Some(Backoff::new(FIRST_RETRY_DELAY, MAX_RETRY_DELAY));
-                Ok(Some(answer))
-            }
-            (Err(error), Some(backoff)) if failure::is_transient(&error) => {
-                output::note(format_args!("{error:#}; trying again"));
-                backoff.wait().await;
-                Ok(None)
-            }
-            (Err(error), _) => Err(error),
-        }
+fn http_client(base: &Url, most_idle_connections: usize) -> anyhow::Result<reqwest::Client> {
+    let mut builder = reqwest::Client::builder()
+        .redirect(redirect::Policy::none())
+        .connect_timeout(CONNECT_TIMEOUT)
+        .timeout(CALL_TIMEOUT)
+        .pool_max_idle_per_host(most_idle_connections)
+        // Shorter than the server lets a connection idle.
+        .pool_idle_timeout(Duration::from_secs(10));
+    let host = base.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    if host == "localhost" || (host.parse()).is_ok_and(|address: IpAddr| address.is_loopback()) {
+        builder = builder.no_proxy();
     }
+    if base.scheme() == "http" {
+        // Loading the system's roots is slow, and fails on a machine that has none.
+        builder = builder.tls_certs_only([]);
+    }
+    builder.build().context("cannot set up HTTP")
 }

@@ -80,6 +80,7 @@ impl Content {
 pub(super) struct Input {
     pub(super) name: String,
     pub(super) length: Option<u64>,
+    pub(super) is_terminal: bool,
     pub(super) reader: Box<dyn Read + Send>,
 }
 
@@ -92,6 +93,7 @@ impl Input {
             return Ok(Self {
                 name,
                 length,
+                is_terminal: io::stdin().is_terminal(),
                 reader,
             });
         };
@@ -101,8 +103,18 @@ impl Input {
         Ok(Self {
             name,
             length,
+            is_terminal: false,
             reader,
         })
+    }
+
+    pub(super) fn argument(text: &str) -> Self {
+        Self {
+            name: "the argument".to_owned(),
+            length: Some(text.len() as u64),
+            is_terminal: false,
+            reader: Box::new(io::Cursor::new(text.to_owned())),
+        }
     }
 
     fn length(path: &Path) -> Option<u64> {

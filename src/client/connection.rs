@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::fs;
 
 use anyhow::bail;
-use buslane_api::identity::Keyring;
 use buslane_bus::Org;
 use reqwest::Url;
 
-use super::api::{Api, Credential};
+use super::api::Api;
+use super::credential::Credential;
 use super::failure::UsageError;
 use super::output::Format;
 use crate::settings::{Deployment, Secret, variable};
@@ -56,11 +56,11 @@ impl Connection {
     fn credential(&self) -> anyhow::Result<Credential> {
         match (&self.token, &self.org) {
             (Some(_), Some(_)) => bail!("give --token or --org, not both: a token names its org"),
-            (Some(token), None) => Credential::token(&token.reveal("--token")?),
+            (Some(token), None) => Credential::token(token.clone(), "--token"),
             (None, Some(org)) => self.local(org.clone()),
             (None, None) => {
                 if let Some(token) = text_variable("BUSLANE_TOKEN") {
-                    return Credential::token(&Secret::from(token).reveal("BUSLANE_TOKEN")?);
+                    return Credential::token(Secret::from(token), "BUSLANE_TOKEN");
                 }
                 let Some(org) = text_variable("BUSLANE_ORG") else {
                     bail!(
@@ -77,16 +77,7 @@ impl Connection {
     }
 
     fn local(&self, org: Org) -> anyhow::Result<Credential> {
-        let path = self.deployment.signing_key_path();
-        // A new key would sign tokens that no running server accepts.
-        if !path.try_exists().unwrap_or(true) {
-            bail!(
-                "--org needs the server's signing key, and there is none at {}. Give the \
-                 server's --data-dir, --signing-key or --config, or else use --token",
-                path.display()
-            );
-        }
-        Ok(Credential::local(Keyring::open(&path)?, org))
+        Credential::local(self.deployment.signing_key_path(), org)
     }
 
     fn url(&self, credential: &Credential) -> anyhow::Result<Url> {

@@ -28,6 +28,15 @@ pub(super) struct Unreachable {
     pub(super) may_have_arrived: bool,
 }
 
+/// Something else answered: a proxy, or another program at a wrong address. Its status says nothing
+/// about topics, tokens or whether a write took effect.
+#[derive(Debug, thiserror::Error)]
+#[error("the answer from {url} is not a buslane API's (status {status})")]
+pub(super) struct ForeignAnswer {
+    pub(super) url: String,
+    pub(super) status: u16,
+}
+
 /// The server's answer to a request, or to one entry of a batch, that it did not carry out.
 #[derive(Debug, Deserialize, thiserror::Error)]
 pub(super) struct Refusal {
@@ -75,13 +84,17 @@ pub(super) fn if_found<T>(outcome: anyhow::Result<T>) -> anyhow::Result<Option<T
 
 /// Whether the same call may succeed later.
 pub(super) fn is_transient(error: &anyhow::Error) -> bool {
-    error.is::<Unreachable>() || matches!(status(error), Some(408 | 429 | 500..))
+    error.is::<Unreachable>()
+        || error.is::<ForeignAnswer>()
+        || matches!(status(error), Some(408 | 429 | 500..))
 }
 
 /// Whether a write that failed like this may still have been stored.
 pub(super) fn may_be_stored(error: &anyhow::Error) -> bool {
     let has_arrived = |error: &Unreachable| error.may_have_arrived;
-    error.downcast_ref().is_some_and(has_arrived) || matches!(status(error), Some(500..))
+    error.downcast_ref().is_some_and(has_arrived)
+        || error.is::<ForeignAnswer>()
+        || matches!(status(error), Some(500..))
 }
 
 pub(super) fn report(error: &anyhow::Error) -> ExitCode {
@@ -92,6 +105,9 @@ pub(super) fn report(error: &anyhow::Error) -> ExitCode {
     output::note(format_args!("error: {error:#}"));
     let hint = match error.is::<Unreachable>() {
         true => Some("is `buslane serve` running there? --url or BUSLANE_URL names another server"),
+        false if error.is::<ForeignAnswer>() => {
+            Some("is that the right --url or BUSLANE_URL, and does its proxy reach the server?")
+        }
         false => error.downcast_ref().and_then(Refusal::hint),
     };
     if let Some(hint) = hint {

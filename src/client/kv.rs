@@ -90,13 +90,15 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
                 || UsageError("give the value as an argument, with --file or on stdin".into());
             let body = json!({"value": value.read()?.ok_or_else(absent)?});
             let answer = api.put(&["kv", &name.bucket, &name.key], body).await?;
+            let answer = api.having("revision", answer)?;
             format.answer(
                 &answer,
                 format_args!("Stored as revision {}", answer["revision"]),
             )
         }
         Action::Get(Name { bucket, key }) => {
-            format.content(&api.get(&["kv", &bucket, &key]).await?, "value")
+            let entry = api.get(&["kv", &bucket, &key]).await?;
+            format.content(&api.having("revision", entry)?, "value")
         }
         Action::History(Name { bucket, key }) => {
             let answer: Value = api.get(&["kv", &bucket, &key, "history"]).await?;

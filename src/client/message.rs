@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::api::{Api, MAX_BATCH, MAX_WAIT};
+use super::api::{Api, MAX_BATCH, MAX_WAIT, Sending};
 use super::output::{self, Format};
 
 /// A message as the server wrote it, so that its payload keeps every digit.
@@ -19,6 +19,9 @@ pub(super) type Raw = Box<RawValue>;
 #[serde(rename_all = "camelCase")]
 pub(super) struct Message {
     pub(super) message_id: String,
+    pub(super) topic: String,
+    pub(super) partition_key: Option<String>,
+    pub(super) offset: String,
     pub(super) payload: Box<RawValue>,
     pub(super) headers: Value,
     encoding: Option<String>,
@@ -83,8 +86,12 @@ pub(super) async fn read(
         ("limit", most.min(MAX_BATCH).to_string()),
         ("waitMs", wait.as_millis().to_string()),
     ];
-    api.query(&["queue", "topic", topic, "message"], &query)
-        .await
+    api.query_as(
+        Sending::Poll(wait),
+        &["queue", "topic", topic, "message"],
+        &query,
+    )
+    .await
 }
 
 /// The queue that a command takes its messages from.
@@ -104,13 +111,16 @@ impl Source {
         most: usize,
         wait: Duration,
     ) -> anyhow::Result<Vec<Raw>> {
+        let wait = wait.min(MAX_WAIT);
         let body = json!({
             "topic": self.topic,
             "consumerGroup": self.group,
             "maxMessages": most.min(MAX_BATCH),
-            "waitMs": wait.min(MAX_WAIT).as_millis(),
+            "waitMs": wait.as_millis(),
         });
-        let page: Page = api.post(&["queue", "consume"], body).await?;
+        let page: Page = api
+            .post_as(Sending::Poll(wait), &["queue", "consume"], body)
+            .await?;
         Ok(page.messages)
     }
 }

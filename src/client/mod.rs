@@ -7,6 +7,7 @@ mod api;
 mod arguments;
 mod connection;
 mod consume;
+mod credential;
 mod dlq;
 mod failure;
 mod group;
@@ -16,6 +17,7 @@ mod message;
 mod output;
 mod publish;
 mod pubsub;
+mod retry;
 mod stream;
 mod table;
 mod tail;
@@ -33,6 +35,7 @@ use self::api::Api;
 use self::connection::Connection;
 pub(crate) use self::connection::with_command_first;
 use self::output::Format;
+pub(crate) use self::work::supervise;
 
 #[derive(Subcommand)]
 pub(crate) enum Command {

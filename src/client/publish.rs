@@ -4,14 +4,14 @@
 //! and however it ends, it says how many messages are stored.
 
 use std::collections::BTreeMap;
-use std::io::{self, IsTerminal as _, Read};
+use std::io::{self, Read};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, anyhow, bail};
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Value, json};
 
 use super::Session;
 use super::api::MAX_BATCH;
@@ -24,6 +24,7 @@ use crate::signals::StopSignals;
 const PIECE_BYTES: usize = 256 << 10;
 /// A longer message is sent alone, so that nothing follows one that is refused for its size.
 const BATCH_BYTES: usize = 512 << 10;
+const EACH_HINT: &str = "hint: the array is one message. --each sends a message for each element";
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -38,12 +39,15 @@ pub(crate) struct Options {
     /// Send the argument, the whole file or each line of stdin as a string, whatever it holds
     #[arg(long)]
     text: bool,
+    /// Send each element of a JSON array as a message of its own
+    #[arg(long, conflicts_with = "text")]
+    each: bool,
     #[command(flatten)]
     headers: Headers,
     /// Deliver no sooner than this, such as 10m
     #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
     delay: Option<u64>,
-    /// Store nothing if this id was published recently. A line gets ID-NUMBER
+    /// Store nothing if this id was published recently. A line or an element gets ID-NUMBER
     #[arg(long, value_name = "ID")]
     dedup_id: Option<String>,
     /// A key to carry with the message
@@ -64,6 +68,11 @@ struct Entry<'a> {
 }
 
 impl Options {
+    /// What the numbers of a batch's entries count.
+    fn unit(&self) -> &'static str {
+        if self.each { "element" } else { "line" }
+    }
+
     /// With a line number it is an entry of a batch, and without one a request of its own.
     fn entry(&self, payload: Box<RawValue>, line: Option<usize>) -> anyhow::Result<Entry<'_>> {
         let numbered = |id: &String| line.map_or(id.clone(), |line| format!("{id}-{line}"));
@@ -80,12 +89,17 @@ impl Options {
 
 pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<()> {
     let payload = match (options.payload.as_deref(), options.file.as_deref()) {
+        (Some(text), _) if text != "-" && options.each => {
+            return publish_input(session, &options, Input::argument(text)).await;
+        }
         (Some(text), _) if text != "-" => from_argument(text, options.text)?,
         (_, file @ Some(_)) if options.text => to_raw_value(&Input::open(file)?.into_text()?)?,
         (_, file) => return publish_input(session, &options, Input::open(file)?).await,
     };
+    let is_array = is_array(&payload);
     let entry = options.entry(payload, None)?;
-    let answer: Value = session.api.post(&["queue", "publish"], entry).await?;
+    let answer = session.api.post(&["queue", "publish"], entry).await?;
+    let answer = session.api.having("messageId", answer)?;
     let (topic, id) = (
         &options.topic,
         answer["messageId"].as_str().unwrap_or_default(),
@@ -94,7 +108,14 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
         true => format!("Already published to {topic} as {id}"),
         false => format!("Published to {topic} as {id}"),
     };
+    if is_array {
+        output::note(EACH_HINT);
+    }
     session.format.answer(&answer, sentence)
+}
+
+fn is_array(json: &RawValue) -> bool {
+    json.get().starts_with('[')
 }
 
 /// Malformed text that starts like JSON is refused, since it is more likely a typo than a string.
@@ -110,9 +131,12 @@ fn from_argument(text: &str, is_text: bool) -> anyhow::Result<Box<RawValue>> {
 }
 
 async fn publish_input(session: &Session, options: &Options, input: Input) -> anyhow::Result<()> {
-    let is_typed = options.file.is_none() && io::stdin().is_terminal();
+    let is_typed = input.is_terminal;
     if is_typed {
-        output::note("Reading one message to a line. Ctrl-D ends.");
+        output::note(match options.each {
+            true => "Reading JSON arrays. Ctrl-D ends.",
+            false => "Reading one message to a line. Ctrl-D ends.",
+        });
     }
     let (progress, template) = match input.length {
         _ if is_typed => (ProgressBar::hidden(), ""),
@@ -130,6 +154,8 @@ async fn publish_input(session: &Session, options: &Options, input: Input) -> an
         batch_bytes: 0,
         published: 0,
         duplicates: 0,
+        elements: 0,
+        saw_array: false,
     };
     let outcome = upload.read(input.reader).await;
     // What came before a bad line is sent, and a refusal of that is the earlier fault.
@@ -139,8 +165,12 @@ async fn publish_input(session: &Session, options: &Options, input: Input) -> an
     let Upload {
         published,
         duplicates,
+        saw_array,
         ..
     } = upload;
+    if saw_array && published + duplicates == 1 && outcome.is_ok() {
+        output::note(EACH_HINT);
+    }
     let mut summary = format!(
         "Published {} to {}",
         count(published, "message"),
@@ -165,11 +195,13 @@ struct Upload<'a> {
     session: &'a Session,
     options: &'a Options,
     progress: ProgressBar,
-    /// Each with its line's number.
+    /// Each with the number of its line, or with `--each` of its element.
     batch: Vec<(usize, Entry<'a>)>,
     batch_bytes: usize,
     published: u64,
     duplicates: u64,
+    elements: usize,
+    saw_array: bool,
 }
 
 #[derive(Serialize)]
@@ -195,7 +227,7 @@ impl Upload<'_> {
         let mut signals = StopSignals::catch().context("cannot catch signals")?;
         let mut splitter = Splitter::default();
         let mut document: Option<Document> = None;
-        let mut may_be_document = self.options.file.is_some();
+        let mut may_be_document = self.options.file.is_some() || self.options.each;
         loop {
             let reading = tokio::task::spawn_blocking(move || {
                 let mut piece = vec![0; PIECE_BYTES];
@@ -219,11 +251,15 @@ impl Upload<'_> {
                 } else if std::mem::take(&mut may_be_document) && json_lines::is_unfinished(&text) {
                     document = Some(Document::new(text, number));
                 } else {
-                    let fix = |error| {
-                        anyhow!("{error}. Each line must be one JSON value, unless --text is given")
+                    let fix = match text.trim_start().starts_with('[') && !self.options.each {
+                        true => {
+                            "Each line must be one JSON value. --each reads an array that spans lines"
+                        }
+                        false => "Each line must be one JSON value, unless --text is given",
                     };
-                    self.add(number, json_lines::parse(&text, number).map_err(fix)?)
-                        .await?;
+                    let value = json_lines::parse(&text, number);
+                    let value = value.map_err(|error| anyhow!("{error}. {fix}"))?;
+                    self.add_value(number, value).await?;
                 }
             }
             self.flush().await?;
@@ -233,16 +269,31 @@ impl Upload<'_> {
             }
         }
         match document.map(Document::finish).transpose()? {
-            Some((number, payload)) => self.add(number, payload).await,
+            Some((number, payload)) => self.add_value(number, payload).await,
             None => Ok(()),
         }
+    }
+
+    async fn add_value(&mut self, line: usize, value: Box<RawValue>) -> anyhow::Result<()> {
+        if !self.options.each {
+            self.saw_array |= is_array(&value);
+            return self.add(line, value).await;
+        }
+        let Ok(elements) = serde_json::from_str::<Vec<&RawValue>>(value.get()) else {
+            bail!("line {line}: --each needs a JSON array");
+        };
+        for element in elements {
+            self.elements += 1;
+            self.add(self.elements, element.to_owned()).await?;
+        }
+        Ok(())
     }
 
     async fn add(&mut self, number: usize, payload: Box<RawValue>) -> anyhow::Result<()> {
         let entry = self.options.entry(payload, Some(number))?;
         let bytes = serde_json::to_vec(&entry)?.len();
         if bytes > MAX_INPUT_BYTES {
-            bail!("line {number}: longer than 16 MiB");
+            bail!("{} {number}: longer than 16 MiB", self.options.unit());
         }
         if self.batch.len() == MAX_BATCH || self.batch_bytes + bytes > BATCH_BYTES {
             self.flush().await?;
@@ -258,15 +309,15 @@ impl Upload<'_> {
         let (Some(first), Some(last)) = (numbers.first(), numbers.last()) else {
             return Ok(());
         };
-        let topic = &self.options.topic;
+        let (topic, unit) = (&self.options.topic, self.options.unit());
         let sent = self
             .session
             .api
             .post(&["queue", "publish-batch"], Batch { topic, messages });
         let Outcomes { results } = sent.await.map_err(|error| {
             let place = match failure::may_be_stored(&error) {
-                true => format!("lines {first} to {last} may or may not be stored"),
-                false => format!("line {first}"),
+                true => format!("{unit}s {first} to {last} may or may not be stored"),
+                false => format!("{unit} {first}"),
             };
             error.context(place)
         })?;
@@ -288,9 +339,9 @@ impl Upload<'_> {
             return Ok(());
         };
         let place = match stored_later.is_empty() {
-            true => format!("line {number}"),
+            true => format!("{unit} {number}"),
             false => format!(
-                "line {number} (later lines that are stored: {})",
+                "{unit} {number} (later {unit}s that are stored: {})",
                 stored_later.join(", ")
             ),
         };

@@ -54,6 +54,7 @@ pub(super) async fn publish(session: &Session, message: Outgoing) -> anyhow::Res
         .api
         .post(&["pubsub", "publish"], message.into_body()?)
         .await?;
+    let receipt = session.api.having("ok", receipt)?;
     let sentence = match (receipt["stream"].as_str(), &receipt["seq"]) {
         (None, _) => "Published. No stream stores this subject".to_owned(),
         (Some(stream), sequence) if receipt["duplicate"] == true => {

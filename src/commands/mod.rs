@@ -54,7 +54,11 @@ enum Command {
 }
 
 pub(crate) fn run() -> ExitCode {
-    let arguments = client::with_command_first(std::env::args_os().collect());
+    let arguments: Vec<_> = std::env::args_os().collect();
+    if let Some(status) = client::supervise(&arguments) {
+        return status;
+    }
+    let arguments = client::with_command_first(arguments);
     let (Cli { command }, sections) = match settings::load(&arguments) {
         Ok(loaded) => loaded,
         Err(error) => return fail(&error, 2),

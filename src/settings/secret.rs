@@ -18,14 +18,19 @@ impl From<String> for Secret {
 }
 
 impl Secret {
+    /// The file that holds it, if one does.
+    pub(crate) fn path(&self) -> Option<&Path> {
+        self.0.strip_prefix("file:").map(Path::new)
+    }
+
     /// The secret itself, without the white space that files and shells leave around it.
     /// `setting` names it in errors.
     pub(crate) fn reveal(&self, setting: &str) -> anyhow::Result<String> {
         let text = if let Some(name) = self.0.strip_prefix("env:") {
             let value = std::env::var(name).ok();
             value.with_context(|| format!("{setting}: the variable {name} is not set"))?
-        } else if let Some(path) = self.0.strip_prefix("file:") {
-            super::read_text(Path::new(path)).context(setting.to_owned())?
+        } else if let Some(path) = self.path() {
+            super::read_text(path).context(setting.to_owned())?
         } else {
             self.0.clone()
         };

@@ -123,6 +123,12 @@ async def settled(bus, topic, group="default"):
     await until(is_settled)
 
 
+async def subscribed(connection):
+    """nats-py writes a flush's PING ahead of the commands that it has queued, so it takes two."""
+    for _ in range(2):
+        await connection.flush(PATIENCE)
+
+
 async def payloads(bus, topic):
     return [message.payload for message in (await bus.queue.read(topic, limit=1000)).messages]
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import threading
 import time
 from types import SimpleNamespace
 
@@ -138,3 +139,67 @@ def test_a_borrowed_http_client_stays_open(server, token):
         for _ in range(2):
             with Client(server.url + "/", token, http=http) as bus:
                 assert bus.mq.info().streams == 0
+
+
+@pytest.mark.parametrize("status", [400, 401, 404, 408, 410])
+async def test_a_proxys_refusal_is_not_taken_for_buslanes(connect, relay, status):
+    bus = connect(relay.url, retries=0)
+    for call in (lambda: bus.kv.get("b", "k"), lambda: bus.mq.pull("s", "c")):
+        relay.faults += [(status, {}, b'{"code": "not_found", "detail": "no route"}')]
+        with pytest.raises(buslane.UnavailableError) as refused:
+            await call()
+        assert (refused.value.status, refused.value.code) == (status, "unknown")
+
+
+async def test_a_proxys_200_confirms_nothing(connect, relay):
+    bus = connect(relay.url)
+    calls = [bus.queue.ack, bus.queue.nack, bus.pubsub.publish, bus.queue.delete_topic]
+    for call in calls:
+        for body in (b"", b"{}"):
+            relay.faults += [(200, {}, body)]
+            with pytest.raises(buslane.ProtocolError):
+                await call("name")
+
+
+async def test_a_token_function_that_fails_ends_a_call_but_not_a_worker(connect, token):
+    outcomes = [KeyError("vault"), KeyError("vault"), "", "not.a.token"]
+
+    def fetch():
+        outcome = outcomes.pop(0) if outcomes else token
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    bus, stop = connect(token=fetch), threading.Event()
+    with pytest.raises(KeyError, match="vault"):
+        await bus.mq.info()
+
+    async def handle(_delivery):
+        stop.set()
+
+    await connect().queue.publish("t", 1)
+    await bus.queue.work("t", handle, stop=stop)
+    assert (await bus.queue.get_group("t")).backlog == 0
+
+
+async def test_input_is_sent_as_meant_or_refused(bus):
+    await bus.kv.create_bucket("b")
+    with pytest.raises(TypeError, match="str"):
+        await bus.kv.put("b", "k", None)
+    with pytest.raises(TypeError, match="bytes"):
+        await bus.queue.publish("t", b"binary")
+
+    await bus.queue.publish("t", 1)
+    (delivery,) = await bus.queue.consume("t", wait_ms=30_000)
+    await bus.queue.dead_letter(delivery, ValueError("\0" * 5000))
+    (letter,) = (await bus.queue.read("t.dlq")).messages
+    assert letter.dead_letter.reason == "\0" * (4096 // len(r"\u0000"))
+
+
+def test_a_handler_that_would_run_nothing_is_refused():
+    def generator(_delivery):
+        yield
+
+    for handler in (generator, None):
+        with pytest.raises(TypeError, match="handler"):
+            Client(token="unused").queue.work("t", handler)

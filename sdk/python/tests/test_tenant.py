@@ -7,6 +7,7 @@ import buslane
 import nats
 import pytest
 from buslane import ConsumerConfig, Receipt, StreamConfig
+from harness import subscribed
 
 ORDERS = StreamConfig(name="orders", subjects=["orders.>"])
 
@@ -28,7 +29,7 @@ async def test_a_request_gets_a_reply_or_says_why_not(bus, server):
     async with await nats.connect(server.bus_url, connect_timeout=30) as responder:
         await responder.subscribe("pub.*.shout", cb=respond)
         await responder.subscribe("pub.*.silent")
-        await responder.flush(30)
+        await subscribed(responder)
         reply = await bus.pubsub.request("shout", "hi", headers={"To": "me"}, timeout_ms=30_000)
         assert reply == buslane.Reply(subject="shout", data="HI", headers={"To": ["me"]})
         with pytest.raises(buslane.NoReplyError):

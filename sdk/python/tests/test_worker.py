@@ -13,7 +13,7 @@ import buslane
 import nats
 import pytest
 from buslane import Client, Outgoing, Reject
-from harness import PACKAGE, PATIENCE, settled, until
+from harness import PACKAGE, PATIENCE, settled, subscribed, until
 
 EXAMPLE = PACKAGE.parents[1] / "examples/python/worker.py"
 
@@ -192,7 +192,7 @@ async def test_a_payload_too_deep_for_python_dies_alone(async_bus, server):
     # The API refuses such a payload, but a bound topic or the broker port can bring one in.
     async with await nats.connect(server.bus_url, connect_timeout=30) as outsider:
         overheard = await outsider.subscribe("queue.*.*.log.main")
-        await outsider.flush(PATIENCE)
+        await subscribed(outsider)
         await async_bus.queue.publish("t", "healthy")
         subject = (await overheard.next_msg(PATIENCE)).subject
         await overheard.unsubscribe()

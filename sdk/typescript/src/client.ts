@@ -13,7 +13,7 @@ export class Buslane {
   readonly queue: Queue;
   readonly org: Org;
 
-  constructor(options: ClientOptions) {
+  constructor(options: ClientOptions = {}) {
     const transport = new Transport(options);
     this.pubsub = new Pubsub(transport);
     this.mq = new Mq(transport);

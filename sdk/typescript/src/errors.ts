@@ -51,8 +51,10 @@ export class LeaseExpiredError extends ApiError {}
 export class TooLargeError extends ApiError {}
 /** 429: over a rate (`retryAfterMs` is set) or a quota, or the topic is full. */
 export class LimitError extends ApiError {}
-/** 502, 503, 504: the server, its bus or a bound backend is unreachable. */
+/** 502, 503, 504, or a proxy's answer: the server, its bus or a bound backend is unreachable. */
 export class UnavailableError extends ApiError {}
+
+const FOREIGN = "unknown";
 
 const BY_STATUS: Partial<Record<number, typeof ApiError>> = {
   400: BadRequestError,
@@ -71,6 +73,20 @@ const BY_STATUS: Partial<Record<number, typeof ApiError>> = {
 
 export function refusal(problem: Problem, retryAfterMs?: number): ApiError {
   return new (BY_STATUS[problem.status] ?? ApiError)(problem, retryAfterMs);
+}
+
+/** A proxy's 404 says nothing of keys or topics. Its limits on size and rate are real. */
+export function foreignRefusal(status: number, retryAfterMs?: number): ApiError {
+  const problem = { status, code: FOREIGN, detail: "the answer did not come from buslane's API" };
+  const isLimit = status === 413 || status === 429;
+  return isLimit ? refusal(problem, retryAfterMs) : new UnavailableError(problem, retryAfterMs);
+}
+
+/** Whether a worker or a subscription should give up. Only buslane's own refusal can say so. */
+export function isFinal(error: unknown, renewsToken: boolean): boolean {
+  if (!(error instanceof ApiError) || error.code === FOREIGN) return false;
+  if (error.status === 401) return !renewsToken;
+  return error.status < 500 && error.status !== 408 && error.status !== 429;
 }
 
 /** Whether the same request may succeed a little later, with nobody stepping in. */

@@ -15,6 +15,7 @@ export {
   WaitTimeoutError,
 } from "./errors.js";
 export { QueueBusError } from "./openwop/errors.js";
+export { groupName } from "./openwop/group-name.js";
 export { createQueueBus } from "./openwop/queue-bus.js";
 
 export type { Problem } from "./errors.js";

@@ -1,3 +1,4 @@
+import { InputError, signalOf } from "./input.js";
 import { type CallOptions, path, type Transport } from "./transport.js";
 
 export interface BucketSettings {
@@ -40,30 +41,38 @@ export class Kv {
     return this.#transport.call("POST", path`/v1/kv/${bucket}`, { body, signal });
   }
 
-  async deleteBucket(bucket: string, { signal }: CallOptions = {}): Promise<void> {
-    await this.#transport.call("DELETE", path`/v1/kv/${bucket}`, { signal });
+  async deleteBucket(bucket: string, options: CallOptions = {}): Promise<void> {
+    await this.#transport.call("DELETE", path`/v1/kv/${bucket}`, { signal: signalOf(options) });
   }
 
   async put(
     bucket: string,
     key: string,
     value: string,
-    { signal }: CallOptions = {},
+    options: CallOptions = {},
   ): Promise<{ revision: number }> {
-    return this.#transport.call("PUT", path`/v1/kv/${bucket}/${key}`, { body: { value }, signal });
+    const signal = signalOf(options);
+    // The server would read null or undefined as no value, and store an empty one.
+    if (typeof value !== "string") throw new InputError("a value must be a string");
+    const call = { body: { value }, expects: "revision", signal };
+    return this.#transport.call("PUT", path`/v1/kv/${bucket}/${key}`, call);
   }
 
   /** Rejects with `NotFoundError` if the key has no value. */
-  async get(bucket: string, key: string, { signal }: CallOptions = {}): Promise<Entry> {
-    return this.#transport.call("GET", path`/v1/kv/${bucket}/${key}`, { signal });
+  async get(bucket: string, key: string, options: CallOptions = {}): Promise<Entry> {
+    const call = { expects: "revision", signal: signalOf(options) };
+    return this.#transport.call("GET", path`/v1/kv/${bucket}/${key}`, call);
   }
 
-  async delete(bucket: string, key: string, { signal }: CallOptions = {}): Promise<void> {
-    await this.#transport.call("DELETE", path`/v1/kv/${bucket}/${key}`, { signal });
+  async delete(bucket: string, key: string, options: CallOptions = {}): Promise<void> {
+    await this.#transport.call("DELETE", path`/v1/kv/${bucket}/${key}`, {
+      signal: signalOf(options),
+    });
   }
 
   /** The retained revisions, oldest first, deletions included. */
-  async history(bucket: string, key: string, { signal }: CallOptions = {}): Promise<Entry[]> {
+  async history(bucket: string, key: string, options: CallOptions = {}): Promise<Entry[]> {
+    const signal = signalOf(options);
     const route = path`/v1/kv/${bucket}/${key}/history`;
     return (await this.#transport.call<{ data: Entry[] }>("GET", route, { signal })).data;
   }

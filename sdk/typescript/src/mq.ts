@@ -1,6 +1,7 @@
 // Field names are the wire's. Durations are text such as "30s" or "7d", and times are RFC 3339.
 
-import { type CallOptions, type Page, path, type Transport } from "./transport.js";
+import { known, signalOf } from "./input.js";
+import { type CallOptions, type Page, paged, path, type Transport } from "./transport.js";
 
 export interface StreamSettings {
   subjects?: string[];
@@ -106,6 +107,7 @@ export interface Info {
 }
 
 const LONGEST_PULL_MS = 60_000;
+const SELECTORS = ["next_by_subject", "last_by_subject", "seq", "limit"];
 
 /** `/v1/mq`: streams that capture subjects, and their pull consumers. */
 export class Mq {
@@ -116,19 +118,20 @@ export class Mq {
     this.#transport = transport;
   }
 
-  async health({ signal }: CallOptions = {}): Promise<Health> {
+  async health(options: CallOptions = {}): Promise<Health> {
+    const signal = signalOf(options);
     return this.#transport.call("GET", "/v1/mq/health", { signal, retryMs: 0 });
   }
 
-  async info({ signal }: CallOptions = {}): Promise<Info> {
-    return this.#transport.call("GET", "/v1/mq/info", { signal });
+  async info(options: CallOptions = {}): Promise<Info> {
+    return this.#transport.call("GET", "/v1/mq/info", { signal: signalOf(options) });
   }
 
-  async listStreams({ signal, ...query }: Page = {}): Promise<{
+  async listStreams(page: Page = {}): Promise<{
     streams: Stream[];
     total: number;
   }> {
-    return this.#transport.call("GET", "/v1/mq/stream", { query, signal });
+    return this.#transport.call("GET", "/v1/mq/stream", paged(page));
   }
 
   async createStream(
@@ -139,8 +142,8 @@ export class Mq {
     return this.#transport.call("POST", "/v1/mq/stream", { body, repeatable: true, signal });
   }
 
-  async getStream(name: string, { signal }: CallOptions = {}): Promise<Stream> {
-    return this.#transport.call("GET", path`/v1/mq/stream/${name}`, { signal });
+  async getStream(name: string, options: CallOptions = {}): Promise<Stream> {
+    return this.#transport.call("GET", path`/v1/mq/stream/${name}`, { signal: signalOf(options) });
   }
 
   /** Replaces the whole configuration: an absent setting returns to its default. */
@@ -152,8 +155,10 @@ export class Mq {
     return this.#transport.call("PUT", path`/v1/mq/stream/${name}`, call);
   }
 
-  async deleteStream(name: string, { signal }: CallOptions = {}): Promise<void> {
-    await this.#transport.call("DELETE", path`/v1/mq/stream/${name}`, { signal });
+  async deleteStream(name: string, options: CallOptions = {}): Promise<void> {
+    await this.#transport.call("DELETE", path`/v1/mq/stream/${name}`, {
+      signal: signalOf(options),
+    });
   }
 
   async purge(stream: string, { signal, ...body }: PurgeOptions = {}): Promise<{ purged: number }> {
@@ -167,21 +172,23 @@ export class Mq {
   ): Promise<StoredMessage[]> {
     const route = path`/v1/mq/stream/${stream}/message`;
     const answer = this.#transport.call<{ messages: StoredMessage[] }>("GET", route, {
-      query,
+      query: known(query, SELECTORS),
       signal,
     });
     return (await answer).messages;
   }
 
-  async deleteMessage(stream: string, seq: number, { signal }: CallOptions = {}): Promise<void> {
-    await this.#transport.call("DELETE", path`/v1/mq/stream/${stream}/message/${seq}`, { signal });
+  async deleteMessage(stream: string, seq: number, options: CallOptions = {}): Promise<void> {
+    await this.#transport.call("DELETE", path`/v1/mq/stream/${stream}/message/${seq}`, {
+      signal: signalOf(options),
+    });
   }
 
   async listConsumers(
     stream: string,
-    { signal, ...query }: Page = {},
+    page: Page = {},
   ): Promise<{ consumers: Consumer[]; total: number }> {
-    return this.#transport.call("GET", path`/v1/mq/stream/${stream}/consumer`, { query, signal });
+    return this.#transport.call("GET", path`/v1/mq/stream/${stream}/consumer`, paged(page));
   }
 
   async createConsumer(
@@ -193,11 +200,14 @@ export class Mq {
     return this.#transport.call("POST", path`/v1/mq/stream/${stream}/consumer`, call);
   }
 
-  async getConsumer(stream: string, name: string, { signal }: CallOptions = {}): Promise<Consumer> {
-    return this.#transport.call("GET", path`/v1/mq/stream/${stream}/consumer/${name}`, { signal });
+  async getConsumer(stream: string, name: string, options: CallOptions = {}): Promise<Consumer> {
+    return this.#transport.call("GET", path`/v1/mq/stream/${stream}/consumer/${name}`, {
+      signal: signalOf(options),
+    });
   }
 
-  async deleteConsumer(stream: string, name: string, { signal }: CallOptions = {}): Promise<void> {
+  async deleteConsumer(stream: string, name: string, options: CallOptions = {}): Promise<void> {
+    const signal = signalOf(options);
     const route = path`/v1/mq/stream/${stream}/consumer/${name}`;
     await this.#transport.call("DELETE", route, { signal });
   }

@@ -1,3 +1,4 @@
+import { signalOf } from "./input.js";
 import type { CallOptions, Transport } from "./transport.js";
 
 export type Scope = "publish" | "consume" | "admin";
@@ -49,11 +50,11 @@ export class Org {
 
   /** A token that is no wider and no longer-lived than the client's own. */
   async mintToken({ signal, ...body }: TokenSettings & CallOptions = {}): Promise<MintedToken> {
-    return this.#transport.call("POST", "/v1/token", { body, signal });
+    return this.#transport.call("POST", "/v1/token", { body, expects: "token", signal });
   }
 
   /** What the org holds now, and its quotas. */
-  async usage({ signal }: CallOptions = {}): Promise<Usage> {
-    return this.#transport.call("GET", "/v1/usage", { signal });
+  async usage(options: CallOptions = {}): Promise<Usage> {
+    return this.#transport.call("GET", "/v1/usage", { signal: signalOf(options) });
   }
 }

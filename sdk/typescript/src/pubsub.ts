@@ -1,3 +1,4 @@
+import { known, plainHeaders } from "./input.js";
 import type { CallOptions, Transport } from "./transport.js";
 
 export interface SubjectOptions extends CallOptions {
@@ -41,16 +42,20 @@ export class Pubsub {
 
   /** Without a `dedupId`, a publish whose answer is lost is not sent again. */
   async publish(subject: string, data = "", options: SubjectPublishOptions = {}): Promise<Receipt> {
-    const { dedupId, signal } = options;
-    const headers = { ...options.headers, ...(dedupId ? { "Nats-Msg-Id": dedupId } : {}) };
+    const { dedupId, signal } = known(options, ["headers", "dedupId", "signal"]);
+    const headers = {
+      ...plainHeaders(options.headers),
+      ...(dedupId ? { "Nats-Msg-Id": dedupId } : {}),
+    };
     const body = { subject, data, headers };
     const repeatable = Boolean(headers["Nats-Msg-Id"]);
-    return this.#transport.call("POST", "/v1/pubsub/publish", { body, repeatable, signal });
+    const call = { body, repeatable, expects: "ok", signal };
+    return this.#transport.call("POST", "/v1/pubsub/publish", call);
   }
 
   /** Rejects with `NotFoundError` if nobody subscribes, and `WaitTimeoutError` if nobody replies. */
   async request(subject: string, data = "", options: RequestOptions = {}): Promise<Reply> {
-    const { signal, ...rest } = options;
+    const { signal, ...rest } = known(options, ["headers", "timeoutMs", "signal"]);
     const call = { body: { ...rest, subject, data }, waitMs: LONGEST_REQUEST_MS, signal };
     return this.#transport.call("POST", "/v1/pubsub/request", call);
   }

@@ -1,14 +1,27 @@
 // Every request passes through here. It has a deadline, ends in a typed error, and is sent again
 // only if that cannot repeat its effect.
 
-import { ApiError, ConnectionError, isOverRate, isTransient, refusal } from "./errors.js";
+import {
+  ApiError,
+  ConnectionError,
+  foreignRefusal,
+  isFinal,
+  isOverRate,
+  isTransient,
+  refusal,
+} from "./errors.js";
+import { InputError, known, refuseNearMisses, toJson } from "./input.js";
 import { after, backoff, onAbort, pause, ServerClock, wholeNumber } from "./time.js";
+import { checkToken, type Token, tokenSource, variable } from "./token.js";
 
 export interface ClientOptions {
-  /** Where the API is served. Default `http://127.0.0.1:8000`. */
+  /** Where the API is served. Default: `BUSLANE_URL`, or else `http://127.0.0.1:8000`. */
   url?: string | undefined;
-  /** A token, or a function that is asked for one before every request. */
-  token: string | (() => string | Promise<string>);
+  /**
+   * A token, or `env:NAME`; or `file:PATH` or a function, which are read before every request.
+   * Default: `BUSLANE_TOKEN`.
+   */
+  token?: string | (() => string | Promise<string>);
   /** How long one attempt may take, on top of any wait it asks for. Default 15000. */
   timeoutMs?: number | undefined;
   /**
@@ -36,13 +49,18 @@ export interface Call extends CallOptions {
   body?: object;
   /** Sending it twice does no more than sending it once. True of every GET. */
   repeatable?: boolean;
+  /** A member of buslane's answer, without which a proxy's 200 could pass for it. */
+  expects?: string;
   /** How long the server was asked to hold the request. */
   waitMs?: number | undefined;
-  timeoutMs?: number;
+  timeoutMs?: number | undefined;
   retryMs?: number;
 }
 
 type Method = "GET" | "POST" | "PUT" | "DELETE";
+
+const CLIENT_OPTIONS = ["url", "token", "timeoutMs", "retryMs", "fetch"];
+const LONGEST_RETRY_AFTER_MS = 60_000;
 
 /** A path template whose values each stay one segment. */
 export function path(fixed: TemplateStringsArray, ...names: (string | number)[]): string {
@@ -50,17 +68,23 @@ export function path(fixed: TemplateStringsArray, ...names: (string | number)[])
     // URL parsing drops these, which would turn "delete this group" into "delete its topic".
     const vanishes = name === "" || name === "." || name === "..";
     if (vanishes || (typeof name !== "string" && typeof name !== "number")) {
-      throw new TypeError(`${JSON.stringify(name)} is not a valid name`);
+      throw new InputError(`${JSON.stringify(name)} is not a valid name`);
     }
     return encodeURIComponent(name);
   });
   return String.raw(fixed, ...segments);
 }
 
+/** The call for one page of a list. */
+export function paged(page: Page): Call {
+  const { signal, ...query } = known(page, ["limit", "offset", "signal"]);
+  return { query, signal };
+}
+
 /** The wait before trying again after the nth failure in a row. */
 export function retryDelay(failures: number, error: unknown): number {
   const asked = error instanceof ApiError ? error.retryAfterMs : undefined;
-  return backoff(failures, 100, 5000) + (asked ?? 0);
+  return backoff(failures, 250, 5000) + Math.min(asked ?? 0, LONGEST_RETRY_AFTER_MS);
 }
 
 export class Transport {
@@ -68,25 +92,26 @@ export class Transport {
   readonly timeoutMs: number;
   readonly retryMs: number;
   readonly #base: string;
-  readonly #token: ClientOptions["token"];
+  readonly #token: Token;
   readonly #fetch: typeof fetch | undefined;
 
   constructor(options: ClientOptions) {
-    this.#base = baseUrl(options.url ?? "http://127.0.0.1:8000");
-    this.#token = typeof options.token === "function" ? options.token : checkToken(options.token);
+    refuseNearMisses(options, CLIENT_OPTIONS);
+    this.#base = baseUrl(options.url ?? variable("BUSLANE_URL") ?? "http://127.0.0.1:8000");
+    // A tenant whose token was looked up in vain must not act with the environment's.
+    this.#token = tokenSource("token" in options ? options.token : variable("BUSLANE_TOKEN"));
     this.#fetch = options.fetch;
     this.timeoutMs = wholeNumber("timeoutMs", options.timeoutMs ?? 15_000, 1);
     this.retryMs = wholeNumber("retryMs", options.retryMs ?? 30_000, 0);
   }
 
-  /** Whether a refused token may be followed by a better one. */
-  get renewsToken(): boolean {
-    return typeof this.#token === "function";
+  isFinal(error: unknown): boolean {
+    return isFinal(error, typeof this.#token === "function");
   }
 
   async call<T>(method: Method, route: string, call: Call = {}): Promise<T> {
     const url = this.#url(route, call.query);
-    const body = call.body === undefined ? null : JSON.stringify(call.body);
+    const body = call.body === undefined ? null : toJson(call.body);
     const mayRetry = (call.repeatable ?? method === "GET") ? isTransient : hadNoEffect;
     const deadline = performance.now() + (call.retryMs ?? this.retryMs);
     for (let failures = 1; ; failures++) {
@@ -120,7 +145,8 @@ export class Transport {
   async #attempt(method: Method, url: string, body: string | null, call: Call): Promise<unknown> {
     call.signal?.throwIfAborted();
     const attempt = new AbortController();
-    const allowedMs = (call.timeoutMs ?? this.timeoutMs) + Math.max(call.waitMs ?? 0, 0);
+    const allowedMs =
+      Math.min(call.timeoutMs ?? Infinity, this.timeoutMs) + Math.max(call.waitMs ?? 0, 0);
     const cancelTimeout = abortAfter(allowedMs, attempt);
     const stopListening = onAbort(call.signal, () => {
       attempt.abort(call.signal?.reason);
@@ -128,9 +154,16 @@ export class Transport {
     try {
       const headers: Record<string, string> =
         body === null ? {} : { "content-type": "application/json" };
+      const sentAt = Date.now();
       const response = await this.#send(url, { method, body, headers, signal: attempt.signal });
-      if (response.status === 204) return undefined;
-      return await overNetwork(response.json(), attempt.signal);
+      const receivedAt = Date.now();
+      if (method === "DELETE" && response.status === 204) return undefined;
+      const answer = await overNetwork(response.json(), attempt.signal);
+      if (method === "DELETE" || !isAnswer(answer, call.expects)) {
+        throw new ConnectionError("the answer did not come from buslane's API");
+      }
+      this.clock.observe(response.headers.get("date"), sentAt, receivedAt);
+      return answer;
     } finally {
       cancelTimeout();
       stopListening();
@@ -143,11 +176,9 @@ export class Transport {
         ? this.#token
         : checkToken(await unlessAborted(this.#token(), init.signal));
     const headers = { ...init.headers, authorization: `Bearer ${token}` };
-    const sentAt = Date.now();
     // Following a redirect would turn a publish into a GET.
     const sending = (this.#fetch ?? fetch)(url, { ...init, headers, redirect: "manual" });
     const response = await overNetwork(sending, init.signal);
-    this.clock.observe(response.headers.get("date"), sentAt, Date.now());
     if (!response.ok) throw await readRefusal(response);
     return response;
   }
@@ -198,18 +229,21 @@ function hadNoEffect(error: unknown): boolean {
   return (error.cause as { code?: unknown } | undefined)?.code === "ECONNREFUSED";
 }
 
+function isAnswer(answer: unknown, member: string | undefined): boolean {
+  if (typeof answer !== "object" || answer === null || Array.isArray(answer)) return false;
+  return member === undefined || Boolean((answer as Record<string, unknown>)[member]);
+}
+
 async function readRefusal(response: Response): Promise<ApiError> {
   const body: unknown = await response.json().catch(() => null);
-  const { code, detail } = (body ?? {}) as Record<string, unknown>;
+  const { type, status, code, detail } = (body ?? {}) as Record<string, unknown>;
   const retryAfter = response.headers.get("retry-after") ?? "";
-  return refusal(
-    {
-      status: response.status,
-      code: typeof code === "string" ? code : "unknown",
-      detail: typeof detail === "string" ? detail : "the answer did not come from buslane's API",
-    },
-    /^\d+$/.test(retryAfter) ? Number(retryAfter) * 1000 : undefined,
-  );
+  const retryAfterMs = /^\d+$/.test(retryAfter) ? Number(retryAfter) * 1000 : undefined;
+  const isLabelled = response.headers.get("content-type")?.startsWith("application/problem+json");
+  const isProblem = (type === "about:blank" || isLabelled) && status === response.status;
+  return isProblem && typeof code === "string" && typeof detail === "string"
+    ? refusal({ status, code, detail }, retryAfterMs)
+    : foreignRefusal(response.status, retryAfterMs);
 }
 
 function baseUrl(text: string): string {
@@ -218,11 +252,4 @@ function baseUrl(text: string): string {
     throw new TypeError("url must be an http or https address without credentials or a query");
   }
   return url.origin + url.pathname.replace(/\/+$/, "");
-}
-
-/** `fetch` would quote a malformed token in its error, and so in a log. */
-function checkToken(token: unknown): string {
-  const trimmed = typeof token === "string" ? token.trim() : "";
-  if (/^[!-~]+$/.test(trimmed)) return trimmed;
-  throw new TypeError("token is missing or malformed; `buslane token --org ORG` prints one");
 }

@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { test } from "node:test";
 
-import { createQueueBus } from "buslane";
+import { createQueueBus, groupName } from "buslane";
 
 import {
   ascending,
@@ -276,4 +276,42 @@ test("a stream trigger with a group resumes where it stopped", async (t) => {
   await start();
   await drained(queue, "s", "g");
   assert.deepEqual(ascending(seen), range(20));
+});
+
+test("every workflow id gives a group of its own, for good", async () => {
+  const { queue } = host();
+  const ids = [
+    "vendor.acme.orders",
+    "vendor_acme_orders",
+    "vendor/acme/orders",
+    "é".repeat(200),
+    "",
+  ];
+  for (const id of ids) await queue.putGroup("t", groupName(id));
+  assert.equal((await queue.getTopic("t")).groups.length, ids.length);
+  assert.deepEqual(["plain-id", "."].map(groupName), ["plain-id", "_-af63a34c86018bb1"]);
+});
+
+test("a trigger fails with a QueueBusError, and does not crash a host that ignores it", async () => {
+  const { bus } = host();
+  const invalid = { name: "QueueBusError", code: "validation_error" };
+  await assert.rejects(bus.consumeTrigger({ topic: "a..b" }, assert.fail).done, invalid);
+  await assert.rejects(bus.streamTrigger({ stream: "a..b" }, assert.fail), invalid);
+  assert.throws(() => bus.consumeTrigger({ topic: "t", concurrency: 0 }, assert.fail), invalid);
+  assert.throws(() => bus.consumeTrigger({ topic: "t", group: "g" }, assert.fail), invalid);
+  await assert.rejects(bus.consume({ topic: "t", groupId: "g" }), invalid);
+  await assert.rejects(bus.publish({ topic: "t", payload: new Map() }), invalid);
+
+  const errors = [];
+  const onError = (error) => errors.push(error.name);
+  bus.consumeTrigger({ topic: "a..b", label: "a key for the editor", onError }, assert.fail);
+  await until("the end is reported", () => errors.length > 0);
+  assert.deepEqual(errors, ["QueueBusError"]);
+});
+
+test("a stream trigger whose topic is deleted ends with a QueueBusError", async () => {
+  const { bus, queue } = host();
+  const { done } = await bus.streamTrigger({ stream: "s" }, assert.fail);
+  await queue.deleteTopic("s");
+  await assert.rejects(done, { name: "QueueBusError", code: "queue_topic_not_found" });
 });

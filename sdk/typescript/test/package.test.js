@@ -7,6 +7,8 @@ import { resolve } from "node:path";
 import { test } from "node:test";
 import { fileURLToPath } from "node:url";
 
+import { groupName } from "buslane";
+
 import { drained, payloads, Program, Server, take } from "./harness.js";
 
 const server = await new Server().start();
@@ -54,7 +56,7 @@ test("the host example keeps tenants apart, and outlives one whose token is refu
     [acme, 5],
     [globex, 7],
   ]) {
-    await drained(queue, "orders", "invoicing");
+    await drained(queue, "orders", groupName("vendor.acme.orders"));
     assert.deepEqual(payloads((await queue.read("invoices")).messages), [{ total }]);
   }
   assert.equal((await take(acme.queue, "orders.dlq"))[0].deadLetter.reason, "no total");

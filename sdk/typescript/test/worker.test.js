@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { AsyncLocalStorage } from "node:async_hooks";
 import { once } from "node:events";
 import { test } from "node:test";
 
@@ -155,7 +156,8 @@ test("a malformed settlement does not keep the worker from nacking", async (t) =
   const { queue } = server.tenant();
   await queue.putGroup("t", "default", { leaseMs: 3_600_000 });
   await queue.publish("t", 1);
-  const handler = ({ deliveryCount }, lease) => deliveryCount > 1 || lease.deadLetter(404);
+  const handler = ({ deliveryCount }, lease) =>
+    deliveryCount > 1 || lease.nack({ delayMs: "soon" });
   const { errors } = work(t, queue, handler, { backoffMs: 0 });
   await drained(queue, "t");
   assert.deepEqual(
@@ -258,4 +260,34 @@ test("a worker that cannot work says so", async () => {
   assert.throws(() => queue.work("t", undefined), TypeError);
   assert.throws(() => queue.work("t", assert.fail, 0), /concurrency/);
   await assert.rejects(queue.work("a..b", assert.fail).done, BadRequestError);
+});
+
+test("what one handler puts in its async context reaches no other", async (t) => {
+  const { queue } = server.tenant();
+  await fill(queue, "t", 4);
+  const context = new AsyncLocalStorage();
+  const seen = [];
+  const handler = ({ payload }) => {
+    seen.push(context.getStore());
+    context.enterWith(payload);
+  };
+  context.run("the program's", () => work(t, queue, handler, { concurrency: 2 }));
+  await drained(queue, "t");
+  assert.deepEqual(seen, Array(4).fill("the program's"));
+});
+
+test("a settlement or an onError that nobody awaits cannot end the process", async (t) => {
+  let hasFailed = false;
+  const { fetch } = network("/ack", ({ send }) => send().finally(() => (hasFailed = true)));
+  const { queue } = server.tenant().connect({ fetch });
+  await fill(queue, "t", 1);
+  const logged = t.mock.method(console, "error", () => undefined);
+  const handler = async (_, lease) => {
+    await queue.seek("t", "default", "end");
+    void lease.ack();
+    await until("the ack has failed", () => hasFailed);
+  };
+  work(t, queue, handler, { onError: (error) => Promise.reject(error) });
+  await until("the failure is logged", () => logged.mock.callCount() > 0);
+  assert.ok(logged.mock.calls[0].arguments[1] instanceof LeaseExpiredError);
 });

@@ -1,149 +1,123 @@
 //! One message, from its lease to its ack or nack.
 //!
-//! Extending and settling happen one after the other, so no extension can land after a nack.
+//! Extending and settling happen one after the other, so no extension is sent after a nack.
 
 use std::time::Duration;
 
-use anyhow::{Context as _, anyhow};
+use anyhow::Context as _;
 use buslane_bus::Backoff;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
-use time::OffsetDateTime;
-use time::format_description::well_known::Rfc3339;
-use tokio::time::{Instant, sleep, sleep_until};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
-use super::{Worker, program};
-use crate::client::message::{self, Lease, Message, Raw};
-use crate::client::{failure, output, table};
+use super::Worker;
+use super::lease::HeldLease;
+use crate::client::api::Confirmation;
+use crate::client::message::{self, Message, Raw, Source};
+use crate::client::{output, table};
 
 const MAX_NACK_DELAY: Duration = Duration::from_secs(3600);
-const RETRY_INTERVAL: Duration = Duration::from_millis(250);
-/// Even when the lease looks over, a call gets this long: only the server's clock counts.
-const MIN_CALL_TIMEOUT: Duration = Duration::from_secs(2);
-const MIN_EXTENSION_INTERVAL: Duration = Duration::from_millis(20);
+/// For the group's settings, which only a remark needs.
+const GROUP_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(super) struct Job<'a> {
-    worker: &'a Worker<'a>,
-    token: String,
-    deadline: Instant,
-}
-
-impl<'a> Job<'a> {
-    /// Fails only for a fault that every later message would meet too.
-    pub(super) async fn run(worker: &'a Worker<'a>, raw: Raw) -> anyhow::Result<()> {
-        let options = worker.options;
-        let message: Message = message::parse(&raw)?;
-        let mut job = Self::with_lease(worker, message::parse(&raw)?)?;
-        let id = &message.message_id;
-        let interruption = async {
-            let overdue = sleep(options.timeout.unwrap_or(Duration::MAX));
-            if worker.abort.run_until_cancelled(overdue).await.is_some() {
-                output::note(format_args!("{id}: the command ran past --timeout"));
-            }
-        };
-        let payload = message.bytes(options.text)?;
-        let mut running = std::pin::pin!(program::run(
-            &options.command,
-            &message,
-            payload,
-            interruption
-        ));
-
-        let mut is_held = true;
-        let ended = loop {
-            let pause = job.deadline.saturating_duration_since(Instant::now()) / 3;
-            tokio::select! {
-                ended = &mut running => break ended,
-                () = sleep(pause.max(MIN_EXTENSION_INTERVAL)), if is_held => {}
-            }
-            if let Err(error) = job.extend().await {
-                output::note(format_args!(
-                    "{id}: the lease is lost, so it may run twice: {error:#}"
-                ));
-                is_held = false;
-            }
-        };
-
-        let settled = match &ended {
-            Ok(status) if status.success() => job.call::<Value>("ack", json!({})).await,
-            failed => {
-                let delivery = message.delivery_count;
-                let delay = match worker.abort.is_cancelled() {
-                    true => 0,
-                    false => nack_delay(options.backoff, delivery),
-                };
-                let cause = failed
-                    .as_ref()
-                    .map_or_else(ToString::to_string, ToString::to_string);
-                let after = table::duration(&json!(delay));
-                output::note(format_args!(
-                    "{id}: delivery {delivery} failed ({cause}); any retry comes in {after}"
-                ));
-                job.call("nack", json!({"delayMs": delay})).await
-            }
-        };
-        if let Err(error) = settled {
+/// Fails only for a fault that every later message would meet too.
+pub(super) async fn run<'a>(worker: &'a Worker<'a>, raw: Raw) -> anyhow::Result<()> {
+    let options = worker.options;
+    let message: Message = message::parse(&raw)?;
+    let mut lease = HeldLease::new(worker, message::parse(&raw)?)?;
+    let payload = message.bytes(options.text)?;
+    let id = &message.message_id;
+    let interruption = async {
+        let overdue = sleep(options.timeout.unwrap_or(Duration::MAX));
+        if worker.abort.run_until_cancelled(overdue).await.is_some() {
+            output::note(format_args!("{id}: the command ran past --timeout"));
+        }
+    };
+    let has_ended = CancellationToken::new();
+    let running = async {
+        let ended = worker.program.run(&message, payload, interruption).await;
+        has_ended.cancel();
+        ended
+    };
+    let keeping = async {
+        if let Err(error) = lease.keep(&has_ended).await {
             output::note(format_args!(
-                "{id}: not settled, so it may come again: {error:#}"
+                "{id}: the lease is lost, so it may run twice: {error:#}"
             ));
         }
-        match ended {
-            // The fault of this message's headers, and not of the program.
-            Err(error) if error.kind() == std::io::ErrorKind::ArgumentListTooLong => Ok(()),
-            ended => ended.map(drop).context("cannot run the command"),
+    };
+    let (ended, ()) = tokio::join!(running, keeping);
+
+    let settled = match &ended {
+        Ok(status) if status.success() => {
+            lease.call::<Confirmation>("ack", json!({})).await.map(drop)
         }
+        Ok(status) => nack(worker, &lease, &message, &status.to_string()).await,
+        Err(error) => nack(worker, &lease, &message, &error.to_string()).await,
+    };
+    if let Err(error) = settled {
+        output::note(format_args!(
+            "{id}: not settled, so it may come again: {error:#}"
+        ));
     }
-
-    fn with_lease(worker: &'a Worker<'a>, lease: Lease) -> anyhow::Result<Self> {
-        let end = OffsetDateTime::parse(&lease.lease_expires_at, &Rfc3339)?;
-        Ok(Self {
-            worker,
-            token: lease.delivery_token,
-            deadline: Instant::now() + worker.session.api.time_until(end.into()),
-        })
+    match ended {
+        // The fault of this message's headers, and not of the program.
+        Err(error) if error.kind() == std::io::ErrorKind::ArgumentListTooLong => Ok(()),
+        ended => ended.map(drop).context("cannot run the command"),
     }
+}
 
-    async fn extend(&mut self) -> anyhow::Result<()> {
-        *self = Self::with_lease(self.worker, self.call("extend", json!({})).await?)?;
-        Ok(())
-    }
-
-    /// Tries until the lease is over. Each of these calls is safe to repeat.
-    async fn call<T: DeserializeOwned>(
-        &self,
-        operation: &str,
-        mut body: Value,
-    ) -> anyhow::Result<T> {
-        body["deliveryToken"] = self.token.as_str().into();
-        let trying = async {
-            loop {
-                match self
-                    .worker
-                    .session
-                    .api
-                    .post(&["queue", operation], &body)
-                    .await
-                {
-                    Err(error)
-                        if failure::is_transient(&error) && Instant::now() < self.deadline =>
-                    {
-                        sleep(RETRY_INTERVAL).await;
-                    }
-                    outcome => return outcome,
-                }
+/// Also says what becomes of the message.
+async fn nack(
+    worker: &Worker<'_>,
+    lease: &HeldLease<'_>,
+    message: &Message,
+    cause: &str,
+) -> anyhow::Result<()> {
+    let (id, delivery) = (&message.message_id, message.delivery_count);
+    let delay = match worker.abort.is_cancelled() {
+        true => 0,
+        false => nack_delay(worker.options.backoff, delivery),
+    };
+    let nacked = lease.call::<Confirmation>("nack", json!({"delayMs": delay}));
+    let nacked = nacked.await.map(drop);
+    let after = table::duration(&json!(delay));
+    let sequel = match nacked {
+        Err(_) => String::new(),
+        Ok(()) => match group(worker).await {
+            Some(group) if (1..=delivery.into()).contains(&group.max_deliveries) => {
+                format!(
+                    "; it was the last, so it is dead-lettered to {}",
+                    group.dead_letter_topic
+                )
             }
-        };
-        let aborted = async {
-            self.worker.abort.cancelled().await;
-            sleep(MIN_CALL_TIMEOUT).await;
-        };
-        let cutoff = self.deadline.max(Instant::now()) + MIN_CALL_TIMEOUT;
-        tokio::select! {
-            outcome = trying => outcome,
-            () = aborted => Err(anyhow!("interrupted")),
-            () = sleep_until(cutoff) => Err(anyhow!("no answer before the lease ran out")),
-        }
-    }
+            Some(_) => format!("; the retry comes in {after}"),
+            None => format!("; unless it was the last, a retry comes in {after}"),
+        },
+    };
+    output::note(format_args!(
+        "{id}: delivery {delivery} failed ({cause}){sequel}"
+    ));
+    nacked
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Group {
+    /// 0 is no cap.
+    max_deliveries: u64,
+    dead_letter_topic: String,
+}
+
+/// Asked for each time, since the settings may change while the worker runs.
+async fn group(worker: &Worker<'_>) -> Option<Group> {
+    let Source { topic, group } = &worker.options.source;
+    let path = ["queue", "topic", topic, "group", group];
+    timeout(GROUP_TIMEOUT, worker.session.api.get(&path))
+        .await
+        .ok()?
+        .ok()
 }
 
 /// In milliseconds. It doubles with each delivery, and gets up to a fifth of jitter.

@@ -4,7 +4,10 @@
 //! its way. So an orderly stop has nothing to hand back, and costs no message a delivery.
 
 mod job;
+mod lease;
 mod program;
+mod protocol;
+mod supervisor;
 
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
@@ -14,14 +17,17 @@ use anyhow::{Context as _, bail};
 use clap::value_parser;
 use futures_util::StreamExt as _;
 use futures_util::stream::FuturesUnordered;
+use rustix::process::{Signal, getpid, kill_process};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use self::job::Job;
+use self::program::Program;
+pub(crate) use self::supervisor::supervise;
 use super::Session;
-use super::api::Retry;
 use super::arguments::milliseconds;
 use super::message::Source;
 use super::output;
+use super::retry::Retry;
 use crate::settings::units;
 use crate::signals::StopSignals;
 
@@ -30,9 +36,10 @@ const POLL_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The command gets the payload on stdin, and the variables BUSLANE_MESSAGE_ID, \
-BUSLANE_DELIVERY_COUNT and BUSLANE_HEADERS (JSON).\nThe lease is extended while it runs. Exit \
-status 0 acks the message. Any other retries it, until the group dead-letters it.")]
+The command gets the payload on stdin, and the variables BUSLANE_TOPIC, BUSLANE_MESSAGE_ID, \
+BUSLANE_DELIVERY_COUNT, BUSLANE_HEADERS (JSON) and, if there is one, BUSLANE_PARTITION_KEY.\nThe \
+lease is extended while it runs. Exit status 0 acks the message. Any other retries it, \
+until the group dead-letters it.")]
 pub(crate) struct Options {
     #[command(flatten)]
     source: Source,
@@ -62,8 +69,13 @@ pub(crate) struct Options {
 pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<()> {
     program::check(&options.command)?;
     let mut signals = StopSignals::catch().context("cannot catch signals")?;
+    let suspension = SignalKind::from_raw(Signal::TSTP.as_raw());
+    let mut suspensions = signal(suspension).context("cannot catch signals")?;
+    let (program, reports) = (Program::start(&options.command).await)
+        .context("cannot start the process that supervises the commands")?;
     let worker = Worker {
         session,
+        program,
         options: &options,
         stop: CancellationToken::new(),
         abort: CancellationToken::new(),
@@ -76,9 +88,28 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
         worker.abort.cancel();
         std::future::pending().await
     };
+    let supervising = async {
+        worker.program.listen(reports, &worker.stop).await;
+        worker.stop.cancel();
+        std::future::pending().await
+    };
+    // A suspended worker extends no lease, so Ctrl-Z suspends the commands with it.
+    let suspending = async {
+        while suspensions.recv().await.is_some() {
+            worker.program.signal_all(Signal::STOP);
+            kill_process(getpid(), Signal::STOP).ok();
+            worker.program.signal_all(Signal::CONT);
+        }
+        std::future::pending().await
+    };
     tokio::select! {
         outcome = worker.serve() => outcome?,
         () = listening => {}
+        () = supervising => {}
+        () = suspending => {}
+    }
+    if worker.program.has_lost_supervisor() {
+        return Err(program::lost_supervisor().into());
     }
     if worker.abort.is_cancelled() {
         bail!("interrupted");
@@ -89,6 +120,7 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
 struct Worker<'a> {
     session: &'a Session,
     options: &'a Options,
+    program: Program,
     /// Take no more messages.
     stop: CancellationToken,
     /// Kill the running commands.
@@ -100,7 +132,7 @@ impl Worker<'_> {
         let (api, options) = (&self.session.api, self.options);
         let mut left = options.count.map_or(usize::MAX, NonZeroUsize::get);
         let mut running = FuturesUnordered::new();
-        let mut retry = Retry::default();
+        let mut retry = Retry::new(api);
         let mut outcome = Ok(());
         let mut has_started = false;
         while left > 0 && outcome.is_ok() && !self.stop.is_cancelled() {
@@ -144,7 +176,7 @@ impl Worker<'_> {
                         ));
                     }
                     left = left.saturating_sub(messages.len());
-                    running.extend(messages.into_iter().map(|raw| Job::run(self, raw)));
+                    running.extend(messages.into_iter().map(|raw| job::run(self, raw)));
                 }
                 Ok(None) => {}
                 Err(error) => outcome = outcome.and(Err(error)),

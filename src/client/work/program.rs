@@ -1,16 +1,28 @@
-//! The program that a worker runs for a message.
+//! The program that a worker runs for each message, through its [supervisor](super::supervisor).
 
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::ffi::OsString;
-use std::io::{self, Write as _};
-use std::os::unix::process::CommandExt as _;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt as _;
 use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
 
+use anyhow::ensure;
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
 use rustix::fs::{Access, access};
 use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
 
+use super::protocol::{self, Receiver, Report, Request};
 use crate::client::failure::UsageError;
 use crate::client::message::Message;
+use crate::client::output;
 
 /// Finds a misspelt program before it costs any message a delivery.
 pub(super) fn check(command: &[OsString]) -> Result<(), UsageError> {
@@ -29,32 +41,134 @@ pub(super) fn check(command: &[OsString]) -> Result<(), UsageError> {
     })
 }
 
-/// Runs the program to its end. If `interruption` comes first, the program and its children are
-/// killed. They have a process group of their own, so Ctrl-C reaches only the worker.
-pub(super) async fn run(
-    command: &[OsString],
-    message: &Message,
-    payload: Vec<u8>,
-    interruption: impl Future<Output = ()>,
-) -> io::Result<ExitStatus> {
-    let (program, arguments) = command.split_first().ok_or(io::ErrorKind::NotFound)?;
-    let mut child = Command::new(program)
-        .args(arguments)
-        .env("BUSLANE_MESSAGE_ID", &message.message_id)
-        .env("BUSLANE_DELIVERY_COUNT", message.delivery_count.to_string())
-        .env("BUSLANE_HEADERS", message.headers.to_string())
-        .stdin(Stdio::piped())
-        .process_group(0)
-        .spawn()?;
-    let group = Pid::from_child(&child);
-    let stdin = child.stdin.take();
-    // Written concurrently with the wait, since a program need not read its input.
-    tokio::task::spawn_blocking(move || stdin.map(|mut stdin| stdin.write_all(&payload)));
-    let mut ending = tokio::task::spawn_blocking(move || child.wait());
-    tokio::select! {
-        biased;
-        status = &mut ending => return status?,
-        () = interruption => kill_process_group(group, Signal::KILL).ok(),
-    };
-    ending.await?
+pub(super) struct Program {
+    requests: UnboundedSender<Request>,
+    /// `None` once the supervisor is gone.
+    running: RefCell<Option<HashMap<u64, Running>>>,
+    jobs_started: Cell<u64>,
+}
+
+struct Running {
+    process_group: Option<Pid>,
+    ended: oneshot::Sender<io::Result<ExitStatus>>,
+}
+
+impl Program {
+    /// Starts the supervisor. Nothing ends unless its reports are passed to [`Self::listen`].
+    pub(super) async fn start(command: &[OsString]) -> anyhow::Result<(Self, Receiver)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        // It is not waited for, since it ends only when this process does.
+        Command::new(std::env::current_exe()?)
+            .arg(protocol::FLAG)
+            .args(command)
+            .stdin(OwnedFd::from(theirs))
+            .spawn()?;
+        let (requests, mut reports) = protocol::connect(ours)?;
+        let is_ready = matches!(reports.next().await, Some(Report::Ready));
+        ensure!(is_ready, "it ended at once");
+        let program = Self {
+            requests,
+            running: RefCell::new(Some(HashMap::new())),
+            jobs_started: Cell::new(0),
+        };
+        Ok((program, reports))
+    }
+
+    /// Returns if the supervisor dies, after killing the commands that it leaves behind.
+    pub(super) async fn listen(&self, mut reports: Receiver, stop: &CancellationToken) {
+        while let Some(report) = reports.next().await {
+            let mut running = self.running.borrow_mut();
+            let running = running.get_or_insert_default();
+            match report {
+                Report::Ready => {}
+                Report::StopRequested => stop.cancel(),
+                Report::Started { job, process_group } => {
+                    if let Some(job) = running.get_mut(&job) {
+                        job.process_group = Pid::from_raw(process_group);
+                    }
+                }
+                Report::Ended { job, outcome } => {
+                    if let Some(job) = running.remove(&job) {
+                        let outcome = outcome.map_err(io::Error::from_raw_os_error);
+                        job.ended.send(outcome.map(ExitStatus::from_raw)).ok();
+                    }
+                }
+            }
+        }
+        self.signal_all(Signal::KILL);
+        self.running.take();
+    }
+
+    pub(super) fn has_lost_supervisor(&self) -> bool {
+        self.running.borrow().is_none()
+    }
+
+    pub(super) fn signal_all(&self, signal: Signal) {
+        let running = self.running.borrow();
+        let jobs = running.iter().flat_map(HashMap::values);
+        for group in jobs.filter_map(|job| job.process_group) {
+            kill_process_group(group, signal).ok();
+        }
+    }
+
+    /// Runs the program to its end. If `interruption` comes first, it and its children are killed.
+    pub(super) async fn run(
+        &self,
+        message: &Message,
+        payload: Vec<u8>,
+        interruption: impl Future<Output = ()>,
+    ) -> io::Result<ExitStatus> {
+        let job = self.jobs_started.replace(self.jobs_started.get() + 1);
+        let (ended, mut ending) = oneshot::channel();
+        let entry = Running {
+            process_group: None,
+            ended,
+        };
+        match self.running.borrow_mut().as_mut() {
+            Some(running) => running.insert(job, entry),
+            None => return Err(lost_supervisor()),
+        };
+        let start = Request::Start {
+            job,
+            environment: environment(message),
+            input: STANDARD.encode(payload),
+        };
+        self.requests.send(start).ok();
+        let ended = tokio::select! {
+            biased;
+            ended = &mut ending => ended,
+            () = interruption => {
+                self.requests.send(Request::Kill { job }).ok();
+                ending.await
+            }
+        };
+        ended.unwrap_or_else(|_| Err(lost_supervisor()))
+    }
+}
+
+pub(super) fn lost_supervisor() -> io::Error {
+    io::Error::other("the process that supervises the commands has died")
+}
+
+fn environment(message: &Message) -> Vec<(String, Option<String>)> {
+    let mut key = message.partition_key.clone();
+    if key.take_if(|key| key.contains('\0')).is_some() {
+        output::note(format_args!(
+            "{}: BUSLANE_PARTITION_KEY is left unset, since no variable can hold the key's NUL",
+            message.message_id
+        ));
+    }
+    let variables = [
+        ("BUSLANE_TOPIC", Some(message.topic.clone())),
+        ("BUSLANE_MESSAGE_ID", Some(message.message_id.clone())),
+        (
+            "BUSLANE_DELIVERY_COUNT",
+            Some(message.delivery_count.to_string()),
+        ),
+        ("BUSLANE_HEADERS", Some(message.headers.to_string())),
+        ("BUSLANE_PARTITION_KEY", key),
+    ];
+    variables
+        .map(|(name, value)| (name.to_owned(), value))
+        .into()
 }

@@ -130,3 +130,35 @@ async fn lines_are_sent_as_they_come_and_an_interruption_is_counted() {
     assert_eq!(output.status.code(), Some(1));
     assert_eq!(output.stdout, b"Published 2 messages to jobs\n");
 }
+
+#[tokio::test]
+async fn an_array_is_one_message_unless_each_is_given() {
+    let shell = Shell::start().await;
+    let (array, spread) = (r#"[1.10,{"a":[2]}]"#, "[\n1.10,\n{\"a\":[2]}\n]\n");
+    shell.write("jobs.json", spread);
+    shell.run_with("publish jobs", &[array]).fails(0, "--each");
+    shell.feed("publish jobs", array).fails(0, "--each");
+    shell.run("publish jobs -f jobs.json").fails(0, "--each");
+    shell.feed("publish jobs", spread).fails(1, "--each");
+    assert_eq!(shell.feed("publish jobs", "[1]\n[2]\n").stderr, "");
+    assert_eq!(shell.drain("jobs").lines().count(), 5);
+
+    shell.run_with("publish jobs --each", &[array]).ok();
+    shell.feed("publish jobs --each", spread).ok();
+    let from_file = "publish jobs --each -f jobs.json --dedup-id import --json";
+    assert_eq!(shell.run(from_file).json()["published"], 2);
+    assert_eq!(shell.run(from_file).json()["duplicates"], 2);
+    assert_eq!(shell.drain("jobs"), "1.10\n{\"a\":[2]}\n".repeat(3));
+
+    shell
+        .feed("publish jobs --each", "[1,2]\n[]\n{}\n[3]\n")
+        .fails(
+            1,
+            "2 messages from stdin: line 3: --each needs a JSON array",
+        );
+    let huge = format!("[3,\"{}\",4]", "x".repeat(8 << 20));
+    shell
+        .feed("publish jobs --each", huge)
+        .fails(1, "1 message from stdin: element 2: ");
+    assert_eq!(shell.drain("jobs"), "1\n2\n3\n");
+}

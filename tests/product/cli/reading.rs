@@ -85,3 +85,20 @@ async fn request_prints_the_reply() {
     assert!(asking.exit().await.success());
     assert_eq!(asking.stdout(), "3 €");
 }
+
+#[tokio::test]
+async fn tail_can_stop_at_the_end() {
+    let shell = Shell::start().await;
+    shell.run("tail jobs --until-end").fails(3, "404");
+    shell.run("topic set jobs").ok();
+    assert_eq!(shell.run("tail jobs --until-end").ok(), "");
+
+    let pages: String = (1..=2500).map(|number| format!("{number}\n")).collect();
+    shell.feed("publish jobs", &pages).ok();
+    shell.run("publish jobs 0 --delay 1d").ok();
+    assert_eq!(shell.run("tail jobs --until-end").ok(), pages);
+    let first = shell.run("tail jobs --until-end -n 1 --json").json();
+    let offset = first["offset"].as_str().unwrap();
+    let rest = shell.run_with("tail jobs --until-end --after", &[offset]);
+    assert_eq!(rest.ok(), pages["1\n".len()..]);
+}

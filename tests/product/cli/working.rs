@@ -1,6 +1,9 @@
 //! `work`.
 
-use super::Shell;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt as _;
+
+use super::{Outcome, Shell};
 use crate::harness::{Process, Signal, json, until};
 
 /// Says that it has started, and ends when the test lets it, or removes its directory.
@@ -120,4 +123,44 @@ async fn a_worker_and_a_tail_outlive_a_restart_of_the_server() {
     shell.run("publish jobs 2").ok();
     assert!(worker.exit().await.success() && tail.exit().await.success());
     assert_eq!([shell.read("started"), tail.stdout()], ["1\n2\n", "1\n2\n"]);
+}
+
+#[tokio::test]
+async fn only_a_retry_that_will_come_is_announced() {
+    let shell = Shell::start().await;
+    shell.run("group set jobs default --max-deliveries 2").ok();
+    shell.run("publish jobs 1").ok();
+    let fail = "work jobs -n 1 --backoff 0 -- false";
+    shell.run(fail).fails(0, "retry comes in");
+    let last = shell.run(fail);
+    assert!(!last.stderr.contains("retry"), "{last:?}");
+    last.fails(0, "it is dead-lettered to jobs.dlq");
+}
+
+#[tokio::test]
+async fn the_partition_key_is_the_messages_own_or_unset() {
+    let shell = Shell::start().await;
+    for key in [json!("a b"), json!(null), json!("a\0b")] {
+        let message = json!({"topic": "jobs", "payload": 1, "partitionKey": key});
+        let published = shell.tenant.post("/v1/queue/publish", message).await;
+        published.expect(200);
+    }
+    let script = r#"echo "$BUSLANE_TOPIC ${BUSLANE_PARTITION_KEY-unset}""#;
+    let mut work = shell.command("work jobs -n 3 -- sh -c", &[script]);
+    let printed = Outcome::of(work.env("BUSLANE_PARTITION_KEY", "inherited")).fails(0, "NUL");
+    assert_eq!(printed, "jobs a b\njobs unset\njobs unset\n");
+    assert_eq!(shell.unsettled("jobs").await, [0, 0]);
+}
+
+#[tokio::test]
+async fn a_program_that_cannot_start_ends_the_worker() {
+    let shell = Shell::start().await;
+    shell.feed("publish jobs", "1\n2\n").ok();
+    shell.write("script", "#!/no/such/interpreter\n");
+    let path = shell.server.directory().join("script");
+    std::fs::set_permissions(path, Permissions::from_mode(0o755)).unwrap();
+    shell
+        .run("work jobs -- ./script")
+        .fails(1, "cannot run the command");
+    assert_eq!(shell.run("consume jobs -n 2 --wait 50s").ok().len(), 4);
 }

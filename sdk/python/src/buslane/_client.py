@@ -1,31 +1,27 @@
 """The two clients, and the only parts of them that differ: following a topic, and working on it."""
 
-import asyncio
-import contextvars
 import inspect
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
-from typing import Any, Self, TypeVar
+from typing import Self
 
 import httpx
 
-from ._call import Call
+from ._forks import forks_end_here
 from ._kv import Kv
 from ._mq import Mq
 from ._org import Org
 from ._pubsub import Pubsub
 from ._queue import QueueOperations
 from ._queue_types import Delivery, Message
-from ._signals import Stop, stop_on_signal
+from ._signals import Either, Stop, stop_on_signal
 from ._stream import Cursor, follow, follow_async
-from ._transport import AsyncTransport, Token, Transport
+from ._threads import Threads, run_on_own_loop
+from ._token import Token
+from ._transport import AsyncTransport, Transport
 from ._worker import Worker
 
-T = TypeVar("T")
-
-# Polls and streams each hold a connection. With a cap, enough of them would starve acks.
-_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
 _NEEDS_ASYNC = "an async handler needs AsyncClient"
 
 
@@ -44,31 +40,24 @@ class Queue(QueueOperations[Transport]):
         *,
         group: str = "default",
         backoff_ms: int = 1000,
+        max_backoff_ms: int = 3_600_000,
         stop: Stop | None = None,
     ) -> None:
         """Runs `handler` on each message, on up to `concurrency` threads, until told to stop.
 
         Returning acks, raising `Reject` dead-letters, and any other exception nacks with a delay
-        that starts at `backoff_ms` and doubles. The lease is extended while the handler runs.
-        Setting `stop` ends the work once running handlers finish. With no `stop`, SIGINT and
-        SIGTERM do that.
+        that starts at `backoff_ms` and doubles up to `max_backoff_ms`. The lease is extended while
+        the handler runs. Setting `stop` ends the work once running handlers finish, and so does
+        `sys.exit` in a handler. With no `stop`, SIGINT and SIGTERM do that.
         """
-        _check_work(concurrency, backoff_ms)
+        _check_work(handler, concurrency, backoff_ms, max_backoff_ms)
         if inspect.iscoroutinefunction(handler):
             raise TypeError(_NEEDS_ASYNC)
-        # Each message may have its handler and one call under way, and there is one poll.
-        threads = ThreadPoolExecutor(2 * concurrency + 1, "buslane")
-
-        def on_thread(function: Callable[..., T], *args: Any) -> Awaitable[T]:
-            run = contextvars.copy_context().run
-            return asyncio.wrap_future(threads.submit(lambda: run(function, *args)))
-
-        def attempt(call: Call[T], timeout: float | None) -> Awaitable[T]:
-            return on_thread(self._transport.attempt, call, timeout)
 
         def handle(delivery: Delivery) -> None:
             try:
-                result = handler(delivery)
+                with forks_end_here():
+                    result = handler(delivery)
             except StopIteration as error:
                 # A future cannot carry this one: the handler would seem never to end.
                 raise RuntimeError("the handler raised StopIteration") from error
@@ -78,18 +67,24 @@ class Queue(QueueOperations[Transport]):
                     result.close()
                 raise TypeError(_NEEDS_ASYNC)
 
-        with threads, _stopping(stop) as stopping:
-            worker = Worker(
-                attempt=attempt,
-                seconds_until=self._transport.seconds_until,
-                topic=topic,
-                group=group,
-                handler=lambda delivery: on_thread(handle, delivery),
-                concurrency=concurrency,
-                backoff_ms=backoff_ms,
-                stop=stopping,
-            )
-            asyncio.run(worker.run())
+        async def serve(stopping: Stop) -> None:
+            # Nothing waits for an abandoned call. A handler's threads would inherit `daemon`.
+            with Threads(daemon=True) as calls, Threads(daemon=False) as handlers:
+                await Worker(
+                    transport=self._transport,
+                    attempt=lambda call, is_new: calls.run(self._transport.attempt, call, is_new),
+                    topic=topic,
+                    group=group,
+                    handler=lambda delivery: handlers.run(handle, delivery),
+                    concurrency=concurrency,
+                    backoff_ms=backoff_ms,
+                    max_backoff_ms=max_backoff_ms,
+                    stop=stopping,
+                ).run()
+
+        interrupted = threading.Event()
+        with _stopping(stop) as stopping:
+            run_on_own_loop(lambda: serve(Either(stopping, interrupted)), interrupted.set)
 
 
 class AsyncQueue(QueueOperations[AsyncTransport]):
@@ -107,28 +102,35 @@ class AsyncQueue(QueueOperations[AsyncTransport]):
         *,
         group: str = "default",
         backoff_ms: int = 1000,
+        max_backoff_ms: int = 3_600_000,
         stop: Stop | None = None,
     ) -> None:
         """Like `Queue.work`, with a task for each message. Cancelling also stops it gracefully."""
-        _check_work(concurrency, backoff_ms)
+        _check_work(handler, concurrency, backoff_ms, max_backoff_ms)
         with _stopping(stop) as stopping:
             await Worker(
+                transport=self._transport,
                 attempt=self._transport.attempt,
-                seconds_until=self._transport.seconds_until,
                 topic=topic,
                 group=group,
                 handler=handler,
                 concurrency=concurrency,
                 backoff_ms=backoff_ms,
+                max_backoff_ms=max_backoff_ms,
                 stop=stopping,
             ).run()
 
 
-def _check_work(concurrency: int, backoff_ms: int) -> None:
+def _check_work(handler: object, concurrency: int, backoff_ms: int, max_backoff_ms: int) -> None:
+    """Finds a mistake before it costs any message a delivery."""
+    if not callable(handler):
+        raise TypeError("the handler must be a function")
+    if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
+        raise TypeError("the handler must not be a generator, since calling one runs nothing")
     if concurrency < 1:
         raise ValueError("concurrency must be at least 1")
-    if backoff_ms < 0:
-        raise ValueError("backoff_ms must not be negative")
+    if not (backoff_ms >= 0 and max_backoff_ms >= 0):
+        raise ValueError("backoff_ms and max_backoff_ms must not be negative")
 
 
 def _stopping(stop: Stop | None) -> AbstractContextManager[Stop]:
@@ -136,10 +138,10 @@ def _stopping(stop: Stop | None) -> AbstractContextManager[Stop]:
 
 
 class Client:
-    """A blocking client for one org. Threads may share it.
+    """A blocking client for one org. Threads may share it, and so may forked processes.
 
-    `url` and `token` default to `BUSLANE_URL` and `BUSLANE_TOKEN`. A `token` that is a function is
-    called for each request. `timeout` is in seconds, on top of any wait that a call asks for.
+    `url` and `token` default to `BUSLANE_URL` and `BUSLANE_TOKEN`. A `token` that is a function or
+    `file:PATH` is read for each request. `timeout` is in seconds, on top of any wait of a call.
     An `http` client of your own, for a proxy or a private authority, stays yours to close.
     """
 
@@ -152,8 +154,8 @@ class Client:
         retries: int = 5,
         http: httpx.Client | None = None,
     ) -> None:
-        transport = Transport(http or httpx.Client(limits=_LIMITS), url, token, timeout, retries)
-        self._own_http = None if http else transport.http
+        transport = Transport(http, url, token, timeout, retries)
+        self._sessions = transport.sessions
         self.pubsub = Pubsub(transport)
         self.mq = Mq(transport)
         self.kv = Kv(transport)
@@ -161,8 +163,7 @@ class Client:
         self.queue = Queue(transport)
 
     def close(self) -> None:
-        if self._own_http:
-            self._own_http.close()
+        self._sessions.close()
 
     def __enter__(self) -> Self:
         return self
@@ -172,7 +173,7 @@ class Client:
 
 
 class AsyncClient:
-    """`Client` for asyncio: the same arguments and methods, awaited."""
+    """`Client` for asyncio: the same arguments and methods, awaited, on any number of loops."""
 
     def __init__(
         self,
@@ -183,9 +184,8 @@ class AsyncClient:
         retries: int = 5,
         http: httpx.AsyncClient | None = None,
     ) -> None:
-        session = http or httpx.AsyncClient(limits=_LIMITS)
-        transport = AsyncTransport(session, url, token, timeout, retries)
-        self._own_http = None if http else session
+        transport = AsyncTransport(http, url, token, timeout, retries)
+        self._sessions = transport.sessions
         self.pubsub = Pubsub(transport)
         self.mq = Mq(transport)
         self.kv = Kv(transport)
@@ -193,8 +193,7 @@ class AsyncClient:
         self.queue = AsyncQueue(transport)
 
     async def aclose(self) -> None:
-        if self._own_http:
-            await self._own_http.aclose()
+        await self._sessions.aclose()
 
     async def __aenter__(self) -> Self:
         return self

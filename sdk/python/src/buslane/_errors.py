@@ -16,8 +16,16 @@ class ProtocolError(BuslaneError):
     """The answer is not one that this client can read."""
 
 
+class TooDeepError(ProtocolError):
+    """The answer is buslane's, but a payload in it is nested too deeply for Python."""
+
+
+class TokenError(BuslaneError):
+    """The token function failed. Callers get its own exception, which is the cause of this one."""
+
+
 class ApiError(BuslaneError):
-    """The server refused. `code` is a stable word, and `detail` is for people."""
+    """A refusal. `code` is a stable word, or `unknown` if a proxy answered. `detail` is for people."""
 
     def __init__(
         self, status: int, code: str, detail: str, retry_after: float | None = None
@@ -69,9 +77,10 @@ class OverLimitError(ApiError):
 
 
 class UnavailableError(ApiError):
-    """5xx: the server, the bus or a proxy in front of them cannot serve now."""
+    """5xx, or a proxy's answer with another status: buslane cannot be reached or cannot serve."""
 
 
+_FOREIGN = "unknown"
 _BY_STATUS: dict[int, type[ApiError]] = {
     400: BadRequestError,
     401: UnauthenticatedError,
@@ -87,7 +96,13 @@ _BY_STATUS: dict[int, type[ApiError]] = {
 
 def refusal(status: int, problem: Mapping[str, Any], retry_after: float | None = None) -> ApiError:
     kind = UnavailableError if status >= 500 else _BY_STATUS.get(status, ApiError)
-    return kind(status, problem.get("code", "unknown"), problem.get("detail", ""), retry_after)
+    return kind(status, problem["code"], problem["detail"], retry_after)
+
+
+def foreign_refusal(status: int, detail: str, retry_after: float | None) -> ApiError:
+    """A proxy's 404 says nothing of keys or topics. Its limits on size and rate are real."""
+    kind = _BY_STATUS[status] if status in (413, 429) else UnavailableError
+    return kind(status, _FOREIGN, detail, retry_after)
 
 
 def is_transient(error: BuslaneError) -> bool:
@@ -95,3 +110,12 @@ def is_transient(error: BuslaneError) -> bool:
     if isinstance(error, OverLimitError):
         return error.retry_after is not None
     return isinstance(error, NetworkError | UnavailableError)
+
+
+def is_final(error: BuslaneError, *, renews_token: bool) -> bool:
+    """Whether a worker or a stream should give up. Only buslane's own refusal can say so."""
+    if not isinstance(error, ApiError) or error.code == _FOREIGN:
+        return False
+    if error.status == 401:
+        return not renews_token
+    return error.status < 500 and error.status not in (408, 429)

@@ -41,6 +41,9 @@ class Kv(Surface[Via]):
     @operation
     def put(self, bucket: str, key: str, value: str) -> Call[int]:
         """Returns the new revision."""
+        # The server would read None as no value, and store an empty one.
+        if not isinstance(value, str):
+            raise TypeError(f"a value must be a str, not {type(value).__name__}")
         return Call("PUT", _key(bucket, key), reader(int, "revision"), {"value": value})
 
     @operation

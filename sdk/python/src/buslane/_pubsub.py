@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ._call import Call, Surface, Via, operation
-from ._wire import present, reader
+from ._wire import confirmed, present, reader
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class Pubsub(Surface[Via]):
     ) -> Call[Receipt]:
         """Hands text to the subject's subscribers, and to the stream that captures it, if any."""
         body = present(subject=subject, data=data, headers=dict(headers or {}))
-        return Call("POST", "/v1/pubsub/publish", reader(Receipt), body)
+        return Call("POST", "/v1/pubsub/publish", confirmed(reader(Receipt)), body)
 
     @operation
     def request(

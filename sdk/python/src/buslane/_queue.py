@@ -23,7 +23,7 @@ from ._queue_types import (
     TriggerPage,
     Webhook,
 )
-from ._wire import Reader, nothing, present, reader, timestamp
+from ._wire import Reader, confirmed, nothing, present, reader, reason_text, timestamp
 
 T = TypeVar("T")
 
@@ -84,7 +84,7 @@ class QueueOperations(Surface[Via]):
     @operation
     def ack(self, lease: Lease | str) -> Call[None]:
         """Ends the message for its group. `lease` is a delivery, an extension, or their token."""
-        return _repeatable("ack", nothing, _about(lease))
+        return _repeatable("ack", confirmed(nothing), _about(lease))
 
     @operation
     def ack_batch(self, leases: Iterable[Lease | str]) -> Call[list[ApiError | None]]:
@@ -97,7 +97,8 @@ class QueueOperations(Surface[Via]):
         self, lease: Lease | str, *, requeue: bool = True, delay_ms: int | None = None
     ) -> Call[None]:
         """Brings the message back after `delay_ms`. Without `requeue`, dead-letters it."""
-        return _repeatable("nack", nothing, _about(lease, requeue=requeue, delayMs=delay_ms))
+        body = _about(lease, requeue=requeue, delayMs=delay_ms)
+        return _repeatable("nack", confirmed(nothing), body)
 
     @operation
     def extend(self, lease: Lease | str) -> Call[Lease]:
@@ -106,8 +107,12 @@ class QueueOperations(Surface[Via]):
 
     @operation
     def dead_letter(self, lease: Lease | str, reason: str | None = None) -> Call[str]:
-        """Moves the message to its group's dead-letter topic, and returns that topic's name."""
-        return _repeatable("dead-letter", reader(str, "topic"), _about(lease, reason=reason))
+        """Moves the message to its group's dead-letter topic, and returns that topic's name.
+
+        A reason is cut to the 4 KiB that the server takes.
+        """
+        body = _about(lease, reason=reason_text(reason))
+        return _repeatable("dead-letter", reader(str, "topic"), body)
 
     @operation
     def redrive(self, topic: str, *, max_messages: int | None = None) -> Call[Redriven]:

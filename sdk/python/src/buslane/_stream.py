@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from contextlib import aclosing, asynccontextmanager, closing, contextmanager
@@ -9,7 +10,7 @@ from contextlib import aclosing, asynccontextmanager, closing, contextmanager
 import httpx
 
 from ._call import Call
-from ._errors import BuslaneError, NetworkError, ProtocolError, is_transient
+from ._errors import BuslaneError, NetworkError, ProtocolError
 from ._queue import topic_path
 from ._queue_types import Message
 from ._transport import AsyncTransport, Transport, network_errors, pause_after, refusal_in
@@ -28,6 +29,7 @@ class Cursor:
         self._after = after
         self._from_beginning = from_beginning
         self._failures = 0
+        self._created = time.monotonic()
         self._has_begun = False
         self._line = bytearray()
         self._data: list[bytes] = []
@@ -45,7 +47,7 @@ class Cursor:
 
     def connected(self, response: httpx.Response) -> None:
         if not response.headers.get("Content-Type", "").startswith("text/event-stream"):
-            raise ProtocolError("the answer is not an event stream")
+            raise NetworkError("the answer is not an event stream")
         self._line, self._data, self._event_id = bytearray(), [], self._after
 
     def feed(self, chunk: bytes) -> Iterator[Message | None]:
@@ -70,11 +72,14 @@ class Cursor:
                     yield load(b"\n".join(data), reader(Message))
         self._line += rest
 
-    def pause(self, error: BuslaneError) -> float:
+    def pause(self, transport: Transport | AsyncTransport, error: BuslaneError) -> float:
         """The seconds to wait before reconnecting. Raises `error` if that would not help."""
-        if not (self._has_begun and is_transient(error)):
-            raise error
         self._failures += 1
+        if not self._has_begun:
+            return transport.retry_pause(self.call(), error, self._failures, self._created)
+        # Going on after a message that cannot be read would leave a gap.
+        if isinstance(error, ProtocolError) or transport.is_final(error):
+            raise error
         _logger.warning("reconnecting to the stream of %r: %s", self._topic, error)
         return pause_after(error, self._failures)
 
@@ -82,17 +87,20 @@ class Cursor:
 def _events(transport: Transport, cursor: Cursor) -> Generator[Message | None, None, None]:
     while True:
         try:
-            request = transport.request(cursor.call())
-            with network_errors(), closing(transport.http.send(request, stream=True)) as response:
+            http, pid = transport.sessions.current(), os.getpid()
+            request = transport.request(http, cursor.call())
+            with network_errors(), closing(http.send(request, stream=True)) as response:
                 if not response.is_success:
                     response.read()
                     raise refusal_in(response)
                 cursor.connected(response)
                 for chunk in response.iter_bytes():
                     yield from cursor.feed(chunk)
+                    if os.getpid() != pid:
+                        raise NetworkError("the connection belongs to the parent process")
             raise NetworkError("the server ended the stream")
         except BuslaneError as error:
-            time.sleep(cursor.pause(error))
+            time.sleep(cursor.pause(transport, error))
 
 
 async def _async_events(
@@ -100,8 +108,9 @@ async def _async_events(
 ) -> AsyncGenerator[Message | None, None]:
     while True:
         try:
+            http = await transport.sessions.current()
             with network_errors():
-                response = await transport.http.send(transport.request(cursor.call()), stream=True)
+                response = await http.send(transport.request(http, cursor.call()), stream=True)
                 async with aclosing(response):
                     if not response.is_success:
                         await response.aread()
@@ -112,7 +121,7 @@ async def _async_events(
                             yield message
             raise NetworkError("the server ended the stream")
         except BuslaneError as error:
-            await asyncio.sleep(cursor.pause(error))
+            await asyncio.sleep(cursor.pause(transport, error))
 
 
 @contextmanager

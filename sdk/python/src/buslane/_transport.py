@@ -6,11 +6,11 @@ import os
 import random
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import httpx
 
@@ -19,16 +19,20 @@ from ._errors import (
     ApiError,
     BuslaneError,
     NetworkError,
+    NoReplyError,
     OverLimitError,
     ProtocolError,
+    TokenError,
+    foreign_refusal,
+    is_final,
     is_transient,
     refusal,
 )
+from ._sessions import AsyncSessions, Sessions
+from ._token import Token, checked, token_source
 from ._wire import dump, load
 
 T = TypeVar("T")
-Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
-Token = str | Callable[[], str]
 
 # No retry starts later than this, which keeps a publish inside a topic's default dedup window.
 _RETRY_SPAN_SECONDS = 60.0
@@ -42,7 +46,7 @@ def backoff(failures: int, first: float = 0.25, ceiling: float = 5.0) -> float:
 
 def pause_after(error: BuslaneError, failures: int) -> float:
     asked = error.retry_after if isinstance(error, ApiError) else None
-    return max(backoff(failures), min(asked or 0, _RETRY_SPAN_SECONDS))
+    return backoff(failures) + min(asked or 0, _RETRY_SPAN_SECONDS)
 
 
 @contextmanager
@@ -55,27 +59,25 @@ def network_errors() -> Iterator[None]:
 
 
 def refusal_in(response: httpx.Response) -> ApiError:
-    # A proxy's refusal has no problem document.
-    problem = {"detail": response.reason_phrase}
+    status, seconds = response.status_code, response.headers.get("Retry-After", "")
+    retry_after = float(seconds) if seconds.isdecimal() else None
+    is_labelled = response.headers.get("Content-Type", "").startswith("application/problem+json")
     with suppress(ProtocolError):
-        problem |= load(response.content, dict)
-    seconds = response.headers.get("Retry-After", "")
-    return refusal(response.status_code, problem, float(seconds) if seconds.isdecimal() else None)
+        match load(response.content, dict):
+            case {"status": stated, "code": str(), "detail": str()} as problem:
+                if stated == status and (is_labelled or problem.get("type") == "about:blank"):
+                    return refusal(status, problem, retry_after)
+    detail = f"{response.reason_phrase} (the answer did not come from buslane's API)"
+    return foreign_refusal(status, detail, retry_after)
 
 
-class _Transport(Generic[Http]):
-    def __init__(
-        self, http: Http, url: str | None, token: Token | None, timeout: float, retries: int
-    ) -> None:
-        url = url or os.environ.get("BUSLANE_URL") or "http://127.0.0.1:8000"
+class _Transport:
+    def __init__(self, url: str | None, token: Token | None, timeout: float, retries: int) -> None:
+        url = url or os.environ.get("BUSLANE_URL", "").strip() or "http://127.0.0.1:8000"
         if not re.match(r"https?://[^/]", url):
             raise ValueError("the url must start with http:// or https:// and a host")
-        token = token or os.environ.get("BUSLANE_TOKEN")
-        if not token:
-            raise ValueError("no token: pass token= or set BUSLANE_TOKEN")
-        self.http: Http = http
         self._url = url.rstrip("/")
-        self._token = token
+        self._token = token_source(token)
         self._timeout = timeout
         self._retries = retries
         self._clock_skew = 0.0
@@ -83,31 +85,42 @@ class _Transport(Generic[Http]):
     def seconds_until(self, server_time: datetime) -> float:
         return server_time.timestamp() - (time.time() + self._clock_skew)
 
-    def request(self, call: Call[Any], timeout: float | None = None) -> httpx.Request:
-        token = (self._token() if callable(self._token) else self._token).strip("\ufeff \t\r\n")
-        # httpx would refuse it too, but with the token in the message.
-        if not re.fullmatch(r"[!-~]+", token):
-            raise ValueError("the token must be printable ASCII without spaces")
-        headers = {"Authorization": f"Bearer {token}", **(call.headers or {})}
+    def is_final(self, error: BuslaneError) -> bool:
+        return is_final(error, renews_token=callable(self._token))
+
+    def request(self, http: httpx.Client | httpx.AsyncClient, call: Call[Any]) -> httpx.Request:
+        headers = {"Authorization": f"Bearer {self._bearer()}", **(call.headers or {})}
         if call.body is not None:
             headers["Content-Type"] = "application/json"
-        timeout = min(timeout or self._timeout, self._timeout)
-        return self.http.build_request(
+        return http.build_request(
             call.method,
             self._url + call.path,
             params=call.query,
             headers=headers,
             content=None if call.body is None else dump(call.body),
-            timeout=httpx.Timeout(timeout, read=timeout + max(call.wait_ms, 0) / 1000),
+            timeout=httpx.Timeout(self._timeout, read=self._timeout + max(call.wait_ms, 0) / 1000),
         )
 
+    def _bearer(self) -> str:
+        if not callable(self._token):
+            return checked(self._token)
+        try:
+            return checked(self._token())
+        except Exception as error:
+            raise TokenError(f"the token function failed: {error!r}") from error
+
     def _result(self, call: Call[T], sent: float, response: httpx.Response) -> T:
+        if not response.is_success:
+            error = refusal_in(response)
+            if isinstance(error, NoReplyError) and call.on_timeout:
+                return call.on_timeout()
+            raise error
+        if call.method == "DELETE" and response.status_code != 204:
+            raise ProtocolError("the answer did not come from buslane's API")
+        result = load(response.content, call.read)
+        # Only now is it known that the `Date` is not from some other server's clock.
         self._note_clock(sent, response)
-        if response.is_success:
-            return load(response.content, call.read)
-        if response.status_code == 408 and call.on_timeout:
-            return call.on_timeout()
-        raise refusal_in(response)
+        return result
 
     def _note_clock(self, sent: float, response: httpx.Response) -> None:
         """`Date` has whole seconds, so our clock is believed if that second overlaps the call."""
@@ -115,10 +128,12 @@ class _Transport(Generic[Http]):
             date, now = parsedate_to_datetime(response.headers["Date"]).timestamp(), time.time()
             self._clock_skew = 0.0 if sent - 1 <= date <= now else date + 1 - now
 
-    def _retry_pause(
+    def retry_pause(
         self, call: Call[Any], error: BuslaneError, failures: int, begun: float
     ) -> float:
         """The seconds to wait before the next attempt. Raises `error` if there is to be none."""
+        if isinstance(error, TokenError) and error.__cause__:
+            raise error.__cause__ from None
         had_no_effect = isinstance(error, OverLimitError) or isinstance(
             error.__cause__, _NEVER_SENT
         )
@@ -130,11 +145,27 @@ class _Transport(Generic[Http]):
         raise error
 
 
-class Transport(_Transport[httpx.Client]):
-    def attempt(self, call: Call[T], timeout: float | None = None) -> T:
-        request, sent = self.request(call, timeout), time.time()
-        with network_errors():
-            return self._result(call, sent, self.http.send(request))
+class Transport(_Transport):
+    def __init__(
+        self,
+        http: httpx.Client | None,
+        url: str | None,
+        token: Token | None,
+        timeout: float,
+        retries: int,
+    ) -> None:
+        super().__init__(url, token, timeout, retries)
+        self.sessions = Sessions(http)
+
+    def attempt(self, call: Call[T], on_new_connection: bool = False) -> T:
+        http = self.sessions.fresh() if on_new_connection else self.sessions.current()
+        try:
+            request, sent = self.request(http, call), time.time()
+            with network_errors():
+                return self._result(call, sent, http.send(request))
+        finally:
+            if on_new_connection:
+                http.close()
 
     def send(self, call: Call[T]) -> T:
         begun, failures = time.monotonic(), itertools.count(1)
@@ -145,15 +176,31 @@ class Transport(_Transport[httpx.Client]):
                     return result
             except BuslaneError as error:
                 if not (other := call.instead(error)):
-                    time.sleep(self._retry_pause(call, error, next(failures), begun))
+                    time.sleep(self.retry_pause(call, error, next(failures), begun))
             call = other or call
 
 
-class AsyncTransport(_Transport[httpx.AsyncClient]):
-    async def attempt(self, call: Call[T], timeout: float | None = None) -> T:
-        request, sent = self.request(call, timeout), time.time()
-        with network_errors():
-            return self._result(call, sent, await self.http.send(request))
+class AsyncTransport(_Transport):
+    def __init__(
+        self,
+        http: httpx.AsyncClient | None,
+        url: str | None,
+        token: Token | None,
+        timeout: float,
+        retries: int,
+    ) -> None:
+        super().__init__(url, token, timeout, retries)
+        self.sessions = AsyncSessions(http)
+
+    async def attempt(self, call: Call[T], on_new_connection: bool = False) -> T:
+        http = self.sessions.fresh() if on_new_connection else await self.sessions.current()
+        try:
+            request, sent = self.request(http, call), time.time()
+            with network_errors():
+                return self._result(call, sent, await http.send(request))
+        finally:
+            if on_new_connection:
+                await http.aclose()
 
     async def send(self, call: Call[T]) -> T:
         begun, failures = time.monotonic(), itertools.count(1)
@@ -164,5 +211,5 @@ class AsyncTransport(_Transport[httpx.AsyncClient]):
                     return result
             except BuslaneError as error:
                 if not (other := call.instead(error)):
-                    await asyncio.sleep(self._retry_pause(call, error, next(failures), begun))
+                    await asyncio.sleep(self.retry_pause(call, error, next(failures), begun))
             call = other or call

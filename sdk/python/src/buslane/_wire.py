@@ -6,16 +6,19 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from decimal import Decimal
 from functools import cache
+from itertools import accumulate
 from types import NoneType, UnionType
 from typing import Any, TypeVar, cast, get_args, get_origin, get_type_hints
 
-from ._errors import ProtocolError
+from ._errors import ProtocolError, TooDeepError
 
 T = TypeVar("T")
 Reader = Callable[[Any], T]
 
 # The server's time for something that has not happened.
 _NEVER = "0001-01-01T00:00:00Z"
+# Of a dead letter's reason, as JSON writes it.
+_MAX_REASON_BYTES = 4096
 
 
 def dump(body: Mapping[str, Any]) -> bytes:
@@ -27,7 +30,9 @@ def dump(body: Mapping[str, Any]) -> bytes:
 def load(content: bytes, read: Reader[T]) -> T:
     try:
         return read(json.loads(content, parse_int=_integer) if content else None)
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+    except RecursionError as error:
+        raise TooDeepError(f"cannot read the server's answer: {error}") from error
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise ProtocolError(f"cannot read the server's answer: {error}") from error
 
 
@@ -49,8 +54,31 @@ def timestamp(time: datetime) -> str:
     return time.isoformat()
 
 
+def reason_text(reason: object) -> str | None:
+    """Any value as a reason that the server takes, so that none can prevent a dead letter."""
+    if reason is None:
+        return None
+    try:
+        text = str(reason)[:_MAX_REASON_BYTES].encode(errors="replace").decode()
+    except Exception:  # noqa: BLE001 - `__str__` may raise anything
+        text = type(reason).__name__
+    sizes = accumulate(len(json.dumps(one, ensure_ascii=False).encode()) - 2 for one in text)
+    return text[: sum(size <= _MAX_REASON_BYTES for size in sizes)] or None
+
+
 def nothing(_answer: object) -> None:
     """Reads an answer that says no more than its status."""
+
+
+def confirmed(read: Reader[T]) -> Reader[T]:
+    """Requires `"ok": true`, without which any proxy's 200 would pass for this answer."""
+
+    def read_confirmed(answer: Any) -> T:
+        if answer["ok"] is not True:
+            raise ValueError("it is no confirmation")
+        return read(answer)
+
+    return read_confirmed
 
 
 def reader(kind: type[T], member: str | None = None) -> Reader[T]:

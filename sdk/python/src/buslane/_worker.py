@@ -11,15 +11,16 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, Protocol, TypeVar
 
 from ._call import Call
-from ._errors import BuslaneError, OverLimitError, ProtocolError, is_transient
+from ._errors import BuslaneError, NetworkError, TooDeepError
+from ._forks import forks_end_here
 from ._queue import QueueOperations
 from ._queue_types import Delivery, Lease
 from ._signals import Stop
-from ._transport import backoff, pause_after
+from ._transport import AsyncTransport, Transport, backoff, pause_after
+from ._wire import reason_text
 
 T = TypeVar("T")
 
@@ -28,8 +29,13 @@ _CALLS = QueueOperations(None)
 # An idle worker takes this long to stop.
 _POLL_MS = 2000
 _LARGEST_BATCH = 1000
-_LONGEST_BACKOFF_MS = 3_600_000
+_LONGEST_DELAY_MS = 30 * 24 * 3_600_000
 _LONGEST_REASON = 256
+# The bounds of the time for which an attempt to extend or settle is the only one.
+_SHORTEST_SHARE_SECONDS = 0.1
+_LONGEST_SHARE_SECONDS = 5.0
+# Even when the lease looks over, an attempt gets this long: only the server's clock counts.
+_LAST_ATTEMPT_SECONDS = 2.0
 
 
 class Reject(Exception):
@@ -37,7 +43,7 @@ class Reject(Exception):
 
 
 class Attempt(Protocol):
-    def __call__(self, call: Call[T], timeout: float | None, /) -> Awaitable[T]: ...
+    def __call__(self, call: Call[T], on_new_connection: bool, /) -> Awaitable[T]: ...
 
 
 @dataclass
@@ -53,18 +59,20 @@ class _Held:
 
 @dataclass(kw_only=True)
 class Worker:
+    transport: Transport | AsyncTransport
     attempt: Attempt
-    seconds_until: Callable[[datetime], float]
     topic: str
     group: str
     handler: Callable[[Delivery], Awaitable[object]]
     concurrency: int
     backoff_ms: int
+    max_backoff_ms: int
     stop: Stop
 
     def __post_init__(self) -> None:
         self._running: set[asyncio.Task[None]] = set()
         self._is_cancelled = False
+        self._exit: BaseException | None = None
         self._largest_batch = _LARGEST_BATCH
 
     async def run(self) -> None:
@@ -80,9 +88,11 @@ class Worker:
                 for task in self._running:
                     task.cancel()
             raise
+        if self._exit:
+            raise self._exit
 
     def _is_stopping(self) -> bool:
-        return self._is_cancelled or self.stop.is_set()
+        return self._is_cancelled or self._exit is not None or self.stop.is_set()
 
     async def _serve(self) -> None:
         try:
@@ -109,12 +119,12 @@ class Worker:
             room = min(self.concurrency - len(self._running), self._largest_batch)
             call = _CALLS.consume(self.topic, group=self.group, max_messages=room, wait_ms=_POLL_MS)
             try:
-                return await self.attempt(call, None)
+                return await self.attempt(call, False)
             except BuslaneError as error:
-                if isinstance(error, ProtocolError):
+                if isinstance(error, TooDeepError):
                     # A payload nested too deeply for Python must use up its deliveries alone.
                     self._largest_batch = 1
-                elif not (is_transient(error) or isinstance(error, OverLimitError)):
+                elif self.transport.is_final(error):
                     raise
                 _logger.warning("cannot consume from %r, and will try again: %s", self.topic, error)
                 resume = time.monotonic() + pause_after(error, next(failures))
@@ -129,7 +139,7 @@ class Worker:
             # Extending and settling share this task, so no extension can land after a nack.
             await self._keep_leased(held, handling)
             await self._send_in_time(held, (await handling)(held.lease))
-        except Exception as error:  # noqa: BLE001 - a token function may raise anything
+        except Exception as error:  # noqa: BLE001 - the other messages must go on
             _logger.warning("cannot settle %s, which may come again: %s", held.message_id, error)
         finally:
             handling.cancel()
@@ -137,20 +147,26 @@ class Worker:
     async def _handle(self, delivery: Delivery) -> Callable[[Lease], Call[Any]]:
         """Runs the handler, and returns the way to settle its message."""
         try:
-            outcome = self.handler(delivery)
-            # A plain function has done its work by now, and must not be made to repeat it.
-            if inspect.isawaitable(outcome):
-                await outcome
+            with forks_end_here():
+                outcome = self.handler(delivery)
+                # A plain function has done its work by now, and must not be made to repeat it.
+                if inspect.isawaitable(outcome):
+                    await outcome
         except Reject as rejection:
-            reason = str(rejection).encode(errors="replace")[:_LONGEST_REASON]
-            return lambda lease: _CALLS.dead_letter(lease, reason.decode(errors="ignore") or None)
-        except (Exception, asyncio.CancelledError):
-            # A handler that awaited something cancelled has failed. One that we cancel has not.
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
+            reason = (reason_text(rejection) or "").encode()[:_LONGEST_REASON]
+            return lambda lease: _CALLS.dead_letter(lease, reason.decode(errors="ignore"))
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError):
+                # A handler that awaited something cancelled has failed. One that we cancel has not.
+                if (task := asyncio.current_task()) and task.cancelling():
+                    raise
+            elif not isinstance(error, Exception):
+                # Such as `sys.exit`. It would end the loop now, with other messages unsettled.
+                self._exit = self._exit or error
             count = delivery.delivery_count
             _logger.exception("the handler failed on %s, delivery %d", delivery.message_id, count)
-            delay_ms = round(backoff(count, self.backoff_ms, _LONGEST_BACKOFF_MS))
+            longest = min(self.max_backoff_ms, _LONGEST_DELAY_MS)
+            delay_ms = round(backoff(count, self.backoff_ms, longest))
             return lambda lease: _CALLS.nack(lease, delay_ms=delay_ms)
         return _CALLS.ack
 
@@ -161,22 +177,47 @@ class Worker:
                 return
             try:
                 held.lease = await self._send_in_time(held, _CALLS.extend(held.lease))
-            except Exception as error:  # noqa: BLE001 - a token function may raise anything
+            except Exception as error:  # noqa: BLE001 - the other messages must go on
                 _logger.warning("lost the lease of %s: %s", held.message_id, error)
                 return
             held.deadline = self._deadline(held.lease)
 
     async def _send_in_time(self, held: _Held, call: Call[T]) -> T:
-        """Tries for as long as the lease lasts, since its token outlives a server's restart."""
-        failures = itertools.count(1)
-        while True:
-            try:
-                return await self.attempt(call, max(held.seconds_left() / 2, 1))
-            except BuslaneError as error:
-                if not is_transient(error) or held.seconds_left() <= 0:
-                    raise
-                pause = pause_after(error, next(failures))
-                await asyncio.sleep(min(pause, max(held.seconds_left() / 2, 0.05)))
+        """Tries for as long as the lease lasts, since its token outlives a server's restart.
+
+        An attempt that has had its share of the time is joined by another and not cut off, as it
+        may only be slow. Later attempts avoid the pool, whose connections may all be dead.
+        """
+        share = min(max(held.seconds_left() / 5, _SHORTEST_SHARE_SECONDS), _LONGEST_SHARE_SECONDS)
+        pending: set[asyncio.Future[T]] = set()
+        failure: BuslaneError = NetworkError("no answer came before the lease ran out")
+        try:
+            for number in itertools.count(1):
+                is_last = held.seconds_left() <= 0
+                pending.add(asyncio.ensure_future(self.attempt(call, number > 1)))
+                done, pending = await asyncio.wait(
+                    pending,
+                    timeout=_LAST_ATTEMPT_SECONDS if is_last else share,
+                    return_when=asyncio.FIRST_COMPLETED,
+                )
+                # A success counts for more than a failure that came with it.
+                for attempt in sorted(done, key=lambda attempt: attempt.exception() is not None):
+                    try:
+                        return attempt.result()
+                    except BuslaneError as error:
+                        if self.transport.is_final(error):
+                            raise
+                        failure = error
+                if is_last:
+                    break
+                if done:
+                    affordable = max(held.seconds_left() / 4, _SHORTEST_SHARE_SECONDS)
+                    await asyncio.sleep(min(pause_after(failure, number), affordable))
+            raise failure
+        finally:
+            for attempt in pending:
+                if not attempt.cancel():
+                    attempt.exception()  # Or asyncio logs it as never retrieved.
 
     def _deadline(self, lease: Lease) -> float:
-        return time.monotonic() + self.seconds_until(lease.lease_expires_at)
+        return time.monotonic() + self.transport.seconds_until(lease.lease_expires_at)

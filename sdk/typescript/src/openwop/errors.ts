@@ -1,4 +1,12 @@
-import { ApiError, BuslaneError, ConnectionError, isTransient } from "../errors.js";
+import {
+  ApiError,
+  BuslaneError,
+  ConnectionError,
+  isTransient,
+  UnavailableError,
+} from "../errors.js";
+import { InputError } from "../input.js";
+import { invalid } from "./leases.js";
 
 export type ProtocolVersion = 1 | 2;
 
@@ -21,7 +29,7 @@ export class QueueBusError extends BuslaneError {
 type Failure = Record<"v1" | "v2", readonly [status: number, code: string]>;
 
 function classify(cause: ApiError | ConnectionError): Failure {
-  if (!(cause instanceof ApiError) || cause.status >= 500) {
+  if (!(cause instanceof ApiError) || cause instanceof UnavailableError || cause.status >= 500) {
     return { v1: [503, "queue_backend_unavailable"], v2: [502, "upstream_unavailable"] };
   }
   const own = [cause.status, cause.code] as const;
@@ -33,6 +41,7 @@ function classify(cause: ApiError | ConnectionError): Failure {
 }
 
 export function translate(error: unknown, version: ProtocolVersion): unknown {
+  if (error instanceof InputError) return new QueueBusError(invalid(error.message), version);
   const isOurs = error instanceof ApiError || error instanceof ConnectionError;
   return isOurs ? new QueueBusError(error, version) : error;
 }

@@ -1,9 +1,10 @@
 import type { Buslane } from "../client.js";
-import { HeldLease, type Verb } from "../queue/lease.js";
+import { InputError, plainHeaders, reasonText, toJson } from "../input.js";
+import { HeldLease, PROOFS, type Verb } from "../queue/lease.js";
 import type { Queue } from "../queue/queue.js";
 import type { Subscription } from "../queue/subscription.js";
 import type { Message } from "../queue/types.js";
-import { PollingWorker, type Worker, type WorkOptions } from "../queue/worker.js";
+import { PollingWorker, report, type Worker, type WorkOptions } from "../queue/worker.js";
 import { type ProtocolVersion, translate } from "./errors.js";
 import { alreadyEnded, invalid, LeaseIndex } from "./leases.js";
 import { ensureGroup, streamTriggerData, tail } from "./stream-trigger.js";
@@ -35,24 +36,75 @@ export function createQueueBus(client: Buslane, options: QueueBusOptions = {}): 
   return {
     ...shared,
 
-    consumeTrigger: (config, run) =>
-      work(config.topic, config, (context) => {
-        const { payload, messageId, headers } = context.message;
-        return run({ payload, messageId, headers }, context);
-      }),
+    consumeTrigger: (given, run) => {
+      try {
+        const config = triggerConfig(version, given);
+        const worker = work(config.topic, config, (context) => {
+          const { payload, messageId, headers } = context.message;
+          return run({ payload, messageId, headers }, context);
+        });
+        return trigger(version, config, worker);
+      } catch (error) {
+        throw translate(asInputError(error), version);
+      }
+    },
 
-    streamTrigger: (config, run) =>
-      translating(version, async () => {
+    streamTrigger: async (given, run) => {
+      try {
+        const config = triggerConfig(version, given);
         const start = (context: RunContext): unknown =>
           run(streamTriggerData(context.message.payload), context);
         if (!config.consumerGroup) {
-          return tail(queue, config, (message, signal) =>
+          const worker = await tail(queue, config, (message, signal) =>
             start({ queueBus: shared, message, signal }),
           );
+          return trigger(version, config, worker);
         }
         await ensureGroup(queue, config, config.consumerGroup);
-        return work(config.stream, config, start);
-      }),
+        return trigger(version, config, work(config.stream, config, start));
+      } catch (error) {
+        throw translate(asInputError(error), version);
+      }
+    },
+  };
+}
+
+function asInputError(error: unknown): unknown {
+  return error instanceof RangeError ? new InputError(error.message) : error;
+}
+
+/** A node's config has keys of its own, so only a misspelt group, which takes another's messages, is refused. */
+function checkGroup(args: { consumerGroup?: string | undefined }): void {
+  const misspelt = Object.keys(args).find((key) => /^(consumer.?)?group(.?id|.?name)?$/i.test(key));
+  if (args.consumerGroup === undefined && misspelt && misspelt !== "consumerGroup") {
+    throw new InputError(`${misspelt} is not an option here; the group is named by consumerGroup`);
+  }
+}
+
+function triggerConfig<T extends WorkOptions>(version: ProtocolVersion, config: T): T {
+  checkGroup(config);
+  const onError: WorkOptions["onError"] = (error, message) => {
+    report(config, translate(error, version), message);
+  };
+  return { ...config, onError };
+}
+
+/** A host serves many tenants, so a trigger's end that nobody watches is reported, not thrown. */
+function trigger(version: ProtocolVersion, config: WorkOptions, worker: Worker): Worker {
+  const done = translating(version, () => worker.done);
+  let isWatched = false;
+  done.catch((error: unknown) => {
+    if (!isWatched) report(config, error);
+  });
+  return {
+    get done() {
+      isWatched = true;
+      return done;
+    },
+    stop: () => {
+      void worker.stop();
+      return done;
+    },
   };
 }
 
@@ -86,7 +138,11 @@ function surface(
       } else {
         // A token from another process, or the handle that a server-side trigger gives its run.
         const body = { ...pick(args), deliveryToken: key };
-        await queue.transport.call("POST", `/v1/queue/${verb}`, { body, repeatable: true });
+        await queue.transport.call("POST", `/v1/queue/${verb}`, {
+          body,
+          repeatable: true,
+          expects: PROOFS[verb],
+        });
       }
       const tookEffect = !lease || lease.settledBy === verb;
       if (!args.deliveryToken) return { [flag]: tookEffect };
@@ -104,8 +160,10 @@ function surface(
         return { messageId };
       }),
 
-    consume: ({ topic, consumerGroup, maxMessages, waitMs }) =>
+    consume: (args) =>
       translating(version, async () => {
+        checkGroup(args);
+        const { topic, consumerGroup, maxMessages, waitMs } = args;
         const messages = await queue.consume(topic, { consumerGroup, maxMessages, waitMs });
         for (const each of messages) leases.addConsumed(each, new HeldLease(queue.transport, each));
         return { messages };
@@ -113,7 +171,7 @@ function surface(
 
     ack: settler("ack", "acked", () => ({})),
     nack: settler("nack", "nacked", ({ requeue, delayMs }) => ({ requeue, delayMs })),
-    deadLetter: settler("dead-letter", "routed", ({ reason }) => ({ reason })),
+    deadLetter: settler("dead-letter", "routed", ({ reason }) => ({ reason: reasonText(reason) })),
 
     streamPublish: ({ stream, record, partitionKey }) =>
       translating(version, async () => {
@@ -124,16 +182,20 @@ function surface(
     streamSubscribe: (args) => {
       const { fromBeginning, after, signal } = args;
       const topic = "topic" in args ? args.topic : args.stream;
-      return translated(version, queue.subscribe(topic, { fromBeginning, after, signal }));
+      try {
+        return translated(version, queue.subscribe(topic, { fromBeginning, after, signal }));
+      } catch (error) {
+        throw translate(error, version);
+      }
     },
   };
 }
 
 function textHeaders(headers: Record<string, unknown> | undefined): Record<string, string> {
   return Object.fromEntries(
-    Object.entries(headers ?? {}).map(([name, value]) => [
+    Object.entries(plainHeaders(headers)).map(([name, value]) => [
       name,
-      typeof value === "string" ? value : JSON.stringify(value),
+      typeof value === "string" ? value : toJson(value),
     ]),
   );
 }

@@ -18,6 +18,7 @@ export async function publish(
     transport.call("POST", "/v1/queue/publish", {
       body: { ...sent, topic },
       repeatable: isRepeatable(sent),
+      expects: "messageId",
       signal,
     });
   try {
@@ -43,6 +44,7 @@ export async function publishBatch(
       answer = await transport.call("POST", "/v1/queue/publish-batch", {
         body: { topic, messages: unsent.map(({ sent }) => sent) },
         repeatable: unsent.every(({ sent }) => isRepeatable(sent)),
+        expects: "results",
         retryMs: deadline - performance.now(),
         signal,
       });

@@ -1,9 +1,17 @@
 import { refusal } from "../errors.js";
-import { type CallOptions, type Page, path, type Transport } from "../transport.js";
+import { known, reasonText, signalOf } from "../input.js";
+import { type CallOptions, type Page, paged, path, type Transport } from "../transport.js";
+import { PROOFS } from "./lease.js";
 import { publish, publishBatch, type WireResult } from "./publish.js";
 import { type SubscribeOptions, type Subscription, TopicSubscription } from "./subscription.js";
 import type * as wire from "./types.js";
-import { type Handler, PollingWorker, type Worker, type WorkOptions } from "./worker.js";
+import {
+  type Handler,
+  PollingWorker,
+  WORK_OPTIONS,
+  type Worker,
+  type WorkOptions,
+} from "./worker.js";
 
 /** `/v1/queue`: durable topics, leases, dead letters, stream reads and triggers. */
 export class Queue {
@@ -30,7 +38,7 @@ export class Queue {
     messages: readonly wire.OutgoingMessage[],
     options: CallOptions = {},
   ): Promise<wire.BatchResult<wire.Published>[]> {
-    return publishBatch(this.transport, topic, messages, options);
+    return publishBatch(this.transport, topic, messages, { signal: signalOf(options) });
   }
 
   /** Runs `handler` for each message until stopped. A number is the concurrency. */
@@ -40,7 +48,7 @@ export class Queue {
     options: number | WorkOptions = {},
   ): Worker {
     const resolved = typeof options === "number" ? { concurrency: options } : options;
-    return new PollingWorker(this.transport, topic, handler, resolved);
+    return new PollingWorker(this.transport, topic, handler, known(resolved, WORK_OPTIONS));
   }
 
   /** Leases messages, which the caller must settle before `leaseExpiresAt`. */
@@ -48,20 +56,23 @@ export class Queue {
     topic: string,
     { signal, ...options }: wire.ConsumeOptions = {},
   ): Promise<wire.Delivery<T>[]> {
-    const call = { body: { ...options, topic }, waitMs: options.waitMs, repeatable: true, signal };
+    const body = { ...options, topic };
+    const call = { body, waitMs: options.waitMs, repeatable: true, expects: "messages", signal };
     const route = "/v1/queue/consume";
     const answer = this.transport.call<{ messages: wire.Delivery<T>[] }>("POST", route, call);
     return (await answer).messages;
   }
 
-  async ack(deliveryToken: string, { signal }: CallOptions = {}): Promise<void> {
+  async ack(deliveryToken: string, options: CallOptions = {}): Promise<void> {
+    const signal = signalOf(options);
     await this.#settle("ack", { deliveryToken }, signal);
   }
 
   async ackBatch(
     deliveryTokens: readonly string[],
-    { signal }: CallOptions = {},
+    options: CallOptions = {},
   ): Promise<wire.BatchResult<{ ok: true }>[]> {
+    const signal = signalOf(options);
     const { results } = await this.#settle<{ results: WireResult<{ ok: true }>[] }>(
       "ack-batch",
       { deliveryTokens },
@@ -78,16 +89,17 @@ export class Queue {
   }
 
   /** Starts a whole new lease. Settle it with the token that this returns. */
-  async extend(deliveryToken: string, { signal }: CallOptions = {}): Promise<wire.Extension> {
+  async extend(deliveryToken: string, options: CallOptions = {}): Promise<wire.Extension> {
+    const signal = signalOf(options);
     return this.#settle("extend", { deliveryToken }, signal);
   }
 
-  /** Resolves with the topic that the message went to. */
+  /** Resolves with the topic that the message went to. A reason is cut to 4 KiB. */
   async deadLetter(
     deliveryToken: string,
     { signal, ...options }: { reason?: string | undefined } & CallOptions = {},
   ): Promise<{ topic: string }> {
-    const body = { ...options, deliveryToken };
+    const body = { ...options, reason: reasonText(options.reason), deliveryToken };
     const { topic } = await this.#settle<{ topic: string }>("dead-letter", body, signal);
     return { topic };
   }
@@ -106,7 +118,8 @@ export class Queue {
     topic: string,
     { signal, ...query }: wire.ReadOptions = {},
   ): Promise<{ messages: wire.Message<T>[]; next: string }> {
-    const call = { query, waitMs: query.waitMs, signal };
+    known(query, ["after", "limit", "waitMs"]);
+    const call = { query, waitMs: query.waitMs, expects: "messages", signal };
     return this.transport.call("GET", path`/v1/queue/topic/${topic}/message`, call);
   }
 
@@ -115,18 +128,24 @@ export class Queue {
     topic: string,
     options: SubscribeOptions = {},
   ): Subscription<wire.Message<T>> {
-    return new TopicSubscription(this.transport, topic, options);
+    return new TopicSubscription(
+      this.transport,
+      topic,
+      known(options, ["fromBeginning", "after", "signal"]),
+    );
   }
 
-  async listTopics({ signal, ...query }: Page = {}): Promise<{
+  async listTopics(page: Page = {}): Promise<{
     topics: wire.Topic[];
     total: number;
   }> {
-    return this.transport.call("GET", "/v1/queue/topic", { query, signal });
+    return this.transport.call("GET", "/v1/queue/topic", paged(page));
   }
 
-  async getTopic(topic: string, { signal }: CallOptions = {}): Promise<wire.Topic> {
-    return this.transport.call("GET", path`/v1/queue/topic/${topic}`, { signal });
+  async getTopic(topic: string, options: CallOptions = {}): Promise<wire.Topic> {
+    return this.transport.call("GET", path`/v1/queue/topic/${topic}`, {
+      signal: signalOf(options),
+    });
   }
 
   /** Creates or updates; absent settings stay as they are. So do `putGroup` and `putTrigger`. */
@@ -138,12 +157,14 @@ export class Queue {
     return this.transport.call("PUT", path`/v1/queue/topic/${topic}`, call);
   }
 
-  async deleteTopic(topic: string, { signal }: CallOptions = {}): Promise<void> {
-    await this.transport.call("DELETE", path`/v1/queue/topic/${topic}`, { signal });
+  async deleteTopic(topic: string, options: CallOptions = {}): Promise<void> {
+    await this.transport.call("DELETE", path`/v1/queue/topic/${topic}`, {
+      signal: signalOf(options),
+    });
   }
 
-  async getGroup(topic: string, group: string, { signal }: CallOptions = {}): Promise<wire.Group> {
-    return this.transport.call("GET", groupRoute(topic, group), { signal });
+  async getGroup(topic: string, group: string, options: CallOptions = {}): Promise<wire.Group> {
+    return this.transport.call("GET", groupRoute(topic, group), { signal: signalOf(options) });
   }
 
   async putGroup(
@@ -154,8 +175,8 @@ export class Queue {
     return this.transport.call("PUT", groupRoute(topic, group), { body, repeatable: true, signal });
   }
 
-  async deleteGroup(topic: string, group: string, { signal }: CallOptions = {}): Promise<void> {
-    await this.transport.call("DELETE", groupRoute(topic, group), { signal });
+  async deleteGroup(topic: string, group: string, options: CallOptions = {}): Promise<void> {
+    await this.transport.call("DELETE", groupRoute(topic, group), { signal: signalOf(options) });
   }
 
   /** Moves a group to `"beginning"`, `"end"`, an offset or a time, and voids its leases. */
@@ -163,23 +184,26 @@ export class Queue {
     topic: string,
     group: string,
     to: string | Date,
-    { signal }: CallOptions = {},
+    options: CallOptions = {},
   ): Promise<wire.Group> {
+    const signal = signalOf(options);
     return this.transport.call("POST", `${groupRoute(topic, group)}/seek`, {
       body: { to },
       signal,
     });
   }
 
-  async listTriggers({ signal, ...query }: Page = {}): Promise<{
+  async listTriggers(page: Page = {}): Promise<{
     triggers: wire.Trigger[];
     total: number;
   }> {
-    return this.transport.call("GET", "/v1/queue/trigger", { query, signal });
+    return this.transport.call("GET", "/v1/queue/trigger", paged(page));
   }
 
-  async getTrigger(name: string, { signal }: CallOptions = {}): Promise<wire.Trigger> {
-    return this.transport.call("GET", path`/v1/queue/trigger/${name}`, { signal });
+  async getTrigger(name: string, options: CallOptions = {}): Promise<wire.Trigger> {
+    return this.transport.call("GET", path`/v1/queue/trigger/${name}`, {
+      signal: signalOf(options),
+    });
   }
 
   /** Not sent again after a lost answer, since only the first answer holds a webhook's secret. */
@@ -190,12 +214,15 @@ export class Queue {
     return this.transport.call("PUT", path`/v1/queue/trigger/${name}`, { body, signal });
   }
 
-  async deleteTrigger(name: string, { signal }: CallOptions = {}): Promise<void> {
-    await this.transport.call("DELETE", path`/v1/queue/trigger/${name}`, { signal });
+  async deleteTrigger(name: string, options: CallOptions = {}): Promise<void> {
+    await this.transport.call("DELETE", path`/v1/queue/trigger/${name}`, {
+      signal: signalOf(options),
+    });
   }
 
-  #settle<T>(verb: string, body: object, signal: AbortSignal | undefined): Promise<T> {
-    return this.transport.call("POST", `/v1/queue/${verb}`, { body, repeatable: true, signal });
+  #settle<T>(verb: keyof typeof PROOFS, body: object, signal: AbortSignal | undefined): Promise<T> {
+    const call = { body, repeatable: true, expects: PROOFS[verb], signal };
+    return this.transport.call("POST", `/v1/queue/${verb}`, call);
   }
 }
 

@@ -44,7 +44,7 @@ export class TopicSubscription<T> implements Subscription<Message<T>> {
     this.#fromBeginning = options.fromBeginning ?? false;
     this.#position = options.after;
     onAbort(this.#closed.signal, onAbort(options.signal, this.close));
-    const first = this.#connect(transport.retryMs);
+    const first = this.#connect(true);
     this.ready = first.then(() => undefined);
     // Iterating reports the same failure, so nobody has to await `ready`.
     this.ready.catch(() => undefined);
@@ -69,7 +69,7 @@ export class TopicSubscription<T> implements Subscription<Message<T>> {
 
   async *#follow(first: Promise<Connection | undefined>): AsyncGenerator<Message<T>, void> {
     try {
-      for (let connection = await first; connection; connection = await this.#connect(Infinity)) {
+      for (let connection = await first; connection; connection = await this.#connect(false)) {
         for await (const { type, id, data } of connection) {
           if (this.#closed.signal.aborted) return;
           this.#position = id ?? this.#position;
@@ -82,16 +82,19 @@ export class TopicSubscription<T> implements Subscription<Message<T>> {
     }
   }
 
-  /** Resolves with nothing once closed. */
-  async #connect(retryMs: number): Promise<Connection | undefined> {
-    const deadline = performance.now() + retryMs;
+  /** Resolves with nothing once closed. The first connection is retried only as any read is. */
+  async #connect(isFirst: boolean): Promise<Connection | undefined> {
+    const deadline = performance.now() + this.#transport.retryMs;
     for (let failures = 1; !this.#closed.signal.aborted; failures++) {
       try {
         return await this.#open();
       } catch (error) {
         if (this.#isClosed()) break;
         const delayMs = retryDelay(failures, error);
-        if (!isTransient(error) || performance.now() + delayMs > deadline) {
+        const givesUp = isFirst
+          ? !isTransient(error) || performance.now() + delayMs > deadline
+          : this.#transport.isFinal(error);
+        if (givesUp) {
           this.close();
           throw error;
         }

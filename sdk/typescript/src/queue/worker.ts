@@ -1,12 +1,8 @@
 // A worker leases only what it can start at once, so a backlog costs it no memory and no lease
 // runs out in a local buffer.
 
-import {
-  BadRequestError,
-  ConnectionError,
-  ForbiddenError,
-  UnauthenticatedError,
-} from "../errors.js";
+import { ConnectionError } from "../errors.js";
+import { InputError } from "../input.js";
 import { after, backoff, onAbort, pause, wholeNumber } from "../time.js";
 import { retryDelay, type Transport } from "../transport.js";
 import { HeldLease, type Lease } from "./lease.js";
@@ -22,7 +18,7 @@ export interface WorkOptions {
   consumerGroup?: string | undefined;
   /** The delay after a message's first failure; it doubles, with jitter. Default 1000. */
   backoffMs?: number | undefined;
-  /** Default 300000. */
+  /** Default 3600000. */
   maxBackoffMs?: number | undefined;
   /** How long a stop waits for handlers before it nacks their messages. Default 25000. */
   graceMs?: number | undefined;
@@ -32,8 +28,18 @@ export interface WorkOptions {
   onError?: ((error: unknown, message?: Message) => void) | undefined;
 }
 
+export const WORK_OPTIONS: readonly (keyof WorkOptions)[] = [
+  "concurrency",
+  "consumerGroup",
+  "backoffMs",
+  "maxBackoffMs",
+  "graceMs",
+  "signal",
+  "onError",
+];
+
 export interface Worker {
-  /** Resolves once stopped. Rejects if the server refuses the worker for good (400, 401, 403). */
+  /** Resolves once stopped. Rejects if the server refuses the worker for good, as with a bad name. */
   readonly done: Promise<void>;
   /** Takes no more messages, lets running handlers finish, and returns `done`. */
   readonly stop: () => Promise<void>;
@@ -47,16 +53,23 @@ const POLL_MS = 2000;
 /** Once the grace is over, how long the server has to take a message back. */
 const HAND_BACK_MS = 2000;
 const MOST_PER_POLL = 1000;
+/** The server refuses a nack with a longer one. */
+const LONGEST_DELAY_MS = 30 * 24 * 3_600_000;
 export const DEFAULT_GRACE_MS = 25_000;
 
 /** Passes a failure to `onError`, whose own failure must not take the worker down. */
 export function report({ onError }: WorkOptions, error: unknown, message?: Message): void {
-  try {
-    if (onError) onError(error, message);
-    else console.error(`buslane: ${message ? `message ${message.messageId}` : "worker"}:`, error);
-  } catch (failure) {
+  const tell: (error: unknown, message?: Message) => unknown = onError ?? log;
+  // The promise takes both a throw and the rejection of an async function.
+  new Promise((resolve) => {
+    resolve(tell(error, message));
+  }).catch((failure: unknown) => {
     console.error("buslane: onError threw:", failure);
-  }
+  });
+}
+
+function log(error: unknown, message?: Message): void {
+  console.error(`buslane: ${message ? `message ${message.messageId}` : "worker"}:`, error);
 }
 
 export class PollingWorker<T> implements Worker {
@@ -78,7 +91,10 @@ export class PollingWorker<T> implements Worker {
     handler: (message: Delivery<T>, lease: HeldLease) => unknown,
     options: WorkOptions,
   ) {
-    if (typeof handler !== "function") throw new TypeError("the handler must be a function");
+    if (typeof handler !== "function") throw new InputError("the handler must be a function");
+    if (Object.prototype.toString.call(handler).includes("Generator")) {
+      throw new InputError("the handler must not be a generator, since calling one runs nothing");
+    }
     this.#transport = transport;
     this.#topic = topic;
     this.#handler = handler;
@@ -86,7 +102,7 @@ export class PollingWorker<T> implements Worker {
     this.#limits = {
       concurrency: wholeNumber("concurrency", options.concurrency ?? 1, 1),
       backoffMs: wholeNumber("backoffMs", options.backoffMs ?? 1000, 0),
-      maxBackoffMs: wholeNumber("maxBackoffMs", options.maxBackoffMs ?? 300_000, 0),
+      maxBackoffMs: wholeNumber("maxBackoffMs", options.maxBackoffMs ?? 3_600_000, 0),
       graceMs: wholeNumber("graceMs", options.graceMs ?? DEFAULT_GRACE_MS, 0),
     };
     this.done = this.#work();
@@ -133,7 +149,7 @@ export class PollingWorker<T> implements Worker {
         failures = 0;
       } catch (error) {
         if (this.#outOfGrace.signal.aborted) return;
-        if (this.#isFinal(error)) throw error;
+        if (error instanceof InputError || this.#transport.isFinal(error)) throw error;
         report(this.#options, error);
         await pause(retryDelay(++failures, error), this.#stopping.signal);
       }
@@ -147,14 +163,15 @@ export class PollingWorker<T> implements Worker {
       maxMessages: Math.min(free, MOST_PER_POLL),
       waitMs: POLL_MS,
     };
-    const call = { body, waitMs: POLL_MS, retryMs: 0, signal: this.#outOfGrace.signal };
+    const call = {
+      body,
+      waitMs: POLL_MS,
+      retryMs: 0,
+      expects: "messages",
+      signal: this.#outOfGrace.signal,
+    };
     const route = "/v1/queue/consume";
     return (await this.#transport.call<{ messages: Delivery<T>[] }>("POST", route, call)).messages;
-  }
-
-  #isFinal(error: unknown): boolean {
-    if (error instanceof UnauthenticatedError) return !this.#transport.renewsToken;
-    return error instanceof BadRequestError || error instanceof ForbiddenError;
   }
 
   async #run(delivery: Delivery<T>): Promise<void> {
@@ -182,7 +199,8 @@ export class PollingWorker<T> implements Worker {
         await lease.ack();
       } else {
         const { backoffMs, maxBackoffMs } = this.#limits;
-        await lease.nack({ delayMs: backoff(delivery.deliveryCount, backoffMs, maxBackoffMs) });
+        const longestMs = Math.min(maxBackoffMs, LONGEST_DELAY_MS);
+        await lease.nack({ delayMs: backoff(delivery.deliveryCount, backoffMs, longestMs) });
       }
     } catch (error) {
       report(this.#options, error, delivery);
@@ -194,6 +212,8 @@ export class PollingWorker<T> implements Worker {
   }
 
   async #handle(delivery: Delivery<T>, lease: HeldLease): Promise<"returned" | "threw"> {
+    // Or what a handler puts in an AsyncLocalStorage would reach the poll, and every later handler.
+    await Promise.resolve();
     try {
       await this.#handler(delivery, lease);
       return "returned";
