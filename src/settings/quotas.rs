@@ -61,7 +61,9 @@ fn limit(quota: Quota, value: &DeValue<'_>) -> Result<Option<u64>, &'static str>
             .map(Some)
             .or(Err(RULE)),
         DeValue::String(text) if text == "unlimited" => Ok(None),
-        DeValue::String(text) if is_size => super::units::size(text).map(Some),
+        DeValue::String(text) if is_size && !text.eq_ignore_ascii_case("unlimited") => {
+            super::units::size(text).map(Some)
+        }
         _ => Err(RULE),
     }
 }

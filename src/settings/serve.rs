@@ -51,7 +51,7 @@ pub(crate) struct HttpOptions {
     /// The PEM private key of --tls-cert
     #[arg(long, value_name = "FILE")]
     pub(crate) tls_key: Option<PathBuf>,
-    /// The most API connections at once; never more than half the open-file limit
+    /// The most API connections at once; never more than 5/8 of the open-file limit
     #[arg(long, value_name = "COUNT", default_value_t = 65536, value_parser = value_parser!(u32).range(1..))]
     pub(crate) max_connections: u32,
     /// How long a connection may idle, take to send a request's headers, or leave an answer unread

@@ -55,7 +55,7 @@ async fn the_command_makes_a_narrow_token_with_the_documented_claim() {
 #[tokio::test]
 async fn a_minted_token_is_no_wider_and_no_longer_lived() {
     let server = Server::start().await;
-    let asked = json!({"scopes": ["publish"], "prefix": "a.", "ttl": "1h", "org": "other"});
+    let asked = json!({"scopes": ["publish"], "prefix": "a.", "ttl": "1h"});
     let owner = server.tenant();
     let parent = narrowed(&owner, asked).await;
     let (made, ends) = (

@@ -314,7 +314,7 @@ async fn deleting_a_stream_takes_its_messages_and_consumers() {
             .send(
                 method,
                 &format!("{STREAM}{tail}"),
-                r#"{"durable_name": "c"}"#,
+                r#"{"durable_name": "c", "keep": 0}"#,
             )
             .await;
         assert_refused(reply, 404, "stream not found");

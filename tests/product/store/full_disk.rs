@@ -193,6 +193,65 @@ async fn so_does_one_that_the_server_starts_on() {
 }
 
 #[tokio::test]
+async fn an_org_that_uses_up_the_reserve_does_not_stop_anothers_settling() {
+    let server = (Server::builder().embedded().args(["--max-disk", "16MiB"]))
+        .start()
+        .await;
+    let [noisy, quiet] = [(); 2].map(|()| server.tenant());
+    let batch = json!({"topic": "jobs", "messages": vec![json!({"payload": 0}); 1000]});
+    queue(&noisy, "publish-batch", batch).await.expect(200);
+    let settings = json!({"leaseMs": HOUR_MS});
+    let mut held = Vec::new();
+    for (tenant, count) in [(&noisy, 1000), (&quiet, 2)] {
+        let group = format!("{JOBS}/group/default");
+        tenant.put(&group, settings.clone()).await.expect(200);
+        for _ in 0..2 {
+            send(tenant, "jobs", 1).await.expect(200);
+        }
+        let body = json!({"topic": "jobs", "maxMessages": count});
+        held.push(queue(tenant, "consume", body).await.expect(200)["messages"].take());
+    }
+    fill(&noisy).await;
+    // The record of a dead letter holds its reason.
+    let mut refusals = 0;
+    for delivery in held[0].as_array().unwrap() {
+        for size in [4000, 0] {
+            let reason = "-".repeat(size + 1);
+            let body = json!({"deliveryToken": delivery["deliveryToken"], "reason": reason});
+            match queue(&noisy, "dead-letter", body).await.status {
+                200 => break,
+                _ => refusals += usize::from(size == 0),
+            }
+        }
+    }
+    assert!(refusals > 0, "the reserve was not used up");
+    settle(&quiet, "nack", &held[1][0]).await;
+    settle(&quiet, "dead-letter", &held[1][1]).await;
+    let group = format!("{JOBS}/group/second");
+    quiet.put(&group, json!({})).await.expect(200);
+}
+
+#[tokio::test]
+async fn delayed_messages_fall_due_in_a_memory_that_they_fill() {
+    let server = (Server::builder().embedded().args(["--max-memory", "1MiB"]))
+        .start()
+        .await;
+    let tenant = server.tenant();
+    let settings = json!({"storage": "memory"});
+    tenant.put(JOBS, settings).await.expect(200);
+    let body = json!({"topic": "jobs", "payload": "-".repeat(100_000), "delayMs": 3000});
+    let mut sent = 0;
+    while queue(&tenant, "publish", body.clone()).await.status == 200 {
+        sent += 1;
+        assert!(sent < 100, "the memory does not fill");
+    }
+    assert!(sent > 0);
+    for _ in 0..sent {
+        settle(&tenant, "ack", &lease(&tenant, "jobs").await).await;
+    }
+}
+
+#[tokio::test]
 async fn a_size_limit_too_small_for_a_reserve_is_refused() {
     let builder = Server::builder().embedded().args(["--max-disk", "1MiB"]);
     assert_says(&builder.refusal().await, "at least 16 MiB");

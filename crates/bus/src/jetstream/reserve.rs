@@ -1,6 +1,6 @@
-//! Writes that go on when the disk is full.
+//! Writes that go on when the disk, or the memory for streams, is full.
 //!
-//! The node keeps a reserve of disk space for them. A write asks for it only after a refusal, so
+//! The node keeps a reserve of each for them. A write asks for it only after a refusal, so
 //! the usual write carries no extra header. nats-server has no reserve and refuses again.
 
 use buslane_wire::Message;
@@ -35,7 +35,8 @@ impl JetStream {
 
     /// Whether a write that failed with `error` should be sent again, marked for the reserve.
     pub(super) fn may_use_reserve(&self, error: &Error) -> bool {
-        self.reserve.is_some() && error.code() == Some(ErrorCode::OUT_OF_STORAGE)
+        let is_full = |code| matches!(code, ErrorCode::OUT_OF_STORAGE | ErrorCode::OUT_OF_MEMORY);
+        self.reserve.is_some() && error.code().is_some_and(is_full)
     }
 
     pub(super) fn mark_for_reserve(&self, mut message: Message) -> Message {

@@ -10,6 +10,7 @@ use foldhash::HashMap;
 use super::advisory::Advisory;
 use super::consumer::Scratch;
 use super::output::Output;
+use super::reserve::Shares;
 use super::timers::Timers;
 use crate::Statistics;
 use crate::routing::{Router, StreamId};
@@ -69,6 +70,7 @@ pub(super) struct Context {
     pub(super) store: Store,
     /// How much of the disk's reserve the request at hand has asked for.
     pub(super) tier: Tier,
+    pub(super) shares: Shares,
     /// Until then, failed reads are not logged again.
     pub(super) log_quiet_until: Time,
     pub(super) output: Output,

@@ -69,6 +69,7 @@ impl Engine {
         time_of_day: Time,
     ) -> StoreResult<Self> {
         let mut streams = Streams::default();
+        let shares = reserve::Shares::new(options.headroom);
         let mut store = Store::open(disk, options, |notes| streams.replay(notes))?;
         let mut timeline = std::mem::take(&mut streams.timeline);
         let now = timeline.resume(time_of_day, store.notes());
@@ -76,6 +77,7 @@ impl Engine {
             now,
             store,
             tier: Tier::Ordinary,
+            shares,
             log_quiet_until: 0,
             output: Output::new(Arc::clone(&router), timeline),
             timers: Default::default(),

@@ -278,10 +278,7 @@ impl Stream {
         if self.is_logged() {
             return context.claim_disk(weight as usize + RECORD_BYTES);
         }
-        match context.memory_used + u64::from(weight) + MESSAGE_OVERHEAD > context.memory_limit {
-            true => Err(ErrorCode::OUT_OF_MEMORY.into()),
-            false => Ok(()),
-        }
+        context.claim_memory(u64::from(weight) + MESSAGE_OVERHEAD)
     }
 
     #[inline]

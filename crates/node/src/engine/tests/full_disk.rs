@@ -7,6 +7,7 @@ use buslane_wire::{Headers, Message};
 use serde_json::{Value, json};
 
 use super::{Rig, SECOND, answer, deliveries, statuses};
+use crate::flow::Flow;
 
 const TIERS: [&str; 4] = ["", "copy", "settle", "free"];
 
@@ -69,6 +70,31 @@ fn each_tier_has_space_of_its_own_and_deleting_ends_the_refusals() {
     rig.maintain();
     assert_eq!(rig.publish("s.a", &[]).seq, 2);
     assert!(rig.disk.used() < 50_000);
+}
+
+#[test]
+fn one_flow_cannot_use_up_a_tier() {
+    for tiers in 2..=TIERS.len() {
+        let mut rig = small_disk(json!({}));
+        rig.engine.context.timers.flow = Flow::named("noisy");
+        rig.fill_disk(&TIERS[..tiers]);
+        let header = [(name::RESERVE, TIERS[tiers - 1])];
+        assert!(rig.try_publish("F", &header, "").is_err());
+        rig.engine.context.timers.flow = Flow::named("quiet");
+        rig.try_publish("s.a", &header, "").unwrap();
+    }
+}
+
+#[test]
+fn a_write_with_the_header_may_exceed_the_memory_limit_by_a_bounded_amount() {
+    let mut rig = Rig::new();
+    rig.call("STREAM.CREATE.M", json!({"name": "M", "storage": "memory"}));
+    let body = "-".repeat(1_000_000);
+    let mut fill = |headers: &[(&str, &str)]| {
+        let fits = |_: &usize| rig.try_publish("M", headers, &body).is_ok();
+        (0..100).take_while(fits).count()
+    };
+    assert_eq!([fill(&[]), fill(&[(name::RESERVE, "copy")])], [1, 16]);
 }
 
 #[test]
