@@ -48,7 +48,7 @@ fn event(reason: &str, at: u64) -> Option<Event> {
 }
 
 fn recent(event: Option<&Event>, period: Duration, now: u64) -> Option<&Event> {
-    event.filter(|event| now < clock::after(event.at, period))
+    event.filter(|event| now < event.at + clock::milliseconds(period))
 }
 
 impl Health {
