@@ -84,7 +84,9 @@ impl Nats {
         if let Some(credentials) = &settings.credentials {
             let rule =
                 || invalid("credentials must hold a user's JWT and seed, as a .creds file does");
-            options = options.credentials(credentials).map_err(|_| rule())?;
+            // The client wants each line to end in a bare line feed, the last one too.
+            let lines = String::from_iter(credentials.lines().flat_map(|line| [line, "\n"]));
+            options = options.credentials(&lines).map_err(|_| rule())?;
             let (jwt, seed) = parse_credentials(credentials).ok_or_else(rule)?;
             (fields["jwt"], key) = (jwt.into(), Some(seed));
         }
