@@ -63,9 +63,9 @@ async fn mint_token(
         ttl,
     }): Body<TokenRequest>,
 ) -> Result<Uncached<Token>, Problem> {
-    let fields = ["scopes", "scope", "prefix", "ttl"];
-    if let Some(field) = fields.iter().find(|field| query.text(field).is_some()) {
-        return Err(Problem::field(field, "give it in the body, not the query"));
+    if let Some(name) = query.names().min() {
+        let rule = "this route takes no query; give scopes, prefix and ttl in the JSON body";
+        return Err(Problem::field(name, rule));
     }
     let lifetime = ttl.map(|text| duration::parse("ttl", Some(&text)));
     let lifetime = lifetime.transpose()?.map(|length| length.to_duration());

@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use axum::body::HttpBody;
 use axum::extract::{FromRequest, Request};
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_ENCODING;
+use axum::http::{StatusCode, Uri};
 use buslane_gateway::BodyPermit;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
-use super::Problem;
 use super::depth::{MAX_DEPTH, is_too_deep};
 use super::unknown::{self, Extensible};
+use super::{Problem, Query, fields};
 
 const MAX_BODY: usize = 16 * 1024 * 1024;
 /// Most clients read no answer until they have sent everything, so an oversized body is read and
@@ -28,7 +28,7 @@ const LONGEST_UPLOAD: Duration = Duration::from_secs(300);
 const PLAIN_ENCODINGS: [&str; 4] = ["", "identity", "utf-8", "utf8"];
 
 /// A parsed body. No body reads as `{}`. Give `T` optional fields so that `null` reads as absent,
-/// and `deny_unknown_fields`.
+/// and `deny_unknown_fields`. A query parameter that names one of its fields is refused.
 pub(crate) struct Body<T>(pub(crate) T);
 
 impl<T: DeserializeOwned, State: Sync> FromRequest<State> for Body<T> {
@@ -54,7 +54,7 @@ impl<T: Extensible, State: Sync> FromRequest<State> for ExtensibleBody<T> {
     }
 }
 
-async fn extract<T>(
+async fn extract<T: DeserializeOwned>(
     request: Request,
     parse: fn(&[u8]) -> Result<T, Problem>,
 ) -> Result<T, Problem> {
@@ -64,7 +64,10 @@ async fn extract<T>(
     let encodings = request.headers().get_all(CONTENT_ENCODING);
     let is_encoded = encodings.iter().any(|given| !is_plain(given.as_bytes()));
     let permit = request.extensions().get::<BodyPermit>().cloned();
+    let query = check_query::<T>(request.uri());
+    // Refusals wait for the body, since most clients read no answer until they have sent it.
     let bytes = read(request.into_body(), permit).await?;
+    query?;
     if is_encoded && !bytes.is_empty() {
         return Err(Problem::new(
             StatusCode::UNSUPPORTED_MEDIA_TYPE,
@@ -79,6 +82,16 @@ async fn extract<T>(
         )));
     }
     Ok(parsed)
+}
+
+/// A field of the body would be ignored in the query.
+fn check_query<T: DeserializeOwned>(uri: &Uri) -> Result<(), Problem> {
+    if uri.query().is_none() {
+        return Ok(());
+    }
+    let (query, known) = (Query::parse(uri)?, fields::known::<T>());
+    let mut names = query.names();
+    names.try_for_each(|name| unknown::check_not_a_field(name, known))
 }
 
 async fn read(body: axum::body::Body, permit: Option<BodyPermit>) -> Result<Bytes, Problem> {

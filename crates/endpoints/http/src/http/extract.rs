@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::str::FromStr;
 
 use axum::extract::FromRequestParts;
+use axum::http::Uri;
 use axum::http::request::Parts;
 use buslane_gateway::Paging;
 use serde::de::DeserializeOwned;
@@ -30,6 +31,18 @@ impl<T: DeserializeOwned + Send, State: Send + Sync> FromRequestParts<State> for
 pub(crate) struct Query(HashMap<String, String>);
 
 impl Query {
+    pub(super) fn parse(uri: &Uri) -> Result<Self, Problem> {
+        match axum::extract::Query::try_from_uri(uri) {
+            Ok(axum::extract::Query(values)) => Ok(Self(values)),
+            Err(rejection) => Err(Problem::bad_request(rejection.body_text())),
+        }
+    }
+
+    /// Of every parameter, with a value or without.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     /// Refuses a misspelling of one of the route's parameters.
     pub(crate) fn check_spelling(&self, known: &[&str]) -> Result<(), Problem> {
         (self.0.keys()).try_for_each(|given| check_spelling(given, known.iter().copied()))
@@ -61,10 +74,7 @@ impl<State: Sync> FromRequestParts<State> for Query {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, _: &State) -> Result<Self, Problem> {
-        match axum::extract::Query::try_from_uri(&parts.uri) {
-            Ok(axum::extract::Query(values)) => Ok(Self(values)),
-            Err(rejection) => Err(Problem::bad_request(rejection.body_text())),
-        }
+        Self::parse(&parts.uri)
     }
 }
 

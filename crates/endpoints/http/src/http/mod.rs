@@ -4,6 +4,7 @@ mod body;
 mod depth;
 pub(crate) mod duration;
 mod extract;
+mod fields;
 pub(crate) mod openapi;
 mod problem;
 mod tenant;

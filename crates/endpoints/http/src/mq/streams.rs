@@ -82,8 +82,15 @@ struct Purge {
 }
 
 impl Extensible for Purge {
-    fn missing_field(&self) -> Option<&'static str> {
-        (self.filter.is_none() && self.keep.is_none()).then_some("filter")
+    /// The unknown name was probably meant to spare some messages.
+    fn check_unknown(&self, name: &str) -> Result<(), Problem> {
+        let matches_all = matches!(self.filter.as_deref(), None | Some("" | ">"));
+        if matches_all && self.keep.unwrap_or(0) == 0 {
+            let rule = "unknown, and the purge would remove everything; \
+                        only filter and keep, in the JSON body, narrow it";
+            return Err(Problem::field(name, rule));
+        }
+        Ok(())
     }
 }
 
@@ -198,8 +205,12 @@ async fn delete_stream(
 async fn purge_stream(
     tenant: Tenant<Remove>,
     Path(name): Path<String>,
+    query: Query,
     ExtensibleBody(purge): ExtensibleBody<Purge>,
 ) -> Result<Json<Purged>, Problem> {
+    if let Some(parameter) = query.names().min() {
+        purge.check_unknown(parameter)?;
+    }
     let (filter, keep) = (purge.filter.unwrap_or_default(), purge.keep.unwrap_or(0));
     let purged = tenant.purge_stream(&name, &filter, keep).await?;
     Ok(Json(Purged { purged }))
