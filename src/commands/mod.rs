@@ -59,7 +59,7 @@ pub(crate) fn run() -> ExitCode {
         return status;
     }
     let arguments = client::with_command_first(arguments);
-    let (Cli { command }, sections) = match settings::load(&arguments) {
+    let (Cli { command }, sections, places) = match settings::load(&arguments) {
         Ok(loaded) => loaded,
         Err(error) => return fail(&error, 2),
     };
@@ -75,7 +75,10 @@ pub(crate) fn run() -> ExitCode {
         Command::Completions { shell } => client::print_completions(shell, Cli::command()),
         Command::Console(options) => console::run(&options),
     };
-    outcome.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS)
+    outcome.map_or_else(
+        |error| fail(&places.locate(error), 1),
+        |()| ExitCode::SUCCESS,
+    )
 }
 
 fn fail(error: &anyhow::Error, status: u8) -> ExitCode {

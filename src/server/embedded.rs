@@ -51,8 +51,8 @@ impl EmbeddedBus {
         if !address.ip().to_canonical().is_loopback() && guard.credentials.is_empty() {
             ensure!(
                 bus.bus_allow_anonymous,
-                "the broker port on {address} would give every org's data to whoever reaches it; \
-                 set --bus-token, or --bus-user and --bus-password, or --bus-allow-anonymous"
+                "--bus-host: the broker port on {address} would give every org's data to whoever \
+                 reaches it; set --bus-token, or --bus-user and --bus-password, or --bus-allow-anonymous"
             );
             tracing::warn!(%address, "the broker port admits anyone who can reach it");
         }

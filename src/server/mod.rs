@@ -120,7 +120,11 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
     ));
 
     let key_path = deployment.signing_key_path();
-    let keyring = Keyring::open(&key_path)?;
+    let key_flag = match deployment.signing_key {
+        Some(_) => "--signing-key",
+        None => "--data-dir",
+    };
+    let keyring = Keyring::open(&key_path).context(key_flag)?;
     let authenticator = Authenticator::new(&keyring, sections.issuers).await?;
 
     let (bus, node, bus_url, is_first_start) = match plan {

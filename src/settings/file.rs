@@ -16,6 +16,7 @@ use toml::de::{DeString, DeTable, DeValue, ValueDeserializer};
 use toml::{Spanned, Value};
 
 use super::located::{Located, at};
+use super::places::Places;
 use super::quotas::quotas;
 use super::targets::TriggerTargets;
 use crate::text::TextDecoder;
@@ -36,13 +37,17 @@ pub(super) struct ConfigFile {
     /// By setting, as they would be written after its flag.
     pub(super) values: HashMap<String, Vec<OsString>>,
     pub(super) sections: Sections,
+    pub(super) places: Places,
 }
 
 impl ConfigFile {
     pub(super) fn read(path: &Path, settings: &[&Arg]) -> anyhow::Result<Self> {
         let text = read_text(path)?;
         let parsed = Self::parse(&text, settings);
-        parsed.map_err(|error| anyhow!("{}: {}", path.display(), error.describe(&text)))
+        let mut file =
+            parsed.map_err(|error| anyhow!("{}: {}", path.display(), error.describe(&text)))?;
+        file.places.set_file(path, text);
+        Ok(file)
     }
 
     fn parse(text: &str, settings: &[&Arg]) -> Result<Self, Located> {
@@ -50,8 +55,14 @@ impl ConfigFile {
         for (key, value) in DeTable::parse(text)?.into_inner() {
             let sections = &mut file.sections;
             match &**key.get_ref() {
-                "backends" => sections.backends = typed(value)?,
-                "issuers" => sections.issuers = typed(value)?,
+                "backends" => {
+                    file.places.add_backends(value.get_ref());
+                    sections.backends = typed(value)?;
+                }
+                "issuers" => {
+                    file.places.add_issuers(value.get_ref());
+                    sections.issuers = typed(value)?;
+                }
                 "quotas" => sections.quotas = quotas(&value)?,
                 "trigger_targets" => {
                     for table in typed::<Vec<TriggerTargets>>(value)? {
@@ -94,6 +105,7 @@ impl ConfigFile {
             super::check(setting, std::slice::from_ref(&text)).map_err(|rule| at(item, rule))?;
             values.push(text);
         }
+        self.places.add_setting(&id, key.span().start);
         match self.values.insert(id, values) {
             Some(_) => Err(at(key, format!("{name} is set twice"))),
             None => Ok(()),

@@ -19,9 +19,13 @@ pub(super) fn at<T>(place: &Spanned<T>, message: impl Display) -> Located {
 impl Located {
     /// Gives the line's number but never quotes the line, which may hold a secret.
     pub(super) fn describe(&self, text: &str) -> String {
-        let breaks = text.bytes().take(self.offset).filter(|&byte| byte == b'\n');
-        format!("line {}: {}", breaks.count() + 1, self.message)
+        format!("{}: {}", line(text, self.offset), self.message)
     }
+}
+
+pub(super) fn line(text: &str, offset: usize) -> String {
+    let breaks = text.bytes().take(offset).filter(|&byte| byte == b'\n');
+    format!("line {}", breaks.count() + 1)
 }
 
 impl From<toml::de::Error> for Located {

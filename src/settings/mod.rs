@@ -7,6 +7,7 @@
 mod backends;
 mod file;
 mod located;
+mod places;
 mod quotas;
 mod secret;
 pub(crate) mod serve;
@@ -23,6 +24,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, Parser};
 pub(crate) use self::backends::backends;
 use self::file::ConfigFile;
 pub(crate) use self::file::{Sections, read_text};
+use self::places::Places;
 pub(crate) use self::secret::Secret;
 
 pub(crate) const HELP: &str = "\
@@ -65,19 +67,19 @@ impl Deployment {
 }
 
 /// Reads the command line, the environment and the file. Exits on `--help` and on a wrong flag.
-pub(crate) fn load<Cli: Parser>(arguments: &[OsString]) -> anyhow::Result<(Cli, Sections)> {
-    let mut sections = Sections::default();
+pub(crate) fn load<Cli: Parser>(arguments: &[OsString]) -> anyhow::Result<(Cli, Sections, Places)> {
+    let mut file = ConfigFile::default();
     let given = Cli::command().get_matches_from(arguments);
-    let command = with_defaults(Cli::command(), &given, &mut sections)?;
+    let command = with_defaults(Cli::command(), &given, &mut file)?;
     let matches = command.get_matches_from(arguments);
-    Ok((Cli::from_arg_matches(&matches)?, sections))
+    Ok((Cli::from_arg_matches(&matches)?, file.sections, file.places))
 }
 
 /// Makes the variables and the file the defaults of the subcommand that was `given`.
 fn with_defaults(
     mut command: Command,
     given: &ArgMatches,
-    sections: &mut Sections,
+    file: &mut ConfigFile,
 ) -> anyhow::Result<Command> {
     // A command that has the flags itself shares them with its subcommands, unless they conflict.
     let shares_flags = command.get_arguments().any(|arg| arg.get_id() == "config")
@@ -85,7 +87,7 @@ fn with_defaults(
     if let Some((name, given)) = given.subcommand().filter(|_| !shares_flags)
         && let Some(subcommand) = command.find_subcommand_mut(name)
     {
-        *subcommand = with_defaults(subcommand.clone(), given, sections)?;
+        *subcommand = with_defaults(subcommand.clone(), given, file)?;
         return Ok(command);
     }
     let Ok(config_flag) = given.try_get_one::<PathBuf>("config") else {
@@ -96,21 +98,24 @@ fn with_defaults(
     let settings = serve.get_arguments().filter(|arg| arg.get_id() != "config");
     let settings: Vec<&Arg> = settings.collect();
     let config_variable = || variable("BUSLANE_CONFIG").map(PathBuf::from);
-    let mut file = match config_flag.cloned().or_else(config_variable) {
-        Some(path) => ConfigFile::read(&path, &settings)?,
-        None => ConfigFile::default(),
-    };
+    if let Some(path) = config_flag.cloned().or_else(config_variable) {
+        *file = ConfigFile::read(&path, &settings)?;
+    }
     for setting in settings {
         let id = setting.get_id().as_str();
         let applies = command.get_arguments().any(|arg| arg.get_id() == id);
-        if applies
-            && given.value_source(id) != Some(ValueSource::CommandLine)
-            && let Some(values) = from_environment(setting)?.or_else(|| file.values.remove(id))
-        {
+        if !applies || given.value_source(id) == Some(ValueSource::CommandLine) {
+            file.places.remove_setting(id);
+            continue;
+        }
+        let from_variable = from_environment(setting)?;
+        if from_variable.is_some() {
+            file.places.remove_setting(id);
+        }
+        if let Some(values) = from_variable.or_else(|| file.values.remove(id)) {
             command = command.mut_arg(id, |arg| arg.default_values(values));
         }
     }
-    *sections = file.sections;
     Ok(command)
 }
 

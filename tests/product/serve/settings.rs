@@ -123,6 +123,51 @@ async fn a_mistake_deep_in_the_file_is_given_its_own_line() {
 }
 
 #[tokio::test]
+async fn a_mistake_that_shows_only_in_use_is_given_its_file_and_line() {
+    let issuer = "[[issuers]]\nissuer = 'a'\naudiences = ['b']\njwks_url = 'http://127.0.0.1:1'";
+    let nats = "kind = 'nats'\norgs = ['a']";
+    for toml in [
+        "max_disk = '1MiB' #!".to_owned(),
+        "max_disk = '1GiB'\nmax-payload = '100MiB' #!".to_owned(),
+        "max_payload = 0 #!".to_owned(),
+        "replicas = 3 #!".to_owned(),
+        "bus_user = 'ops' #!".to_owned(),
+        "bus_token = 'env:BUSLANE_UNSET' #!".to_owned(),
+        "bus_host = '0.0.0.0' #!".to_owned(),
+        "bus_url = 'nats://127.0.0.1:1' #!".to_owned(),
+        "tls_key = 'key.pem'\ntls_cert = 'gone.pem' #!".to_owned(),
+        "signing_key = 'buslane.toml' #!".to_owned(),
+        format!("{issuer}\norgs = ['*']\norg_claim = 'tenant' #!"),
+        format!("{issuer}\norgs = ['*']\naudience_claim = 'azp' #!"),
+        format!("{issuer}\norg = 'a'\norgs = ['a', 'a.b'] #!"),
+        format!("{issuer}\norgs = ['a']\norg = 'a.b' #!"),
+        "[[issuers]] #!\nissuer = 'a'".to_owned(),
+        "[[issuers]]\nissuer = 'a'\naudiences = ['b']\norg = 'c'\njwks_file = 'gone' #!".to_owned(),
+        format!("[backends.a]\n{nats}\nurl = 'env:BUSLANE_UNSET' #!"),
+        format!("[backends.a]\n{nats}\nurl = 'nats://127.0.0.1:1'\nmax_message_bytes = 0 #!"),
+        format!("[backends.a] #!\n{nats}"),
+    ] {
+        let toml = format!("server_name = 'east'\n{toml}");
+        let marked = toml.lines().position(|line| line.ends_with("#!")).unwrap();
+        let log = Server::builder().embedded().config(&toml).refusal().await;
+        let place = format!("buslane.toml: line {}: ", marked + 1);
+        assert!(log.contains(&place), "{toml}\n{log}");
+    }
+}
+
+#[tokio::test]
+async fn the_file_is_not_blamed_for_a_value_that_beat_it() {
+    let builder = || Server::builder().embedded().config("max_disk = '1GiB'");
+    for builder in [
+        builder().args(["--max-disk", "1MiB"]),
+        builder().env("BUSLANE_MAX_DISK", "1MiB"),
+    ] {
+        let log = builder.refusal().await;
+        assert!(log.contains("max_disk") && !log.contains("line 1"), "{log}");
+    }
+}
+
+#[tokio::test]
 async fn settings_that_cannot_work_together_are_refused() {
     for (args, cause) in [
         ("--replicas 3", "--replicas needs --bus-url"),

@@ -76,8 +76,10 @@ impl IssuerConfig {
             return Err(self.error(r#"orgs must list the orgs it may speak for, or be ["*"]"#));
         }
         let listed = (!self.orgs.is_empty() && self.orgs != ["*"]).then_some(&self.orgs);
-        for name in listed.into_iter().flatten().chain(&self.org) {
-            buslane_bus::org(name).map_err(|rule| self.error(format!("{name:?}: {rule}")))?;
+        let in_list = listed.into_iter().flatten().map(|name| ("orgs", name));
+        for (key, name) in in_list.chain(self.org.iter().map(|name| ("org", name))) {
+            let checked = buslane_bus::org(name);
+            checked.map_err(|rule| self.error(format!("{key}: {name:?}: {rule}")))?;
         }
         let org_source = match (&self.org_claim, &self.org) {
             (Some(_), Some(_)) => return Err(self.error("set org_claim or org, not both")),

@@ -43,7 +43,8 @@ impl KeySource {
             }
             other => other,
         };
-        let keys = loaded.map_err(|cause| format!("cannot use {}: {cause}", path.display()))?;
+        let keys =
+            loaded.map_err(|cause| format!("jwks_file: cannot use {}: {cause}", path.display()))?;
         Ok(Self::watch(issuer, location, Some(keys)))
     }
 
