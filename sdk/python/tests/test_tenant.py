@@ -53,6 +53,19 @@ async def test_streams_are_made_changed_listed_and_deleted(bus):
     assert (await bus.mq.health()).status == "ok"
 
 
+async def test_an_answer_is_not_taken_for_its_config(bus):
+    stream = await bus.mq.create_stream(replace(ORDERS, max_msgs=5))
+    consumer = await bus.mq.create_consumer("orders", ConsumerConfig(durable_name="c"))
+    for call in (
+        lambda: bus.mq.update_stream(stream),
+        lambda: bus.mq.create_stream(stream),
+        lambda: bus.mq.create_consumer("orders", consumer),
+    ):
+        with pytest.raises(TypeError, match=r"\.config"):
+            await call()
+    assert (await bus.mq.get_stream("orders")).config == stream.config
+
+
 async def test_stored_messages_are_read_deleted_and_purged(bus):
     await bus.mq.create_stream(ORDERS)
     for subject, data in [("a", "1"), ("b", "2"), ("a", "3"), ("a", "Grüße")]:

@@ -229,7 +229,70 @@ async def test_the_async_worker_acks_what_a_plain_function_did(async_bus):
     assert len(seen) == 1
 
 
-@pytest.mark.parametrize("unfinished", [lambda: asyncio.sleep(0), lambda: next(iter([]))])
+def returning(make):
+    async def handle(delivery):
+        return make(delivery)
+
+    return handle
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda job: lambda delivery: job(delivery),
+        returning,
+        lambda job: returning(returning(job)),
+        lambda job: lambda delivery: asyncio.to_thread(job, delivery),
+        lambda job: returning(lambda delivery: asyncio.create_task(job(delivery))),
+    ],
+)
+async def test_the_async_worker_runs_what_a_handler_left_to_await(async_bus, wrap):
+    await fill(async_bus, 2, max_deliveries=1)
+    seen = []
+
+    async def job(delivery):
+        seen.append(delivery.payload)
+        if delivery.payload == 1:
+            raise Reject("no ink")
+
+    async with working(async_bus, wrap(job)):
+        await settled(async_bus, "t")
+    assert seen == [0, 1]
+    assert [letter.reason for letter in await dead_letters(async_bus)] == ["no ink"]
+
+
+async def test_a_result_that_awaits_to_itself_is_acked(async_bus):
+    class Record:
+        def __await__(self):
+            return asyncio.sleep(0, self).__await__()
+
+    await fill(async_bus, 1, max_deliveries=1)
+    async with working(async_bus, returning(lambda _delivery: Record())):
+        await settled(async_bus, "t")
+    assert [topic.name for topic in (await async_bus.queue.list_topics()).topics] == ["t"]
+
+
+async def async_generator():
+    yield
+
+
+UNRUN = [
+    lambda: (number for number in range(1)),
+    async_generator,
+    lambda: [asyncio.sleep(0)],
+    lambda: {"sent": asyncio.sleep(0)},
+]
+
+
+@pytest.mark.parametrize("unrun", UNRUN)
+async def test_the_async_worker_fails_work_that_it_cannot_run(async_bus, unrun):
+    await fill(async_bus, 1, max_deliveries=1)
+    async with working(async_bus, returning(lambda _delivery: unrun())):
+        await settled(async_bus, "t")
+    assert len(await dead_letters(async_bus)) == 1
+
+
+@pytest.mark.parametrize("unfinished", [lambda: asyncio.sleep(0), lambda: next(iter([])), *UNRUN])
 def test_the_blocking_worker_never_acks_unfinished_work(server, token, unfinished):
     stop = threading.Event()
 

@@ -42,11 +42,16 @@ function flawOf(given: unknown, value: unknown): string | undefined {
   return isData ? undefined : `of the type ${kind}; send a plain object, an array or text`;
 }
 
-/** Returns `options` unless it has a key that would be ignored. */
-export function known<T extends object>(options: T, keys: readonly string[]): T {
+/** Returns `options` if it is an object: spreading a number or a `Map` would give no option. */
+export function asOptions<T extends object>(options: T): T {
   const kind = Object.prototype.toString.call(options);
   if (kind !== "[object Object]") throw new InputError(`options must be an object, not ${kind}`);
-  for (const [key, value] of Object.entries(options)) {
+  return options;
+}
+
+/** Returns `options` unless it has a key that would be ignored. */
+export function known<T extends object>(options: T, keys: readonly string[]): T {
+  for (const [key, value] of Object.entries(asOptions(options))) {
     if (value !== undefined && !keys.includes(key)) {
       throw new InputError(`${key} is not an option here; there are: ${keys.join(", ")}`);
     }

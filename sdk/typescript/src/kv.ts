@@ -1,4 +1,4 @@
-import { InputError, signalOf } from "./input.js";
+import { InputError, known, signalOf } from "./input.js";
 import { type CallOptions, path, type Transport } from "./transport.js";
 
 export interface BucketSettings {
@@ -34,10 +34,8 @@ export class Kv {
     this.#transport = transport;
   }
 
-  async createBucket(
-    bucket: string,
-    { signal, ...body }: BucketSettings & CallOptions = {},
-  ): Promise<Bucket> {
+  async createBucket(bucket: string, options: BucketSettings & CallOptions = {}): Promise<Bucket> {
+    const { signal, ...body } = known(options, ["history", "ttl", "maxValue", "signal"]);
     return this.#transport.call("POST", path`/v1/kv/${bucket}`, { body, signal });
   }
 

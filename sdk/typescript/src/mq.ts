@@ -1,6 +1,6 @@
 // Field names are the wire's. Durations are text such as "30s" or "7d", and times are RFC 3339.
 
-import { known, signalOf } from "./input.js";
+import { asOptions, InputError, known, signalOf } from "./input.js";
 import { type CallOptions, type Page, paged, path, type Transport } from "./transport.js";
 
 export interface StreamSettings {
@@ -107,7 +107,47 @@ export interface Info {
 }
 
 const LONGEST_PULL_MS = 60_000;
-const SELECTORS = ["next_by_subject", "last_by_subject", "seq", "limit"];
+const SELECTORS = ["next_by_subject", "last_by_subject", "seq", "limit", "signal"];
+const ANSWER_FIELDS = [
+  "name",
+  "config",
+  "state",
+  "created",
+  "stream_name",
+  "delivered",
+  "ack_floor",
+  "num_pending",
+  "num_ack_pending",
+  "num_redelivered",
+  "num_waiting",
+];
+// Each has the name too, so that a `config` can be passed back. The argument's name counts.
+const STREAM_OPTIONS = [
+  "name",
+  "subjects",
+  "retention",
+  "storage",
+  "max_msgs",
+  "max_bytes",
+  "max_age",
+  "max_msg_size",
+  "num_replicas",
+  "signal",
+];
+const CONSUMER_OPTIONS = [
+  "durable_name",
+  "filter_subject",
+  "ack_policy",
+  "deliver_policy",
+  "opt_start_seq",
+  "opt_start_time",
+  "ack_wait",
+  "max_deliver",
+  "max_ack_pending",
+  "replay_policy",
+  "description",
+  "signal",
+];
 
 /** `/v1/mq`: streams that capture subjects, and their pull consumers. */
 export class Mq {
@@ -134,10 +174,8 @@ export class Mq {
     return this.#transport.call("GET", "/v1/mq/stream", paged(page));
   }
 
-  async createStream(
-    name: string,
-    { signal, ...settings }: StreamSettings & CallOptions = {},
-  ): Promise<Stream> {
+  async createStream(name: string, options: StreamSettings & CallOptions = {}): Promise<Stream> {
+    const { signal, ...settings } = knownSettings(options, STREAM_OPTIONS);
     const body = { ...settings, name };
     return this.#transport.call("POST", "/v1/mq/stream", { body, repeatable: true, signal });
   }
@@ -147,10 +185,10 @@ export class Mq {
   }
 
   /** Replaces the whole configuration: an absent setting returns to its default. */
-  async updateStream(
-    name: string,
-    { signal, ...body }: StreamSettings & CallOptions,
-  ): Promise<Stream> {
+  async updateStream(name: string, options: StreamSettings & CallOptions): Promise<Stream> {
+    if (typeof name === "object")
+      throw new InputError("write updateStream(stream.name, stream.config)");
+    const { signal, ...body } = knownSettings(options, STREAM_OPTIONS);
     const call = { body, repeatable: true, signal };
     return this.#transport.call("PUT", path`/v1/mq/stream/${name}`, call);
   }
@@ -161,18 +199,17 @@ export class Mq {
     });
   }
 
-  async purge(stream: string, { signal, ...body }: PurgeOptions = {}): Promise<{ purged: number }> {
+  async purge(stream: string, options: PurgeOptions = {}): Promise<{ purged: number }> {
+    const { signal, ...body } = known(options, ["filter", "keep", "signal"]);
     return this.#transport.call("POST", path`/v1/mq/stream/${stream}/purge`, { body, signal });
   }
 
   /** Reads stored messages without moving any consumer. */
-  async read(
-    stream: string,
-    { signal, ...query }: MessageSelector & CallOptions,
-  ): Promise<StoredMessage[]> {
+  async read(stream: string, options: MessageSelector & CallOptions): Promise<StoredMessage[]> {
+    const { signal, ...query } = known(options, SELECTORS);
     const route = path`/v1/mq/stream/${stream}/message`;
     const answer = this.#transport.call<{ messages: StoredMessage[] }>("GET", route, {
-      query: known(query, SELECTORS),
+      query,
       signal,
     });
     return (await answer).messages;
@@ -194,8 +231,9 @@ export class Mq {
   async createConsumer(
     stream: string,
     name: string,
-    { signal, ...settings }: ConsumerSettings & CallOptions = {},
+    options: ConsumerSettings & CallOptions = {},
   ): Promise<Consumer> {
+    const { signal, ...settings } = knownSettings(options, CONSUMER_OPTIONS);
     const call = { body: { ...settings, durable_name: name }, repeatable: true, signal };
     return this.#transport.call("POST", path`/v1/mq/stream/${stream}/consumer`, call);
   }
@@ -219,11 +257,23 @@ export class Mq {
   async pull(
     stream: string,
     consumer: string,
-    { signal, ...body }: PullOptions = {},
+    options: PullOptions = {},
   ): Promise<PulledMessage[]> {
+    const { signal, ...body } = known(options, ["batch", "expires", "no_wait", "signal"]);
     const route = path`/v1/mq/stream/${stream}/consumer/${consumer}/next`;
     const call = { body, waitMs: body.no_wait ? 0 : LONGEST_PULL_MS, signal };
     const answer = this.#transport.call<{ messages: PulledMessage[] }>("POST", route, call);
     return (await answer).messages;
   }
+}
+
+/** A whole `Stream` or `Consumer` holds its settings in `config`, where they would be ignored. */
+function knownSettings<T extends object>(options: T, keys: readonly string[]): T {
+  const { config } = asOptions<{ config?: unknown }>(options);
+  if (typeof config !== "object" || config === null) return known(options, keys);
+  if (Object.keys(config).some((key) => !(key in options))) {
+    throw new InputError("config is not an option here; pass its contents, as in stream.config");
+  }
+  // As in `{ ...stream, ...stream.config }`, which loses nothing.
+  return known(options, [...keys, ...ANSWER_FIELDS]);
 }

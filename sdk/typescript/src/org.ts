@@ -1,4 +1,4 @@
-import { signalOf } from "./input.js";
+import { known, signalOf } from "./input.js";
 import type { CallOptions, Transport } from "./transport.js";
 
 export type Scope = "publish" | "consume" | "admin";
@@ -49,7 +49,8 @@ export class Org {
   }
 
   /** A token that is no wider and no longer-lived than the client's own. */
-  async mintToken({ signal, ...body }: TokenSettings & CallOptions = {}): Promise<MintedToken> {
+  async mintToken(options: TokenSettings & CallOptions = {}): Promise<MintedToken> {
+    const { signal, ...body } = known(options, ["scopes", "scope", "prefix", "ttl", "signal"]);
     return this.#transport.call("POST", "/v1/token", { body, expects: "token", signal });
   }
 

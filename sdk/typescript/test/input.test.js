@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { Buslane, ConnectionError, UnavailableError } from "buslane";
+import { Buslane, ConnectionError, createQueueBus, UnavailableError } from "buslane";
 
 import { payloads, Server, take } from "./harness.js";
 
@@ -41,6 +41,13 @@ test("an option that would be ignored is refused by name", async () => {
     ["delayMs", (options) => queue.publishBatch("t", [{ payload: 1 }], options)],
     ["ttl", (options) => kv.put("b", "k", "v", options)],
     ["subject", (options) => mq.read("s", options)],
+    ["subject", (options) => mq.purge("s", options)],
+    ["maxAge", (options) => mq.createStream("s", options)],
+    ["discard", (options) => mq.updateStream("s", options)],
+    ["filter", (options) => mq.createConsumer("s", "c", options)],
+    ["max", (options) => mq.pull("s", "c", options)],
+    ["ttlMs", (options) => kv.createBucket("b", options)],
+    ["expiresIn", (options) => client.org.mintToken(options)],
     ["msgId", (options) => pubsub.publish("s", "", options)],
     ["timeout", (options) => pubsub.request("s", "", options)],
     ["timeout", connect],
@@ -55,6 +62,71 @@ test("an option that would be ignored is refused by name", async () => {
   assert.throws(() => queue.work("t", assert.fail, "billing"), /options must be an object/);
   assert.throws(() => queue.work("t", async function* () {}), /generator/);
   assert.deepEqual((await queue.listTopics()).topics, []);
+});
+
+test("every call refuses what is not an object in place of its options", async () => {
+  const client = server.tenant().connect({ fetch: assert.fail, retryMs: 0 });
+  // What comes before the options, where that is not one name for each required parameter.
+  const leading = {
+    publishBatch: ["t", []],
+    ackBatch: [[]],
+    request: ["s", ""],
+    work: ["t", assert.fail],
+  };
+  const required = ["mq.updateStream", "mq.read", "queue.putTrigger"];
+  for (const [surface, calls] of Object.entries(client)) {
+    for (const name of Object.getOwnPropertyNames(Object.getPrototypeOf(calls))) {
+      if (name === "constructor") continue;
+      const call = `${surface}.${name}`;
+      const count = calls[name].length - (required.includes(call) ? 1 : 0);
+      const before =
+        surface === "pubsub" ? leading.request : (leading[name] ?? Array(count).fill("x"));
+      for (const options of [5, "x", true, [1], new Map(), AbortSignal.abort()]) {
+        if (name === "work" && options === 5) continue;
+        const refusal = { name: "TypeError", message: /^options must be an object/ };
+        await assert.rejects(async () => calls[name](...before, options), refusal, call);
+      }
+    }
+  }
+  assert.throws(() => createQueueBus(client, 2), /options must be an object/);
+});
+
+test("a stream or consumer is not taken for its config, which can be passed back", async () => {
+  const { mq } = server.tenant().client;
+  const stream = await mq.createStream("S", { subjects: ["s.>"], max_msgs: 5 });
+  const consumer = await mq.createConsumer("S", "c", { max_deliver: 2 });
+  const calls = [
+    () => mq.updateStream(stream),
+    () => mq.updateStream("S", stream),
+    () => mq.updateStream("S", { ...stream, max_age: "1h" }),
+    () => mq.createStream("T", stream),
+    () => mq.createConsumer("S", "d", consumer),
+  ];
+  for (const call of calls) await assert.rejects(call, { name: "TypeError", message: /config/ });
+  assert.deepEqual((await mq.getStream("S")).config, stream.config);
+
+  for (const settings of [stream.config, { ...stream, ...stream.config }]) {
+    assert.deepEqual((await mq.updateStream("S", settings)).config, stream.config);
+  }
+  assert.equal((await mq.createConsumer("S", "d", consumer.config)).config.max_deliver, 2);
+});
+
+test("a handler that returns a generator, or gives nack a number, has failed", async () => {
+  const handlers = [
+    [/generator/, () => (function* () {})()],
+    [/generator/, async () => (async function* () {})()],
+    [/options must be an object/, (_message, lease) => void lease.nack(5000)],
+  ];
+  for (const [cause, handler] of handlers) {
+    const { queue } = server.tenant();
+    await queue.putGroup("t", "default", { maxDeliveries: 1 });
+    await queue.publish("t", 1);
+    let worker;
+    const error = await new Promise((onError) => (worker = queue.work("t", handler, { onError })));
+    await worker.stop();
+    assert.match(error.message, cause);
+    assert.deepEqual(payloads((await queue.read("t.dlq")).messages), [1]);
+  }
 });
 
 test("any reason dead-letters", async () => {

@@ -54,7 +54,7 @@ class Queue(QueueOperations[Transport]):
         if inspect.iscoroutinefunction(handler):
             raise TypeError(_NEEDS_ASYNC)
 
-        def handle(delivery: Delivery) -> None:
+        def handle(delivery: Delivery) -> object:
             try:
                 with forks_end_here():
                     result = handler(delivery)
@@ -66,6 +66,7 @@ class Queue(QueueOperations[Transport]):
                 if inspect.iscoroutine(result):
                     result.close()
                 raise TypeError(_NEEDS_ASYNC)
+            return result
 
         async def serve(stopping: Stop) -> None:
             # Nothing waits for an abandoned call. A handler's threads would inherit `daemon`.

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from ._call import Call, Surface, Via, operation, path
 from ._wire import nothing, present, reader, timestamp
@@ -145,7 +145,7 @@ class Mq(Surface[Via]):
     @operation
     def create_stream(self, config: StreamConfig) -> Call[Stream]:
         """Raises `ConflictError` if the name is taken by a stream with another config."""
-        return Call("POST", "/v1/mq/stream", reader(Stream), asdict(config), repeatable=True)
+        return Call("POST", "/v1/mq/stream", reader(Stream), _body(config), repeatable=True)
 
     @operation
     def get_stream(self, stream: str) -> Call[Stream]:
@@ -154,7 +154,8 @@ class Mq(Surface[Via]):
     @operation
     def update_stream(self, config: StreamConfig) -> Call[Stream]:
         """Replaces the whole config; `dataclasses.replace` changes part of the current one."""
-        return Call("PUT", _stream(config.name), reader(Stream), asdict(config), repeatable=True)
+        body = _body(config)
+        return Call("PUT", _stream(config.name), reader(Stream), body, repeatable=True)
 
     @operation
     def delete_stream(self, stream: str) -> Call[None]:
@@ -196,7 +197,7 @@ class Mq(Surface[Via]):
     @operation
     def create_consumer(self, stream: str, config: ConsumerConfig) -> Call[Consumer]:
         """Raises `ConflictError` if the name is taken by a consumer with another config."""
-        body = asdict(config)
+        body = _body(config)
         if config.opt_start_time:
             body["opt_start_time"] = timestamp(config.opt_start_time)
         return Call("POST", _stream(stream) + "/consumer", reader(Consumer), body, repeatable=True)
@@ -224,6 +225,12 @@ class Mq(Surface[Via]):
         route = _consumer(stream, consumer) + "/next"
         wait_ms = 0 if no_wait else _LONGEST_PULL_MS
         return Call("POST", route, _MESSAGES, body, wait_ms=wait_ms, on_timeout=list)
+
+
+def _body(config: StreamConfig | ConsumerConfig | Stream | Consumer) -> dict[str, Any]:
+    if isinstance(config, Stream | Consumer):
+        raise TypeError(f"pass the .config of this {type(config).__name__}, not the whole of it")
+    return asdict(config)
 
 
 def _stream(stream: str) -> str:

@@ -5,7 +5,6 @@ its way. So stopping has nothing to hand back, and costs no message a delivery.
 """
 
 import asyncio
-import inspect
 import itertools
 import logging
 import time
@@ -16,6 +15,7 @@ from typing import Any, Protocol, TypeVar
 from ._call import Call
 from ._errors import BuslaneError, NetworkError, TooDeepError
 from ._forks import forks_end_here
+from ._outcome import finish
 from ._queue import QueueOperations
 from ._queue_types import Delivery, Lease
 from ._signals import Stop
@@ -148,10 +148,7 @@ class Worker:
         """Runs the handler, and returns the way to settle its message."""
         try:
             with forks_end_here():
-                outcome = self.handler(delivery)
-                # A plain function has done its work by now, and must not be made to repeat it.
-                if inspect.isawaitable(outcome):
-                    await outcome
+                await finish(self.handler(delivery))
         except Reject as rejection:
             reason = (reason_text(rejection) or "").encode()[:_LONGEST_REASON]
             return lambda lease: _CALLS.dead_letter(lease, reason.decode(errors="ignore"))

@@ -1,5 +1,5 @@
 import type { Buslane } from "../client.js";
-import { InputError, plainHeaders, reasonText, toJson } from "../input.js";
+import { asOptions, InputError, plainHeaders, reasonText, toJson } from "../input.js";
 import { HeldLease, PROOFS, type Verb } from "../queue/lease.js";
 import type { Queue } from "../queue/queue.js";
 import type { Subscription } from "../queue/subscription.js";
@@ -13,7 +13,7 @@ import type { HostQueueBus, QueueBus, QueueBusOptions, RunContext, Settle } from
 /** A complete `ctx.queueBus` for the client's org. Make one per tenant and keep it. */
 export function createQueueBus(client: Buslane, options: QueueBusOptions = {}): HostQueueBus {
   const { queue } = client;
-  const version = options.protocolVersion ?? 1;
+  const version = asOptions(options).protocolVersion ?? 1;
   const leases = new LeaseIndex();
   const shared = surface(queue, version, leases);
 

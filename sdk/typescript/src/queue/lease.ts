@@ -2,7 +2,7 @@
 // and never while an extension is on its way, which could undo a nack's delay.
 
 import { BadRequestError, LeaseExpiredError, NotFoundError } from "../errors.js";
-import { InputError, reasonText } from "../input.js";
+import { asOptions, InputError, reasonText } from "../input.js";
 import { onAbort, pause } from "../time.js";
 import { retryDelay, type Transport } from "../transport.js";
 import type { Extension, NackOptions } from "./types.js";
@@ -84,7 +84,10 @@ export class HeldLease implements Lease {
 
   // Arrow functions, so that a handler can destructure its lease.
   readonly ack = (): Promise<void> => this.settle("ack", {});
-  readonly nack = (options: NackOptions = {}): Promise<void> => this.settle("nack", options);
+  // It throws at once: a handler need not await it, and would go on to return and be acked.
+  readonly nack = (options: NackOptions = {}): Promise<void> =>
+    // The error of `.catch(lease.nack)` is not meant as options.
+    this.settle("nack", options instanceof Error ? {} : asOptions(options));
   readonly deadLetter = (reason?: string): Promise<void> =>
     this.settle("dead-letter", { reason: reasonText(reason) });
 

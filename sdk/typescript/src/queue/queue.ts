@@ -1,5 +1,5 @@
 import { refusal } from "../errors.js";
-import { known, reasonText, signalOf } from "../input.js";
+import { asOptions, known, reasonText, signalOf } from "../input.js";
 import { type CallOptions, type Page, paged, path, type Transport } from "../transport.js";
 import { PROOFS } from "./lease.js";
 import { publish, publishBatch, type WireResult } from "./publish.js";
@@ -27,9 +27,10 @@ export class Queue {
   async publish(
     topic: string,
     payload: unknown,
-    { signal, ...options }: wire.MessageOptions & CallOptions = {},
+    options: wire.MessageOptions & CallOptions = {},
   ): Promise<wire.Published> {
-    return publish(this.transport, topic, { ...options, payload }, { signal });
+    const { signal, ...fields } = asOptions(options);
+    return publish(this.transport, topic, { ...fields, payload }, { signal });
   }
 
   /** Up to 1000 messages. Each has its own result, in order. One that had to be sent again is stored after the others. */
@@ -54,10 +55,11 @@ export class Queue {
   /** Leases messages, which the caller must settle before `leaseExpiresAt`. */
   async consume<T = unknown>(
     topic: string,
-    { signal, ...options }: wire.ConsumeOptions = {},
+    options: wire.ConsumeOptions = {},
   ): Promise<wire.Delivery<T>[]> {
-    const body = { ...options, topic };
-    const call = { body, waitMs: options.waitMs, repeatable: true, expects: "messages", signal };
+    const { signal, ...fields } = asOptions(options);
+    const body = { ...fields, topic };
+    const call = { body, waitMs: fields.waitMs, repeatable: true, expects: "messages", signal };
     const route = "/v1/queue/consume";
     const answer = this.transport.call<{ messages: wire.Delivery<T>[] }>("POST", route, call);
     return (await answer).messages;
@@ -81,11 +83,9 @@ export class Queue {
     return results.map((result) => (result.error ? { error: refusal(result.error) } : result));
   }
 
-  async nack(
-    deliveryToken: string,
-    { signal, ...options }: wire.NackOptions & CallOptions = {},
-  ): Promise<void> {
-    await this.#settle("nack", { ...options, deliveryToken }, signal);
+  async nack(deliveryToken: string, options: wire.NackOptions & CallOptions = {}): Promise<void> {
+    const { signal, ...fields } = asOptions(options);
+    await this.#settle("nack", { ...fields, deliveryToken }, signal);
   }
 
   /** Starts a whole new lease. Settle it with the token that this returns. */
@@ -97,9 +97,10 @@ export class Queue {
   /** Resolves with the topic that the message went to. A reason is cut to 4 KiB. */
   async deadLetter(
     deliveryToken: string,
-    { signal, ...options }: { reason?: string | undefined } & CallOptions = {},
+    options: { reason?: string | undefined } & CallOptions = {},
   ): Promise<{ topic: string }> {
-    const body = { ...options, reason: reasonText(options.reason), deliveryToken };
+    const { signal, ...fields } = asOptions(options);
+    const body = { ...fields, reason: reasonText(fields.reason), deliveryToken };
     const { topic } = await this.#settle<{ topic: string }>("dead-letter", body, signal);
     return { topic };
   }
@@ -107,18 +108,19 @@ export class Queue {
   /** Sends the messages of a dead-letter topic back to the groups they came from. */
   async redrive(
     topic: string,
-    { signal, ...options }: { maxMessages?: number } & CallOptions = {},
+    options: { maxMessages?: number } & CallOptions = {},
   ): Promise<{ moved: number; remaining: number }> {
-    const call = { body: { ...options, topic }, signal };
+    const { signal, ...fields } = asOptions(options);
+    const call = { body: { ...fields, topic }, signal };
     return this.transport.call("POST", "/v1/queue/redrive", call);
   }
 
   /** One page of a topic. It takes no lease and moves no group. */
   async read<T = unknown>(
     topic: string,
-    { signal, ...query }: wire.ReadOptions = {},
+    options: wire.ReadOptions = {},
   ): Promise<{ messages: wire.Message<T>[]; next: string }> {
-    known(query, ["after", "limit", "waitMs"]);
+    const { signal, ...query } = known(options, ["after", "limit", "waitMs", "signal"]);
     const call = { query, waitMs: query.waitMs, expects: "messages", signal };
     return this.transport.call("GET", path`/v1/queue/topic/${topic}/message`, call);
   }
@@ -151,8 +153,9 @@ export class Queue {
   /** Creates or updates; absent settings stay as they are. So do `putGroup` and `putTrigger`. */
   async putTopic(
     topic: string,
-    { signal, ...body }: wire.TopicSettings & CallOptions = {},
+    options: wire.TopicSettings & CallOptions = {},
   ): Promise<wire.Topic> {
+    const { signal, ...body } = asOptions(options);
     const call = { body, repeatable: true, signal };
     return this.transport.call("PUT", path`/v1/queue/topic/${topic}`, call);
   }
@@ -170,8 +173,9 @@ export class Queue {
   async putGroup(
     topic: string,
     group: string,
-    { signal, ...body }: wire.GroupSettings & CallOptions = {},
+    options: wire.GroupSettings & CallOptions = {},
   ): Promise<wire.Group> {
+    const { signal, ...body } = asOptions(options);
     return this.transport.call("PUT", groupRoute(topic, group), { body, repeatable: true, signal });
   }
 
@@ -209,8 +213,9 @@ export class Queue {
   /** Not sent again after a lost answer, since only the first answer holds a webhook's secret. */
   async putTrigger(
     name: string,
-    { signal, ...body }: wire.TriggerSettings & CallOptions,
+    options: wire.TriggerSettings & CallOptions,
   ): Promise<wire.Trigger> {
+    const { signal, ...body } = asOptions(options);
     return this.transport.call("PUT", path`/v1/queue/trigger/${name}`, { body, signal });
   }
 

@@ -215,7 +215,10 @@ export class PollingWorker<T> implements Worker {
     // Or what a handler puts in an AsyncLocalStorage would reach the poll, and every later handler.
     await Promise.resolve();
     try {
-      await this.#handler(delivery, lease);
+      const result: unknown = await this.#handler(delivery, lease);
+      if (Object.prototype.toString.call(result).endsWith("Generator]")) {
+        throw new InputError("the handler returned a generator, whose work has not run");
+      }
       return "returned";
     } catch (error) {
       if (!lease.signal.aborted) report(this.#options, error, delivery);
