@@ -111,7 +111,9 @@ impl Route {
             "queue/topic/app/group/default/seek" => json!({"to": "end"}),
             _ => json!({}),
         };
-        let request = caller.request(self.method.clone(), &format!("{path}?seq=1"));
+        let is_read = self.method == Method::GET;
+        let query = if is_read { "?seq=1" } else { "" };
+        let request = caller.request(self.method.clone(), &format!("{path}{query}"));
         let answer = request.json(&body).send().await.unwrap();
         let status = answer.status().as_u16();
         if answer
