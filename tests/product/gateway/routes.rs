@@ -111,9 +111,7 @@ impl Route {
             "queue/topic/app/group/default/seek" => json!({"to": "end"}),
             _ => json!({}),
         };
-        let is_read = self.method == Method::GET;
-        let query = if is_read { "?seq=1" } else { "" };
-        let request = caller.request(self.method.clone(), &format!("{path}{query}"));
+        let request = caller.request(self.method.clone(), &format!("{path}?seq=1"));
         let answer = request.json(&body).send().await.unwrap();
         let status = answer.status().as_u16();
         if answer

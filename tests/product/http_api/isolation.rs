@@ -57,9 +57,7 @@ async fn orgs_a_and_a_b_see_nothing_of_each_other() {
         for (method, tail) in routes::ON_A_STREAM {
             let path = format!("/v1/mq/stream/{name}{tail}");
             assert_eq!(
-                a.send(method, &path, r#"{"durable_name": "c", "filter": "*"}"#)
-                    .await
-                    .json,
+                a.send(method, &path, r#"{"durable_name": "c"}"#).await.json,
                 never_existed
             );
         }

@@ -23,12 +23,14 @@ async fn a_token_is_never_wider_than_was_asked() {
         "scopes[]=consume",
         "expires_in=60",
         "ttl=",
-        "x",
+        "Permissions=read",
     ] {
         let reply = acme.post(&format!("/v1/token?{query}"), json!({})).await;
         assert_names(reply, &["query", "body"]);
     }
-    let minted = acme.post("/v1/token?", json!({"scope": ["consume"]})).await;
+    let minted = acme
+        .post("/v1/token?trace=1", json!({"scope": ["consume"]}))
+        .await;
     assert_eq!(minted.expect(200)["scopes"], json!(["consume"]));
 }
 

@@ -126,7 +126,7 @@ async fn a_malformed_name_is_400_on_every_route() {
         for (method, tail) in routes::ON_A_STREAM {
             let (path, body) = (
                 format!("{STREAMS}/{name}{tail}"),
-                r#"{"durable_name": "c", "filter": "*"}"#,
+                r#"{"durable_name": "c"}"#,
             );
             acme.send(method, &path, body).await.expect(400);
         }
@@ -314,7 +314,7 @@ async fn deleting_a_stream_takes_its_messages_and_consumers() {
             .send(
                 method,
                 &format!("{STREAM}{tail}"),
-                r#"{"durable_name": "c", "filter": "*"}"#,
+                r#"{"durable_name": "c"}"#,
             )
             .await;
         assert_refused(reply, 404, "stream not found");

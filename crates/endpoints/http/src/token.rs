@@ -63,8 +63,8 @@ async fn mint_token(
         ttl,
     }): Body<TokenRequest>,
 ) -> Result<Uncached<Token>, Problem> {
-    if let Some(name) = query.names().min() {
-        let rule = "this route takes no query; give scopes, prefix and ttl in the JSON body";
+    if let Some(name) = query.mentioning(&["scope", "perm", "prefix", "ttl", "expir"]) {
+        let rule = "a query narrows nothing; give scopes, prefix and ttl in the JSON body";
         return Err(Problem::field(name, rule));
     }
     let lifetime = ttl.map(|text| duration::parse("ttl", Some(&text)));

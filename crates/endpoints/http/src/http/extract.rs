@@ -43,6 +43,12 @@ impl Query {
         self.0.keys().map(String::as_str)
     }
 
+    /// A parameter with one of these words in its name, in any case.
+    pub(crate) fn mentioning(&self, words: &[&str]) -> Option<&str> {
+        let mentions = |name: &&str| words.iter().any(|word| name.to_lowercase().contains(word));
+        self.names().filter(mentions).min()
+    }
+
     /// Refuses a misspelling of one of the route's parameters.
     pub(crate) fn check_spelling(&self, known: &[&str]) -> Result<(), Problem> {
         (self.0.keys()).try_for_each(|given| check_spelling(given, known.iter().copied()))

@@ -16,7 +16,7 @@ pub(crate) trait Extensible: DeserializeOwned {
     }
 
     /// Whether this body may come with the unknown field `name`.
-    fn check_unknown(&self, name: &str) -> Result<(), Problem> {
+    fn check_unknown(&mut self, name: &str) -> Result<(), Problem> {
         match self.missing_field() {
             Some(missing) => Err(Problem::field(
                 missing,
@@ -64,7 +64,7 @@ pub(super) fn check_not_a_field(parameter: &str, known: Names) -> Result<(), Pro
 pub(super) fn parse<T: Extensible>(text: &str) -> serde_json::Result<Result<T, Problem>> {
     let (mut known, mut first, mut spelling, mut has_config) = (None, None, Ok(()), false);
     let mut json = serde_json::Deserializer::from_str(text);
-    let parsed: T = serde_ignored::deserialize(&mut json, |path| {
+    let mut parsed: T = serde_ignored::deserialize(&mut json, |path| {
         let name = path.to_string();
         if spelling.is_ok() {
             let known = known.get_or_insert_with(fields::known::<T>);

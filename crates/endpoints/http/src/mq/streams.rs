@@ -79,17 +79,20 @@ struct Purge {
     filter: Option<String>,
     /// Spare this many of the newest matches.
     keep: Option<u64>,
+    #[serde(skip)]
+    unknown: Option<String>,
+}
+
+impl Purge {
+    fn removes_everything(&self) -> bool {
+        matches!(self.filter.as_deref(), None | Some("" | ">")) && self.keep.unwrap_or(0) == 0
+    }
 }
 
 impl Extensible for Purge {
-    /// The unknown name was probably meant to spare some messages.
-    fn check_unknown(&self, name: &str) -> Result<(), Problem> {
-        let matches_all = matches!(self.filter.as_deref(), None | Some("" | ">"));
-        if matches_all && self.keep.unwrap_or(0) == 0 {
-            let rule = "unknown, and the purge would remove everything; \
-                        only filter and keep, in the JSON body, narrow it";
-            return Err(Problem::field(name, rule));
-        }
+    /// The handler decides, since a stream that does not exist is a 404 whatever the body holds.
+    fn check_unknown(&mut self, name: &str) -> Result<(), Problem> {
+        self.unknown = Some(name.to_owned());
         Ok(())
     }
 }
@@ -208,8 +211,13 @@ async fn purge_stream(
     query: Query,
     ExtensibleBody(purge): ExtensibleBody<Purge>,
 ) -> Result<Json<Purged>, Problem> {
-    if let Some(parameter) = query.names().min() {
-        purge.check_unknown(parameter)?;
+    // An unknown name was probably meant to spare some messages.
+    let unknown = (purge.unknown.as_deref()).or(query.mentioning(&["filter", "subject", "keep"]));
+    if let Some(unknown) = unknown.filter(|_| purge.removes_everything()) {
+        tenant.get_stream(&name).await?;
+        let rule = "unknown, and the purge would remove everything; \
+                    only filter and keep, in the JSON body, narrow it";
+        return Err(Problem::field(unknown, rule));
     }
     let (filter, keep) = (purge.filter.unwrap_or_default(), purge.keep.unwrap_or(0));
     let purged = tenant.purge_stream(&name, &filter, keep).await?;
