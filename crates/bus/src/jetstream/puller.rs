@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 use buslane_wire::Message;
 use buslane_wire::headers::name::PENDING_MESSAGES;
 use buslane_wire::jetstream::{ConsumerInfo, ErrorCode, PullRequest, ReplayPolicy};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Delivery, JetStream, Pull, api_request, by, steps};
 use crate::port::{ELECTION_BACKOFF, Expected, TIMEOUT, no_answer, with_timeout};
@@ -113,7 +113,11 @@ impl<'a> Puller<'a> {
                 let (subject, mut inbox) = Box::pin(self.send(&request)).await?;
                 tokio::select! {
                     biased;
-                    reply = inbox.recv() => end = self.accept(reply)?.map_or(End::Done, |(end, _)| end),
+                    reply = inbox.recv() => end = match self.accept(reply)? {
+                        // The status of a filled request has overtaken its delivery.
+                        Some((End::Done, Some(0))) => Box::pin(self.await_delivery(inbox)).await?,
+                        status => status.map_or(End::Done, |(end, _)| end),
+                    },
                     () = &mut stop => return Box::pin(self.stop_waiting(&subject, inbox)).await,
                     () = sleep(wait + GRACE) => Box::pin(self.abandon(inbox)).await?,
                 }
@@ -222,6 +226,14 @@ impl<'a> Puller<'a> {
         .await?;
         self.asked_at = inbox.asked_at().or(self.asked_at);
         Ok((subject, inbox))
+    }
+
+    /// Waits for the one message that a cluster holds until its delivery is replicated.
+    async fn await_delivery(&mut self, mut inbox: Subscription) -> Result<End, Error> {
+        match timeout(TIMEOUT, inbox.recv()).await {
+            Ok(reply) => Ok(self.accept(reply)?.map_or(End::Done, |(end, _)| end)),
+            Err(_) => self.abandon(inbox).await.map(|()| End::Done),
+        }
     }
 
     /// Ends a request for one message, keeping that message even if it is still on its way.
