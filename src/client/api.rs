@@ -134,7 +134,7 @@ impl Api {
         .await
     }
 
-    pub(super) async fn put(&self, path: &[&str], body: Value) -> anyhow::Result<Value> {
+    pub(super) async fn put(&self, path: &[&str], body: impl Serialize) -> anyhow::Result<Value> {
         self.call(
             Sending::Plain,
             Method::PUT,
@@ -145,7 +145,19 @@ impl Api {
     }
 
     pub(super) async fn delete(&self, path: &[&str]) -> anyhow::Result<()> {
-        self.call(Sending::Plain, Method::DELETE, self.url(path)?, Vec::new())
+        self.delete_with(path, &[]).await
+    }
+
+    pub(super) async fn delete_with(
+        &self,
+        path: &[&str],
+        query: &[(&str, String)],
+    ) -> anyhow::Result<()> {
+        let mut url = self.url(path)?;
+        if !query.is_empty() {
+            url.query_pairs_mut().extend_pairs(query);
+        }
+        self.call(Sending::Plain, Method::DELETE, url, Vec::new())
             .await
     }
 

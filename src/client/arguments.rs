@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal as _, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, anyhow, ensure};
+use serde_json::{Value, json};
 
 use super::failure::UsageError;
 use crate::settings::units;
@@ -53,6 +54,31 @@ impl Headers {
 fn header(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once([':', '=']).ok_or("write NAME:VALUE")?;
     Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+#[derive(clap::Args)]
+pub(super) struct Filter {
+    /// Take only messages with this header; a value may end in *. Repeat it for more names or values
+    #[arg(long, value_name = "NAME:VALUE", value_parser = header)]
+    filter: Vec<(String, String)>,
+    /// Remove the filter
+    #[arg(long, conflicts_with = "filter")]
+    no_filter: bool,
+}
+
+impl Filter {
+    /// Leaves `body` as it is unless one of the flags is given.
+    pub(super) fn add_to(&self, body: &mut Value) {
+        let mut headers: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        for (name, value) in &self.filter {
+            headers.entry(name).or_default().push(value);
+        }
+        if self.no_filter {
+            body["filter"] = Value::Null;
+        } else if !headers.is_empty() {
+            body["filter"] = json!({"headers": headers});
+        }
+    }
 }
 
 /// Text that is sent exactly as it is given.
@@ -122,14 +148,20 @@ impl Input {
         metadata.is_file().then_some(metadata.len())
     }
 
-    pub(super) fn into_text(self) -> anyhow::Result<String> {
+    pub(super) fn into_bytes(self) -> anyhow::Result<Vec<u8>> {
         let read = || {
             let mut bytes = Vec::new();
             (self.reader.take(MAX_INPUT_BYTES as u64 + 1)).read_to_end(&mut bytes)?;
             ensure!(bytes.len() <= MAX_INPUT_BYTES, "it is larger than 16 MiB");
-            String::from_utf8(bytes)
-                .map_err(|_| anyhow!("it is not UTF-8 text; send other bytes as base64"))
+            Ok(bytes)
         };
         read().with_context(|| format!("cannot read {}", self.name))
+    }
+
+    pub(super) fn into_text(self) -> anyhow::Result<String> {
+        let name = self.name.clone();
+        String::from_utf8(self.into_bytes()?).map_err(|_| {
+            anyhow!("cannot read {name}: it is not UTF-8 text; send other bytes as base64")
+        })
     }
 }

@@ -69,7 +69,7 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
         (taken, idle_since) = (taken + printed, Instant::now());
     }
     if taken == 0 {
-        let Source { topic, group } = source;
+        let Source { topic, group, .. } = source;
         output::note(format_args!(
             "No message is ready in {topic} for the group {group}."
         ));

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::api::Api;
-use super::failure::{UsageError, if_found};
+use super::failure::{Refusal, UsageError, if_found};
 use super::message::{self, Message, Raw};
 use super::output::{self, Format, count};
 use super::table::{self, Column, View, duration, plain, timestamp};
@@ -24,6 +23,18 @@ const OVERVIEW: View = View {
         Column("dead-letter-topic", "/name", plain),
         Column("waiting", "/waiting", plain),
         Column("oldest", "/oldestAgeMs", duration),
+    ],
+    details: &[],
+    when_empty: NONE_WAITING,
+};
+
+const REASONS: View = View {
+    key: "reasons",
+    columns: &[
+        Column("count", "/count", plain),
+        Column("topic", "/topic", plain),
+        Column("group", "/consumerGroup", plain),
+        Column("reason", "/reason", plain),
     ],
     details: &[],
     when_empty: NONE_WAITING,
@@ -45,6 +56,9 @@ enum Action {
         /// The most to show, oldest first
         #[arg(short = 'n', long, default_value = "100")]
         count: NonZeroUsize,
+        /// Show the last error of each in place of its payload
+        #[arg(long)]
+        errors: bool,
     },
     /// Send dead letters back, each to the group that gave it up
     Redrive {
@@ -53,12 +67,47 @@ enum Action {
         /// The most to send, oldest first [default: all that wait now]
         #[arg(short = 'n', long)]
         count: Option<u64>,
+        #[command(flatten)]
+        choice: Choice,
     },
-    /// Give up on all the dead letters that wait
+    /// Give up on the dead letters that wait
     Discard {
         /// A topic, or its dead-letter topic
         topic: String,
+        #[command(flatten)]
+        choice: Choice,
     },
+    /// Count the dead letters that wait, by reason
+    Reasons {
+        /// A topic, or its dead-letter topic
+        topic: String,
+    },
+}
+
+#[derive(clap::Args)]
+struct Choice {
+    /// Only the dead letter with this id; repeatable
+    #[arg(long)]
+    id: Vec<String>,
+    /// Only the dead letters with exactly this reason
+    #[arg(long, conflicts_with = "id")]
+    reason: Option<String>,
+}
+
+impl Choice {
+    fn is_all(&self) -> bool {
+        self.id.is_empty() && self.reason.is_none()
+    }
+
+    fn body(&self, topic: &str) -> Value {
+        let mut body = json!({"topic": topic});
+        match &self.reason {
+            Some(reason) => body["reason"] = json!(reason),
+            None if !self.id.is_empty() => body["messageIds"] = json!(self.id),
+            None => {}
+        }
+        body
+    }
 }
 
 /// The dead letters of one dead-letter topic.
@@ -68,8 +117,6 @@ struct DeadLetters {
     name: String,
     waiting: u64,
     oldest_age_ms: u64,
-    #[serde(skip)]
-    oldest_offset: Option<u64>,
 }
 
 impl DeadLetters {
@@ -83,9 +130,6 @@ impl DeadLetters {
             name: plain(&topic["name"]),
             waiting: number("backlog") + number("inFlight"),
             oldest_age_ms: number("oldestAgeMs"),
-            oldest_offset: group["oldestOffset"]
-                .as_str()
-                .and_then(|text| text.parse().ok()),
         }
     }
 
@@ -96,8 +140,20 @@ impl DeadLetters {
         let is_dead_letter = |raw: &Raw| {
             message::parse(raw).is_ok_and(|message: Message| message.dead_letter.is_some())
         };
-        if name.ends_with(".dlq") || own.read(api, 1).await?.iter().any(is_dead_letter) {
+        if name.ends_with(".dlq") {
             return Ok(own);
+        }
+        // Only a topic that takes dead letters can be searched for them.
+        match own.read(api, 1).await {
+            Ok(first) if first.iter().any(is_dead_letter) => return Ok(own),
+            Err(error)
+                if error
+                    .downcast_ref::<Refusal>()
+                    .is_none_or(|it| it.status != 400) =>
+            {
+                return Err(error);
+            }
+            _ => {}
         }
         let mut candidates = Vec::new();
         for target in targets(&topic) {
@@ -120,31 +176,11 @@ impl DeadLetters {
         Ok(candidates.pop().unwrap_or_default())
     }
 
-    /// The topic goes on storing what was redriven, so this starts at the oldest that waits.
     async fn read(&self, api: &Api, most: usize) -> anyhow::Result<Vec<Raw>> {
-        let mut letters = Vec::new();
-        let Some(mut after) = self
-            .oldest_offset
-            .map(|oldest| oldest.saturating_sub(1).to_string())
-        else {
-            return Ok(letters);
-        };
-        while letters.len() < most {
-            let page = message::read(
-                api,
-                &self.name,
-                &after,
-                most - letters.len(),
-                Duration::ZERO,
-            )
-            .await?;
-            if page.messages.is_empty() {
-                break;
-            }
-            letters.extend(page.messages);
-            after = page.next;
+        if self.waiting == 0 {
+            return Ok(Vec::new());
         }
-        Ok(letters)
+        message::search(api, &self.name, &[("state", "waiting".to_owned())], most).await
     }
 }
 
@@ -162,18 +198,54 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
         Some(Action::List {
             topic: Some(topic),
             count,
-        }) => list(session, &topic, count.get()).await,
-        Some(Action::Redrive { topic, count }) => redrive(session, &topic, count).await,
-        Some(Action::Discard { topic }) => {
-            let DeadLetters { name, waiting, .. } = DeadLetters::find(api, &topic).await?;
-            if waiting > 0 {
-                let path = ["queue", "topic", &name, "group", GROUP, "seek"];
-                api.post::<Value>(&path, json!({"to": "end"})).await?;
+            errors,
+        }) => list(session, &topic, count.get(), errors).await,
+        Some(Action::Redrive {
+            topic,
+            count,
+            choice,
+        }) => redrive(session, &topic, count, &choice).await,
+        Some(Action::Discard { topic, choice }) => discard(session, &topic, &choice).await,
+        Some(Action::Reasons { topic }) => {
+            let letters = DeadLetters::find(api, &topic).await?;
+            let mut summary = json!({"total": 0, "reasons": [], "partial": false});
+            if letters.waiting > 0 {
+                summary = api
+                    .get(&["queue", "topic", &letters.name, "dead-letters"])
+                    .await?;
             }
-            let sentence = format!("Discarded {}", count(waiting, "dead letter"));
-            format.answer(&json!({"discarded": waiting}), sentence)
+            if *format == Format::Json {
+                return output::json(&summary);
+            }
+            if summary["partial"] == true {
+                output::note(format_args!(
+                    "These are not all of the {} that wait.",
+                    summary["total"]
+                ));
+            }
+            REASONS.list(*format, table::entries(&summary["reasons"]))
         }
     }
+}
+
+/// Discards only as many as were waiting at the start.
+async fn discard(session: &Session, topic: &str, choice: &Choice) -> anyhow::Result<()> {
+    #[derive(Deserialize)]
+    struct Discarded {
+        discarded: u64,
+    }
+
+    let (letters, mut discarded) = (DeadLetters::find(&session.api, topic).await?, 0);
+    while discarded < letters.waiting {
+        let body = choice.body(&letters.name);
+        let round: Discarded = session.api.post(&["queue", "discard"], body).await?;
+        discarded += round.discarded;
+        if round.discarded == 0 || !choice.id.is_empty() {
+            break;
+        }
+    }
+    let sentence = format!("Discarded {}", count(discarded, "dead letter"));
+    (session.format).answer(&json!({"discarded": discarded}), sentence)
 }
 
 async fn overview(session: &Session) -> anyhow::Result<()> {
@@ -189,7 +261,7 @@ async fn overview(session: &Session) -> anyhow::Result<()> {
     )
 }
 
-async fn list(session: &Session, topic: &str, most: usize) -> anyhow::Result<()> {
+async fn list(session: &Session, topic: &str, most: usize, errors: bool) -> anyhow::Result<()> {
     #[derive(Serialize)]
     struct Listing {
         messages: Vec<Raw>,
@@ -217,7 +289,12 @@ async fn list(session: &Session, topic: &str, most: usize) -> anyhow::Result<()>
             fact("consumerGroup", plain),
             fact("deliveryCount", plain),
             fact("reason", plain),
-            output::on_one_line(message.payload.get()),
+            match errors {
+                true => fact("lastError", |error| {
+                    error.as_str().unwrap_or("-").to_owned()
+                }),
+                false => output::on_one_line(message.payload.get()),
+            },
         ])
     };
     let rows = messages
@@ -225,7 +302,14 @@ async fn list(session: &Session, topic: &str, most: usize) -> anyhow::Result<()>
         .map(row)
         .collect::<anyhow::Result<Vec<_>>>()?;
     table::print(
-        &["id", "failed", "group", "deliveries", "reason", "payload"],
+        &[
+            "id",
+            "failed",
+            "group",
+            "deliveries",
+            "reason",
+            if errors { "last-error" } else { "payload" },
+        ],
         rows.into_iter(),
     )?;
     let name = letters.name;
@@ -236,7 +320,12 @@ async fn list(session: &Session, topic: &str, most: usize) -> anyhow::Result<()>
 }
 
 /// Moves only as many as were waiting at the start, or a failing worker would keep it running.
-async fn redrive(session: &Session, topic: &str, most: Option<u64>) -> anyhow::Result<()> {
+async fn redrive(
+    session: &Session,
+    topic: &str,
+    most: Option<u64>,
+    choice: &Choice,
+) -> anyhow::Result<()> {
     #[derive(Deserialize, Serialize)]
     struct Redriven {
         moved: u64,
@@ -247,10 +336,11 @@ async fn redrive(session: &Session, topic: &str, most: Option<u64>) -> anyhow::R
     let wanted = letters.waiting.min(most.unwrap_or(u64::MAX));
     let (mut moved, mut remaining) = (0, letters.waiting);
     while moved < wanted {
-        let body = json!({"topic": letters.name, "maxMessages": (wanted - moved).min(MAX_REDRIVEN_AT_ONCE)});
+        let mut body = choice.body(&letters.name);
+        body["maxMessages"] = (wanted - moved).min(MAX_REDRIVEN_AT_ONCE).into();
         let round: Redriven = session.api.post(&["queue", "redrive"], body).await?;
         (moved, remaining) = (moved + round.moved, round.remaining);
-        if round.moved == 0 {
+        if round.moved == 0 || !choice.id.is_empty() {
             break;
         }
     }
@@ -259,7 +349,7 @@ async fn redrive(session: &Session, topic: &str, most: Option<u64>) -> anyhow::R
         .format
         .answer(&Redriven { moved, remaining }, sentence)?;
     anyhow::ensure!(
-        moved >= wanted || remaining == 0,
+        moved >= wanted || remaining == 0 || !choice.is_all(),
         "the rest cannot be moved: a worker holds them, their group is gone, or they are not dead letters"
     );
     Ok(())

@@ -63,6 +63,7 @@ impl Refusal {
                 "let the group catch up, or raise the limit with `buslane topic set --max-bytes`"
             }
             (_, "quota_exceeded") => "`buslane usage` shows the org's quotas",
+            (_, "revision_mismatch") => "`buslane kv get BUCKET KEY --json` shows the revision",
             (404, _) if self.detail == "bucket not found" => "`buslane kv create BUCKET` makes one",
             _ => return None,
         })

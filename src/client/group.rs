@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Session;
-use super::arguments::milliseconds;
+use super::arguments::{Filter, milliseconds};
 use super::table::{Column, View, duration, entries, plain};
 
 pub(super) const VIEW: View = View {
@@ -17,7 +17,10 @@ pub(super) const VIEW: View = View {
         Column("max-deliveries", "/maxDeliveries", plain),
         Column("dead-letter-topic", "/deadLetterTopic", plain),
     ],
-    details: &[Column("start-at", "/startAt", plain)],
+    details: &[
+        Column("start-at", "/startAt", plain),
+        Column("filter", "/filter/headers", plain),
+    ],
     when_empty: "The topic has no groups. `buslane work` and `buslane consume` make one.",
 };
 
@@ -52,6 +55,8 @@ enum Action {
         /// Where a new group starts
         #[arg(long, value_parser = ["beginning", "new"])]
         start_at: Option<String>,
+        #[command(flatten)]
+        filter: Filter,
     },
     /// Move a group, to replay messages or to skip its backlog
     Seek {
@@ -91,13 +96,15 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
             max_deliveries,
             dead_letter_topic,
             start_at,
+            filter,
         } => {
-            let body = json!({
+            let mut body = json!({
                 "leaseMs": lease,
                 "maxDeliveries": max_deliveries,
                 "deadLetterTopic": dead_letter_topic,
                 "startAt": start_at,
             });
+            filter.add_to(&mut body);
             api.put(&name.path(), body).await?
         }
         Action::Seek { name, to } => {

@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::api::{Api, MAX_BATCH, MAX_WAIT, Sending};
+use super::arguments::milliseconds;
 use super::output::{self, Format};
 
 /// A message as the server wrote it, so that its payload keeps every digit.
@@ -71,6 +72,9 @@ pub(super) struct Page {
     /// The offset to read after. A consume has none.
     #[serde(default)]
     pub(super) next: String,
+    /// Only a search has it.
+    #[serde(default)]
+    done: bool,
 }
 
 /// Reads up to `most` messages after an offset, and takes none.
@@ -94,11 +98,34 @@ pub(super) async fn read(
     .await
 }
 
+/// Goes on with a search until it has `most` messages or is at the end.
+pub(super) async fn search(
+    api: &Api,
+    topic: &str,
+    conditions: &[(&str, String)],
+    most: usize,
+) -> anyhow::Result<Vec<Raw>> {
+    let (mut found, mut after) = (Vec::new(), String::new());
+    loop {
+        let limit = (most - found.len()).min(MAX_BATCH).to_string();
+        let query = [conditions, &[("after", after), ("limit", limit)]].concat();
+        let page: Page = (api.query(&["queue", "topic", topic, "message"], &query)).await?;
+        found.extend(page.messages);
+        if page.done || found.len() >= most {
+            return Ok(found);
+        }
+        after = page.next;
+    }
+}
+
 /// The queue that a command takes its messages from.
 #[derive(clap::Args)]
 pub(super) struct Source {
-    /// The topic, which is made if need be
+    /// The topic, which is made if need be; or several with commas between, most urgent first
     pub(super) topic: String,
+    /// How long each message is held before its lease must be extended [default: the group's]
+    #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
+    lease: Option<u64>,
     /// The consumer group, which is made if need be
     #[arg(short, long, default_value = "default")]
     pub(super) group: String,
@@ -112,12 +139,18 @@ impl Source {
         wait: Duration,
     ) -> anyhow::Result<Vec<Raw>> {
         let wait = wait.min(MAX_WAIT);
-        let body = json!({
-            "topic": self.topic,
+        let mut body = json!({
             "consumerGroup": self.group,
             "maxMessages": most.min(MAX_BATCH),
             "waitMs": wait.as_millis(),
         });
+        match self.topic.contains(',') {
+            true => body["topics"] = self.topic.split(',').collect(),
+            false => body["topic"] = self.topic.as_str().into(),
+        }
+        if let Some(lease) = self.lease {
+            body["leaseMs"] = lease.into();
+        }
         let page: Page = api
             .post_as(Sending::Poll(wait), &["queue", "consume"], body)
             .await?;

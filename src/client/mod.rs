@@ -11,6 +11,7 @@ mod credential;
 mod dlq;
 mod failure;
 mod group;
+mod inspect;
 mod json_lines;
 mod kv;
 mod message;
@@ -18,9 +19,11 @@ mod output;
 mod publish;
 mod pubsub;
 mod retry;
+mod schedule;
 mod stream;
 mod table;
 mod tail;
+mod token;
 mod topic;
 mod trigger;
 mod usage;
@@ -51,8 +54,12 @@ pub(crate) enum Command {
     Topic(Invocation<topic::Options>),
     /// List, show, set up, move or delete a topic's consumer groups
     Group(Invocation<group::Options>),
+    /// Find, show, cancel or retry single messages, and see why they fail
+    Message(Invocation<inspect::Options>),
     /// Find dead letters, and redrive or discard them
     Dlq(Invocation<dlq::Options>),
+    /// Manage schedules, which publish a message at each tick of a cron line
+    Schedule(Invocation<schedule::Options>),
     /// Manage triggers, which call a webhook or start a workflow for each message
     Trigger(Invocation<trigger::Options>),
     /// Send a request on a subject, and print the reply
@@ -88,13 +95,26 @@ pub(crate) fn run(command: Command) -> ExitCode {
         Command::Tail(invocation) => invocation.run(tail::run),
         Command::Topic(invocation) => invocation.run(topic::run),
         Command::Group(invocation) => invocation.run(group::run),
+        Command::Message(invocation) => invocation.run(inspect::run),
         Command::Dlq(invocation) => invocation.run(dlq::run),
+        Command::Schedule(invocation) => invocation.run(schedule::run),
         Command::Trigger(invocation) => invocation.run(trigger::run),
         Command::Request(invocation) => invocation.run(pubsub::request),
         Command::Stream(invocation) => invocation.run(stream::run),
         Command::Kv(invocation) => invocation.run(kv::run),
         Command::Usage(invocation) => invocation.run(usage::run),
     };
+    exit_status(outcome)
+}
+
+/// The one client command among the operator's `token` commands.
+pub(crate) type ShowToken = Invocation<token::Options>;
+
+pub(crate) fn show_token(invocation: ShowToken) -> ExitCode {
+    exit_status(invocation.run(token::run))
+}
+
+fn exit_status(outcome: anyhow::Result<()>) -> ExitCode {
     outcome.map_or_else(|error| failure::report(&error), |()| ExitCode::SUCCESS)
 }
 

@@ -8,6 +8,8 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, anyhow, bail};
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -42,15 +44,21 @@ pub(crate) struct Options {
     /// Send each element of a JSON array as a message of its own
     #[arg(long, conflicts_with = "text")]
     each: bool,
+    /// Send the argument, the file or all of stdin as one message of raw bytes
+    #[arg(long, conflicts_with_all = ["text", "each"])]
+    raw: bool,
     #[command(flatten)]
     headers: Headers,
     /// Deliver no sooner than this, such as 10m
     #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
     delay: Option<u64>,
+    /// Deliver no sooner than this RFC 3339 time
+    #[arg(long, value_name = "TIME", conflicts_with = "delay")]
+    at: Option<String>,
     /// Store nothing if this id was published recently. A line or an element gets ID-NUMBER
     #[arg(long, value_name = "ID")]
     dedup_id: Option<String>,
-    /// A key to carry with the message
+    /// On an ordered topic, messages with one key are worked on one at a time, in order
     #[arg(long, value_name = "KEY")]
     partition_key: Option<String>,
 }
@@ -62,6 +70,10 @@ struct Entry<'a> {
     topic: Option<&'a str>,
     payload: Box<RawValue>,
     headers: Option<BTreeMap<&'a str, &'a str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    encoding: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deliver_at: Option<&'a str>,
     delay_ms: Option<u64>,
     dedup_id: Option<String>,
     partition_key: Option<&'a str>,
@@ -80,6 +92,8 @@ impl Options {
             topic: line.is_none().then_some(&self.topic),
             payload,
             headers: self.headers.to_map()?,
+            encoding: self.raw.then_some("base64"),
+            deliver_at: self.at.as_deref(),
             delay_ms: self.delay,
             dedup_id: self.dedup_id.as_ref().map(numbered),
             partition_key: self.partition_key.as_deref(),
@@ -89,6 +103,10 @@ impl Options {
 
 pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<()> {
     let payload = match (options.payload.as_deref(), options.file.as_deref()) {
+        (Some(text), _) if text != "-" && options.raw => to_raw_value(&STANDARD.encode(text))?,
+        (_, file) if options.raw => {
+            to_raw_value(&STANDARD.encode(Input::open(file)?.into_bytes()?))?
+        }
         (Some(text), _) if text != "-" && options.each => {
             return publish_input(session, &options, Input::argument(text)).await;
         }
@@ -119,7 +137,7 @@ fn is_array(json: &RawValue) -> bool {
 }
 
 /// Malformed text that starts like JSON is refused, since it is more likely a typo than a string.
-fn from_argument(text: &str, is_text: bool) -> anyhow::Result<Box<RawValue>> {
+pub(super) fn from_argument(text: &str, is_text: bool) -> anyhow::Result<Box<RawValue>> {
     match serde_json::from_str(text) {
         Ok(json) if !is_text => Ok(json),
         Err(error) if !is_text && text.trim_start().starts_with(['{', '[', '"']) => {

@@ -19,7 +19,7 @@ pub(super) struct Column(
 );
 
 impl Column {
-    fn cell(&self, object: &Value) -> Option<String> {
+    pub(super) fn cell(&self, object: &Value) -> Option<String> {
         let value = object.pointer(self.1).filter(|value| !value.is_null())?;
         Some(self.2(value)).filter(|text| !text.is_empty())
     }

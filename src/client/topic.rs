@@ -25,6 +25,7 @@ const VIEW: View = View {
         Column("max-bytes", "/maxBytes", bytes),
         Column("dedup-window", "/dedupWindowMs", duration),
         Column("storage", "/storage", plain),
+        Column("ordered", "/ordered", plain),
         Column("backend", "/binding/backend", plain),
         Column("direction", "/binding/direction", plain),
         Column("binding-state", "/binding/state", plain),
@@ -74,6 +75,9 @@ struct Settings {
     /// Where messages are kept. It cannot be changed later
     #[arg(long, value_parser = ["file", "memory"])]
     storage: Option<String>,
+    /// Lease the messages of one --partition-key one at a time, in order; =false turns it off
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    ordered: Option<bool>,
     /// Bind the topic to this outside broker of the server's configuration
     #[arg(long, value_name = "NAME")]
     backend: Option<String>,
@@ -97,6 +101,9 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
                 "dedupWindowMs": settings.dedup_window,
                 "storage": settings.storage,
             });
+            if let Some(ordered) = settings.ordered {
+                body["ordered"] = ordered.into();
+            }
             if let Some(backend) = settings.backend {
                 let (direction, name) = (settings.direction, settings.outside_name);
                 let direction = direction.as_deref().unwrap_or("both");

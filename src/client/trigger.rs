@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::Session;
-use super::arguments::{Headers, milliseconds};
-use super::output;
-use super::table::{Column, View, duration, plain, timestamp};
+use super::arguments::{Filter, Headers, milliseconds};
+use super::output::{self, Format};
+use super::table::{Column, View, duration, entries, plain, timestamp};
 use crate::settings::Secret;
 
 const VIEW: View = View {
@@ -19,9 +19,14 @@ const VIEW: View = View {
     ],
     details: &[
         Column("last-error-at", "/lastErrorAt", timestamp),
+        Column("successes", "/successes", plain),
+        Column("failures", "/failures", plain),
         Column("kind", "/target/kind", plain),
         Column("workflow", "/target/workflowId", plain),
+        Column("headers", "/target/headerNames", plain),
         Column("group", "/consumerGroup", plain),
+        Column("start-at", "/startAt", plain),
+        Column("filter", "/filter/headers", plain),
         Column("concurrency", "/concurrency", plain),
         Column("timeout", "/timeoutMs", duration),
         Column("backoff", "/backoffMs", duration),
@@ -30,6 +35,20 @@ const VIEW: View = View {
     ],
     when_empty: "There are no triggers. `buslane trigger set NAME --topic TOPIC --webhook URL` makes one.",
 };
+
+const ATTEMPTS: View = View {
+    key: "attempts",
+    columns: &[
+        Column("at", "/at", timestamp),
+        Column("message", "/messageId", plain),
+        Column("status", "/status", plain),
+        Column("took", "/durationMs", duration),
+        Column("error", "/error", plain),
+    ],
+    details: &[],
+    when_empty: "The trigger has made no calls.",
+};
+const SAVE_THE_SECRET: &str = "Save the secret. It verifies the calls, and is not shown again.";
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -56,6 +75,15 @@ enum Action {
     Pause { name: String },
     /// Run a paused trigger again
     Resume { name: String },
+    /// List its latest calls, newest first
+    Attempts { name: String },
+    /// Give a webhook a new signing secret, and print it
+    RotateSecret {
+        name: String,
+        /// How long calls also carry the old signature [default: 1d]
+        #[arg(long, value_name = "DURATION", value_parser = milliseconds)]
+        overlap: Option<u64>,
+    },
     /// Delete a trigger
     #[command(alias = "rm")]
     Delete { name: String },
@@ -70,6 +98,11 @@ struct Settings {
     /// The group that they are taken through [default: the trigger's name]
     #[arg(short, long)]
     group: Option<String>,
+    /// Where the group begins, if the trigger makes it
+    #[arg(long, value_parser = ["beginning", "new"])]
+    start_at: Option<String>,
+    #[command(flatten)]
+    filter: Filter,
     /// POST each message to this address
     #[arg(long, value_name = "URL", conflicts_with = "openwop")]
     webhook: Option<String>,
@@ -132,16 +165,19 @@ impl Settings {
             }
             (None, None) => Value::Null,
         };
-        Ok(json!({
+        let mut body = json!({
             "topic": self.topic,
             "consumerGroup": self.group,
+            "startAt": self.start_at,
             "target": target,
             "concurrency": self.concurrency,
             "timeoutMs": self.timeout,
             "backoffMs": self.backoff,
             "settle": self.settle,
             "paused": self.paused.then_some(true),
-        }))
+        });
+        self.filter.add_to(&mut body);
+        Ok(body)
     }
 }
 
@@ -164,6 +200,20 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
         }
         Action::Pause { name } => set_paused(&name, true).await?,
         Action::Resume { name } => set_paused(&name, false).await?,
+        Action::Attempts { name } => {
+            let answer: Value = api.get(&["queue", "trigger", &name, "attempts"]).await?;
+            return match format {
+                Format::Json => output::json(&answer),
+                Format::Text => ATTEMPTS.list(*format, entries(&answer[ATTEMPTS.key])),
+            };
+        }
+        Action::RotateSecret { name, overlap } => {
+            let path = ["queue", "trigger", &name, "rotate-secret"];
+            let answer = api.post(&path, json!({"overlapMs": overlap})).await?;
+            let answer = api.having("secret", answer)?;
+            output::note(SAVE_THE_SECRET);
+            return format.answer(&answer, plain(&answer["secret"]));
+        }
         Action::Delete { name } => {
             api.delete(&["queue", "trigger", &name]).await?;
             return format.deleted("trigger", &name);
@@ -171,7 +221,7 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
     };
     VIEW.one(*format, &trigger)?;
     if trigger["secret"].is_string() {
-        output::note("Save the secret. It verifies the calls, and is not shown again.");
+        output::note(SAVE_THE_SECRET);
     }
     Ok(())
 }

@@ -30,7 +30,7 @@ enum Command {
     /// Run the bus and its HTTP API
     #[command(after_help = settings::HELP)]
     Serve(Box<settings::serve::Options>),
-    /// Print a token for an org, signed by the built-in issuer, or revoke one
+    /// Print a token for an org, signed by the built-in issuer, or show or revoke one
     Token(token::Options),
     /// Print a link that opens the web console, signed in as an org
     Console(console::Options),
@@ -65,7 +65,10 @@ pub(crate) fn run() -> ExitCode {
     };
     let outcome = match command {
         Command::Serve(options) => server::run(&options, sections),
-        Command::Token(options) => token::run(&options),
+        Command::Token(mut options) => match options.take_show() {
+            Some(invocation) => return client::show_token(invocation),
+            None => token::run(&options),
+        },
         Command::Client(command) => return client::run(*command),
         Command::Key(command) => key::run(&command),
         Command::Org(command) => org::run(&command),

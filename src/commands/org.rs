@@ -16,7 +16,7 @@ const MAX_ROUNDS: usize = 5;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
-    /// Delete all that an org holds: streams, buckets, topics and triggers. This cannot be undone
+    /// Delete all that an org holds: streams, buckets, topics, schedules and triggers. This cannot be undone
     Delete(Box<Delete>),
 }
 
@@ -38,6 +38,7 @@ struct Removed {
     buckets: usize,
     topics: usize,
     triggers: usize,
+    schedules: usize,
 }
 
 pub(super) fn run(Command::Delete(options): &Command) -> anyhow::Result<()> {
@@ -58,10 +59,15 @@ pub(super) fn run(Command::Delete(options): &Command) -> anyhow::Result<()> {
         buckets,
         topics,
         triggers,
+        schedules,
     } = options
         .attachment
         .run(async |bus| delete(&bus, &keyring, org).await)?;
-    let counts = format!("streams={streams} buckets={buckets} topics={topics} triggers={triggers}");
+    let mut counts =
+        format!("streams={streams} buckets={buckets} topics={topics} triggers={triggers}");
+    if schedules > 0 {
+        counts += &format!(" schedules={schedules}");
+    }
     writeln!(std::io::stdout(), "deleted org={org} {counts}").context("cannot print the result")
 }
 
@@ -110,6 +116,14 @@ async fn delete_queues(
     stopped.cancel();
     let queue = Queue::start(bus.clone(), keyring.secret(), stopped);
     let triggers = Triggers::start(queue.clone(), keyring.secret(), TriggerOptions::default());
+    // First, since a tick would make its topic again.
+    for schedule in queue.schedule_names(org).await? {
+        match queue.delete_schedule(org, &schedule).await {
+            Ok(()) => removed.schedules += 1,
+            Err(Error::ScheduleNotFound) => {}
+            Err(error) => return Err(error),
+        }
+    }
     for trigger in triggers.list(org, 0, MAX_BATCH).await?.triggers {
         match triggers.delete(org, &trigger.name).await {
             Ok(()) => removed.triggers += 1,

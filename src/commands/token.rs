@@ -1,5 +1,5 @@
 //! `buslane token`. Minting touches only the key file, and revoking only the bus. Both work
-//! whether or not a server is running.
+//! whether or not a server is running. Showing a token asks a server, as the client commands do.
 
 use std::io::{Read as _, Write as _};
 use std::time::Duration;
@@ -9,6 +9,7 @@ use buslane_api::identity::{Access, Keyring, Prefix, Scope, TokenId, revoke};
 use buslane_bus::Org;
 
 use super::attach::Attachment;
+use crate::client::ShowToken;
 use crate::settings::{Deployment, units};
 
 const MAX_INPUT_BYTES: u64 = 64 * 1024;
@@ -24,7 +25,7 @@ pub(super) struct Options {
     /// How long the token is valid, such as 15m, 12h or 365d
     #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = units::duration)]
     ttl: Duration,
-    /// Allow only publish, consume or admin; repeat it, or separate several with commas
+    /// Allow only read, publish, consume or admin; repeat it, or separate several with commas
     #[arg(long, value_delimiter = ',')]
     scope: Option<Vec<Scope>>,
     /// Allow only subjects, topics, streams and buckets whose names start with this
@@ -38,6 +39,21 @@ pub(super) struct Options {
 enum Command {
     /// Refuse a token, and all that were minted from it, on every instance
     Revoke(Box<Revoke>),
+    /// Ask a server for a token's org, scopes, prefix and expiry
+    Show(Box<ShowToken>),
+}
+
+impl Options {
+    /// Takes `token show` out, if that is the command.
+    pub(super) fn take_show(&mut self) -> Option<ShowToken> {
+        match self.command.take() {
+            Some(Command::Show(invocation)) => Some(*invocation),
+            other => {
+                self.command = other;
+                None
+            }
+        }
+    }
 }
 
 #[derive(clap::Args)]

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::http::{StatusCode, header};
+use buslane_api::Cors;
 use buslane_gateway::take_turns;
 use hyper::Request;
 use hyper::body::Incoming;
@@ -41,6 +42,8 @@ pub(super) struct HttpServer {
     /// File descriptors, which other ports may draw on too.
     pub(super) descriptors: Arc<Semaphore>,
     pub(super) header_timeout: Duration,
+    /// For the refusal of a connection. The router has its own.
+    pub(super) cors: Cors,
 }
 
 impl HttpServer {
@@ -50,7 +53,7 @@ impl HttpServer {
         let server = Arc::new(self);
         let permits = Arc::new(Semaphore::new(server.max_connections));
         let refusals = Arc::new(Semaphore::new(MAX_REFUSALS));
-        let refusing = refusing_router();
+        let refusing = server.cors.apply(refusing_router());
         let mut connections = JoinSet::new();
         loop {
             let accepted = tokio::select! {

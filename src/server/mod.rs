@@ -21,6 +21,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
+use buslane_api::Cors;
 use buslane_gateway::identity::{Authenticator, Keyring};
 use buslane_gateway::{Gateway, Quota};
 use buslane_node::Node;
@@ -112,6 +113,7 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         max_connections: MAX_OPS_CONNECTIONS,
         descriptors: Arc::new(Semaphore::new(MAX_OPS_CONNECTIONS)),
         header_timeout: http.header_timeout,
+        cors: Cors::allowing([]),
     };
     tokio::spawn(ops.run(
         ops_listener,
@@ -179,6 +181,8 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
     let gateway = Gateway::new(bus.clone(), queue.clone(), authenticator, gateway_options);
     let mut api_options = buslane_api::EndpointOptions::new(&gateway);
     api_options.conformance_seam = http.conformance_seam;
+    let cors = Cors::allowing(http.cors_origins.iter().cloned());
+    api_options.cors = cors.clone();
     let metrics = api_options.metrics.clone();
     let router = buslane_api::endpoint(gateway, api_options);
     let api = HttpServer {
@@ -186,6 +190,7 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         max_connections,
         descriptors,
         header_timeout: http.header_timeout,
+        cors,
     };
     let api = tokio::spawn(api.run(api_listener, router, shutdown.clone()));
     let own_node = node.as_ref().map(Node::handle);

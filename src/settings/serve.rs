@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use buslane_api::CorsOrigin;
 use buslane_queue::Network;
 use clap::{Args, ValueEnum, value_parser};
 use tracing::level_filters::LevelFilter;
@@ -51,6 +52,15 @@ pub(crate) struct HttpOptions {
     /// The PEM private key of --tls-cert
     #[arg(long, value_name = "FILE")]
     pub(crate) tls_key: Option<PathBuf>,
+    /// The origins whose pages may call the API, such as https://app.example.com; * or none
+    #[arg(
+        long,
+        value_name = "ORIGINS",
+        default_value = "*",
+        value_delimiter = ','
+    )]
+    #[allow(rustdoc::bare_urls, reason = "this is the text of --help")]
+    pub(crate) cors_origins: Vec<CorsOrigin>,
     /// The most API connections at once; never more than 5/8 of the open-file limit
     #[arg(long, value_name = "COUNT", default_value_t = 65536, value_parser = value_parser!(u32).range(1..))]
     pub(crate) max_connections: u32,

@@ -229,6 +229,25 @@ async fn released_dead_letters_are_read_and_redriven() {
 }
 
 #[tokio::test]
+async fn a_released_dead_letter_is_found_and_chosen_by_its_id() {
+    let (_server, tenant) = start(&[]).await;
+    let letters = tenant
+        .get("/v1/queue/topic/jobs.dlq/message?contains=poison")
+        .await;
+    let id = letters.expect(200)["messages"][0]["messageId"].take();
+    let path = format!("/v1/queue/topic/jobs.dlq/message/{}", id.as_str().unwrap());
+    assert_eq!(
+        tenant.get(&path).await.expect(200)["groups"]["default"]["state"],
+        "waiting"
+    );
+    let one = json!({"topic": "jobs.dlq", "messageIds": [id]});
+    assert_eq!(
+        call(&tenant, "redrive", one).await,
+        json!({"moved": 1, "remaining": 1})
+    );
+}
+
+#[tokio::test]
 async fn released_triggers_call_their_target_with_their_headers_and_secrets() {
     // The address is part of the stored target. Another run of this test may hold it for a while.
     let bind = async || TcpListener::bind(text("/webhook")).await.ok();

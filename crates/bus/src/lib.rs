@@ -28,8 +28,8 @@ pub use buslane_wire as wire;
 pub use backoff::Backoff;
 pub use error::{DialError, Error};
 pub use jetstream::{
-    AckAddress, Bucket, BucketConfig, Delivery, Entry, Get, Holding, JetStream, Metadata,
-    Operation, Pull, Purge, Reserve,
+    AckAddress, Bucket, BucketConfig, BucketInfo, Delivery, Entry, Get, Holding, JetStream,
+    KeyPage, Metadata, Operation, Pull, Purge, Reserve,
 };
 pub use names::{
     BucketName, ConsumerName, Filter, HoldingKind, InvalidName, Key, Owner, Physical, QueueSpace,

@@ -1,6 +1,7 @@
 //! MQTT 5: a binding is a topic, subscribed to at QoS 1 by a session that the broker keeps.
 
 use std::pin::Pin;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use buslane_queue::MAX_BATCH;
@@ -16,6 +17,7 @@ use rumqttc::{
     SessionStoreError, SessionStoreKey, SubscribeFilterInput,
 };
 use tokio::sync::{mpsc, watch};
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::batches::{MAX_BATCH_BYTES, Receipts, next_batch};
@@ -29,6 +31,8 @@ const SCHEMES: Schemes = Schemes {
     secure: ("mqtts", 8883),
 };
 const KEEP_ALIVE_SECONDS: u16 = 20;
+/// On a slow link, the backlog of a resumed session can take longer than connecting may.
+const SUBACK_WAIT: Duration = Duration::from_secs(4);
 const NEVER_EXPIRES: u32 = u32::MAX;
 const MAX_IN_FLIGHT: u16 = 2 * MAX_BATCH as u16;
 /// QoS 0 has no flow control, so such messages are dropped once this many wait to be stored.
@@ -243,6 +247,7 @@ impl Connector for Mqtt {
         tokio::select! {
             answer = subscribed => drop(answer.map_err(Failure::refused)?),
             () = read_ahead.exhausted() => {}
+            () = sleep(SUBACK_WAIT), if !session.is_new => {}
         }
         Ok(Box::new(Reader {
             session,

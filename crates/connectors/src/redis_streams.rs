@@ -3,7 +3,6 @@
 //! Every instance reads under the same consumer name, so a new owner finds the last one's
 //! unconfirmed entries among its own.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -17,7 +16,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::batches::{MAX_BATCH_BYTES, Receipts, next_count};
-use crate::messages::{MEBIBYTE, ensure, fingerprint, text};
+use crate::messages::{MEBIBYTE, add_header, ensure, fingerprint, text};
 use crate::network::{Address, Dialer, Schemes};
 use crate::read_ahead::ReadAhead;
 use crate::settings::{self, Kind, Settings, invalid};
@@ -346,14 +345,15 @@ fn inbound(id: &str, mut fields: Vec<(Vec<u8>, Vec<u8>)>) -> Inbound {
         .iter()
         .find_map(place)
         .map(|place| fields.remove(place).1);
-    let others = fields.iter().map(|(name, value)| (text(name), text(value)));
-    let others: BTreeMap<_, _> = others.collect();
     let mut message = Inbound::default();
     message.id = Some(id);
-    match body {
-        Some(body) => (message.body, message.headers) = (body.into(), others),
-        None => message.body = Bytes::from(serde_json::json!(others).to_string()),
+    for (name, value) in &fields {
+        add_header(&mut message, text(name), text(value));
     }
+    message.body = match body {
+        Some(body) => body.into(),
+        None => Bytes::from(serde_json::json!(std::mem::take(&mut message.headers)).to_string()),
+    };
     message
 }
 
@@ -375,9 +375,9 @@ mod tests {
         };
         let named = read(&[("data", "1"), ("body", "2")]);
         assert_eq!(named, ("2".into(), vec!["data".to_owned()]));
-        let plain = read(&[("sensor", "a"), ("heat", "21")]);
+        let plain = read(&[("sensor", "a"), ("heat", "21"), ("sensor", "b")]);
         assert_eq!(plain.1, Vec::<String>::new());
         let object: serde_json::Value = serde_json::from_slice(&plain.0).expect("JSON");
-        assert_eq!(object, serde_json::json!({"sensor": "a", "heat": "21"}));
+        assert_eq!(object, serde_json::json!({"sensor": "a, b", "heat": "21"}));
     }
 }

@@ -20,11 +20,13 @@ use crate::services::Services;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Action {
-    /// Minting a narrower token, which any valid token may.
+    /// Describing the caller's token or minting a narrower one, which any valid token may.
     Mint,
     /// Sending messages and setting keys. It needs `publish`.
     Publish,
-    /// Reading and leasing. It needs `consume`.
+    /// Listing, describing and reading, which change nothing. It needs `read`.
+    Read,
+    /// Leasing and pulling. It needs `consume`.
     Consume,
     /// Ending or extending a lease. It needs `consume`, and no rate applies.
     Settle,
@@ -39,6 +41,7 @@ impl Action {
         match self {
             Self::Mint => None,
             Self::Publish => Some(Scope::Publish),
+            Self::Read => Some(Scope::Read),
             Self::Consume | Self::Settle => Some(Scope::Consume),
             Self::Manage | Self::Remove => Some(Scope::Admin),
         }
@@ -169,7 +172,7 @@ impl Caller {
             self.account.count_request()?;
         }
         match action {
-            Action::Consume => self.account.unread.check(),
+            Action::Read | Action::Consume => self.account.unread.check(),
             _ => Ok(()),
         }
     }

@@ -42,6 +42,7 @@ impl Gateway {
         let accounts = Arc::new(Accounts::new(
             options.quotas,
             bus.clone(),
+            queue.clone(),
             options.triggers.clone(),
             options.metrics,
         ));
@@ -53,6 +54,7 @@ impl Gateway {
             triggers: options.triggers,
             queue,
             authenticator,
+            value_limits: Default::default(),
             shutdown: options.shutdown,
         });
         Self(Arc::new(Inner { services, accounts }))

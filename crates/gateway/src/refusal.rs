@@ -24,6 +24,9 @@ pub enum Refusal {
     /// A condition that came with a message does not hold.
     #[error("{0}")]
     ExpectationFailed(&'static str),
+    /// A key is not at the revision that a write demands.
+    #[error("{0}")]
+    RevisionMismatch(&'static str),
     /// What was asked for does not exist.
     #[error("{0}")]
     NotFound(&'static str),
@@ -47,7 +50,8 @@ pub enum Refusal {
     /// The org has too many bytes under way. It may try again shortly.
     #[error("{0}")]
     OrgBusy(&'static str),
-    /// All orgs together have too many bytes under way. The caller may try again shortly.
+    /// The server cannot do it now, as when all orgs together have too many bytes under way. The
+    /// caller may try again shortly.
     #[error("{0}")]
     ServerBusy(&'static str),
     /// The server stopped while the caller waited.

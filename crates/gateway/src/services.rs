@@ -5,6 +5,7 @@ use buslane_queue::{Queue, Settler, Triggers};
 use tokio_util::sync::CancellationToken;
 
 use crate::identity::Authenticator;
+use crate::operations::ValueLimits;
 
 pub(crate) struct Services {
     pub(crate) bus: Bus,
@@ -13,5 +14,6 @@ pub(crate) struct Services {
     pub(crate) settler: Settler,
     pub(crate) triggers: Option<Triggers>,
     pub(crate) authenticator: Authenticator,
+    pub(crate) value_limits: ValueLimits,
     pub(crate) shutdown: CancellationToken,
 }

@@ -6,6 +6,7 @@
 //! | `$JS.API.BUSLANE.READ.<stream>` | [`ReadRequest`] | [`ReadReply`], in binary |
 //! | `$JS.API.BUSLANE.PURGE.<stream>` | [`PurgeStep`] | [`PurgeReply`] |
 //! | `$JS.API.BUSLANE.LIST.<prefix>` | [`ListRequest`] | [`ListReply`] |
+//! | `$JS.API.BUSLANE.KEYS.<stream>` | [`KeysRequest`] | [`KeysReply`] |
 //!
 //! A refusal is JSON, as in the JetStream API. nats-server does not answer these subjects, so a
 //! client sends them only to a server whose `INFO` has [`MARKER`] in its `go` field.
@@ -160,4 +161,29 @@ pub struct ListedStream {
     pub memory_bytes: u64,
     /// All other memory that stays resident for it.
     pub index_bytes: u64,
+}
+
+/// Lists, in order, the subjects of a bucket's stream whose newest message is no delete marker.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct KeysRequest {
+    /// Only subjects that begin with this text.
+    pub prefix: String,
+    /// Only subjects after this one.
+    pub after: String,
+    /// The most subjects to look at, deleted ones included. The node has a limit of its own.
+    pub limit: usize,
+}
+
+/// One step of a listing of keys.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct KeysReply {
+    /// The subjects that have a value.
+    pub subjects: Vec<String>,
+    /// The next request's `after`, unless no subject is left.
+    pub next: Option<String>,
+    /// Whether the step went into sorting the stream's subjects, so that it must be repeated.
+    pub is_sorting: bool,
 }

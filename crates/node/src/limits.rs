@@ -67,6 +67,8 @@ pub(crate) const READ_MESSAGES: u64 = 2048;
 pub(crate) const SEARCHED_MESSAGES: u64 = 16_384;
 /// Streams in one `BUSLANE.LIST`.
 pub(crate) const LIST_STREAMS: usize = 128;
+/// Keys that one `BUSLANE.KEYS` looks at, deleted ones included.
+pub(crate) const LIST_KEYS: usize = 256;
 /// Messages or message ids that one step of a long removal takes, so that other streams have their
 /// turn in between.
 pub(crate) const REMOVALS_PER_STEP: u64 = 4096;

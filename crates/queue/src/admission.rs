@@ -1,20 +1,35 @@
 //! Asking the quotas about what the engine stores on an org's behalf.
 //!
 //! A tenant's own publishes are admitted before they reach the engine. What comes in from a
-//! backend, and the copies that settling makes, are admitted here.
+//! backend, the copies that settling makes, and the messages of schedules are admitted here.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use buslane_bus::Org;
+use futures_util::future::BoxFuture;
 
-use crate::{Queue, Storage};
+use crate::error::{Error, Result};
+use crate::{NewMessage, Queue, Storage, TopicName};
 
 /// Decides whether an org has space for a write.
 #[async_trait]
 pub trait Admission: Send + Sync {
     /// How the org would stand after the write.
     async fn admit(&self, org: &Org, write: Write) -> Headroom;
+
+    /// Runs `publish` if the org may store `message`, and may make `topic` should that not exist.
+    /// By default it may.
+    async fn admit_publish(
+        &self,
+        _org: &Org,
+        _topic: &TopicName,
+        _message: &NewMessage,
+        publish: BoxFuture<'_, ()>,
+    ) -> std::result::Result<(), Error> {
+        publish.await;
+        Ok(())
+    }
 }
 
 /// Messages that the engine is about to store.
@@ -76,6 +91,7 @@ impl Queue {
     /// of [`Self::gate_inbound`] counts.
     pub fn set_admission(&self, admission: Arc<dyn Admission>) {
         drop(self.0.admission.set(admission));
+        self.0.scheduler.has_admission.notify_one();
     }
 
     /// Has every batch from a backend wait until `has_room` says that the org may store so many
@@ -85,6 +101,23 @@ impl Queue {
         has_room: impl Fn(Org, Storage, usize, usize) -> Answer + Send + Sync + 'static,
     ) {
         self.set_admission(Arc::new(InboundOnly(has_room)));
+    }
+
+    /// Runs work that publishes `message`, unless a quota would refuse that to the org itself.
+    pub(crate) async fn with_admission<T: Send>(
+        &self,
+        org: &Org,
+        topic: &TopicName,
+        message: &NewMessage,
+        work: impl Future<Output = Result<T>> + Send,
+    ) -> Result<T> {
+        let Some(admission) = self.0.admission.get() else {
+            return work.await;
+        };
+        let mut outcome = Err(Error::OverQuota);
+        let publish = Box::pin(async { outcome = work.await });
+        (admission.admit_publish(org, topic, message, publish)).await?;
+        outcome
     }
 
     pub(crate) async fn headroom(&self, org: &Org, write: Write) -> Headroom {

@@ -15,10 +15,13 @@ use tokio_util::task::TaskTracker;
 use crate::admission::Admission;
 use crate::bindings::{Backend, Bindings};
 use crate::clock;
-use crate::delivery::{Acked, ReturnedCache, Signer};
+use crate::delivery::{Acked, ClaimSummary, MAX_SUMMARY_BLOCKS, Signer};
 use crate::error::{Error, Result};
+use crate::group_cache::GroupCache;
 use crate::maintenance::Maintenance;
+use crate::order::{MAX_VIEW_ENTRIES, View};
 use crate::read::Readers;
+use crate::schedules::Scheduler;
 use crate::topics::Cache;
 
 /// The most messages or tokens in one call.
@@ -48,8 +51,10 @@ pub(crate) struct Engine {
     pub(crate) signer: Signer,
     pub(crate) cache: Cache,
     pub(crate) acked: Acked,
-    pub(crate) returned: ReturnedCache,
+    pub(crate) summaries: GroupCache<tokio::sync::Mutex<ClaimSummary>>,
+    pub(crate) views: GroupCache<View>,
     pub(crate) timers: Timers<Maintenance>,
+    pub(crate) scheduler: Scheduler,
     pub(crate) dead_lettered: AtomicU64,
     pub(crate) bindings: Bindings,
     pub(crate) readers: Readers,
@@ -76,12 +81,14 @@ impl Queue {
         let queue = Self(Arc::new(Engine {
             jetstream: bus.jetstream(),
             timers: Timers::new(&bus),
+            scheduler: Scheduler::new(&bus),
             bus,
             admission: OnceLock::new(),
             signer: Signer::new(secret),
             cache: Cache::new(),
             acked: Acked::new(),
-            returned: ReturnedCache::new(),
+            summaries: GroupCache::new(MAX_SUMMARY_BLOCKS),
+            views: GroupCache::new(MAX_VIEW_ENTRIES),
             dead_lettered: AtomicU64::new(0),
             bindings: Bindings::new(backends),
             readers: Readers::default(),
@@ -91,6 +98,7 @@ impl Queue {
         queue.0.tasks.spawn(queue.clone().follow_changes());
         queue.0.tasks.spawn(queue.clone().run_maintenance());
         queue.0.tasks.spawn(queue.clone().follow_bindings());
+        queue.0.tasks.spawn(queue.clone().run_schedules());
         queue
     }
 

@@ -3,6 +3,9 @@
 //! JetStream obeys `Nats-*` headers from anyone, so all of it travels as base64 in one header, and
 //! no publisher's text reaches the header block. A plain message has no header at all. A publish
 //! leaves room for what the engine adds later, so whatever was accepted can be dead-lettered.
+//!
+//! On an ordered topic a second header holds the hash of the key. It is set as a message enters
+//! the log, and it alone makes that message an ordered one.
 
 use std::collections::BTreeMap;
 
@@ -14,15 +17,20 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::order::KeyHash;
 use crate::topics::Topic;
-use crate::{DeadLetter, Message, Offset, Payload};
+use crate::{DeadLetter, Encoding, Message, Offset, Payload, clock};
 
 const HEADER: &str = "Buslane-Queue";
+const ORDER_HEADER: &str = "Buslane-Order";
 /// The bus refuses a block above 64 KiB.
 const MAX_HEADER_BYTES: usize = 48 * 1024;
 /// Holds an id, a time and a dead letter with the longest names and reason.
 const RESERVED_BYTES: usize = 8 * 1024;
 const MAX_REASON_BYTES: usize = 4096;
+const MAX_ERROR_BYTES: usize = 1024;
+/// What a dead letter's reason and last error may take together.
+const MAX_LETTER_BYTES: usize = MAX_REASON_BYTES + 128;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -31,6 +39,8 @@ pub(crate) struct Envelope {
     pub(crate) headers: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) encoding: Option<Encoding>,
     /// When a delayed message may be seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) due: Option<u64>,
@@ -42,6 +52,10 @@ pub(crate) struct Envelope {
     /// See [`Message::first_offset`]. The first release did not store it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) first_offset: Option<u64>,
+    /// What only one wire protocol can express, such as typed or repeated headers, under that
+    /// protocol's name. The engine never looks inside, and every copy keeps it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) protocols: BTreeMap<String, serde_json::Value>,
 }
 
 /// A message as the bus returns it.
@@ -84,6 +98,19 @@ impl Stored {
             .unwrap_or_default()
     }
 
+    /// `None` for a message that takes no part in any order.
+    pub(crate) fn order_key(&self) -> Option<KeyHash> {
+        self.headers.get(ORDER_HEADER)?.parse().ok()
+    }
+
+    /// For a message in a slot, which shows when it is due.
+    pub(crate) fn into_delayed_message(self, topic: &Topic) -> Message {
+        Message {
+            deliver_at: self.envelope().due.map(clock::timestamp),
+            ..self.into_message(topic)
+        }
+    }
+
     pub(crate) fn into_message(self, topic: &Topic) -> Message {
         let envelope = self.envelope();
         let (message_id, published_at) = envelope
@@ -92,12 +119,17 @@ impl Stored {
         Message {
             message_id,
             topic: topic.name.clone(),
-            payload: Payload(self.payload),
+            payload: Payload {
+                bytes: self.payload,
+                encoding: envelope.encoding,
+            },
             headers: envelope.headers,
             partition_key: envelope.key,
             offset: topic.offset(self.sequence),
             published_at,
+            deliver_at: None,
             dead_letter: envelope.dead,
+            protocols: envelope.protocols,
             first_offset: envelope.first_offset.map(Offset),
         }
     }
@@ -109,24 +141,37 @@ impl Envelope {
         let envelope = Self {
             headers: message.headers,
             key: message.partition_key,
+            encoding: message.payload.encoding,
             original: Some((message.message_id, message.published_at)),
             first_offset: message.first_offset.map(|offset| offset.0),
+            protocols: message.protocols,
             ..Self::default()
         };
-        (envelope, message.payload.0)
+        (envelope, message.payload.bytes)
     }
 
     /// `dedup_id` is the id by which the stream drops a repeat.
     pub(crate) fn outgoing(
         &self,
+        topic: &Topic,
         subject: Subject,
         payload: Bytes,
         dedup_id: Option<String>,
     ) -> Result<Outgoing> {
-        Ok(Outgoing::new(subject, payload).with_headers(self.headers(dedup_id)?))
+        let headers = self.with_order(topic, self.headers(dedup_id)?)?;
+        Ok(Outgoing::new(subject, payload).with_headers(headers))
     }
 
-    /// The header block that [`Self::outgoing`] gives a message.
+    /// Adds the key's hash to this envelope's headers, if the topic is ordered.
+    pub(crate) fn with_order(&self, topic: &Topic, headers: Headers) -> Result<Headers> {
+        let Some(key) = self.key.as_ref().filter(|_| topic.record.ordered) else {
+            return Ok(headers);
+        };
+        let hash = KeyHash::new(topic.record.incarnation, key).to_string();
+        (headers.extended([(ORDER_HEADER, hash)])).map_err(|_| Error::Damaged)
+    }
+
+    /// The header block that is the same in any topic.
     pub(crate) fn headers(&self, dedup_id: Option<String>) -> Result<Headers> {
         let encoded = match *self == Self::default() {
             true => None,
@@ -148,12 +193,33 @@ pub(crate) fn check_size(headers: &Headers, payload: &[u8], ceiling: usize) -> R
 }
 
 pub(crate) fn check_reason(reason: &str) -> Result<()> {
-    let quotes = 2;
-    at_most(
-        "the reason is",
-        serde_json::to_vec(reason)?.len() - quotes,
-        MAX_REASON_BYTES,
+    at_most("the reason is", escaped_length(reason), MAX_REASON_BYTES)
+}
+
+/// As much of a nack's reason as is kept. An empty one is none.
+pub(crate) fn last_error(reason: &str) -> Option<String> {
+    cut(reason, MAX_ERROR_BYTES)
+}
+
+/// As much of a last error as fits in a dead letter beside its reason.
+pub(crate) fn last_error_beside(reason: &str, error: &str) -> Option<String> {
+    cut(
+        error,
+        MAX_LETTER_BYTES.saturating_sub(escaped_length(reason)),
     )
+}
+
+fn cut(text: &str, mut room: usize) -> Option<String> {
+    let fits = |character: &char| {
+        let length = escaped_length(character.encode_utf8(&mut [0; 4]));
+        room.checked_sub(length).map(|left| room = left).is_some()
+    };
+    Some(String::from_iter(text.chars().take_while(fits))).filter(|kept| !kept.is_empty())
+}
+
+/// What a text takes in JSON, without its quotes.
+fn escaped_length(text: &str) -> usize {
+    serde_json::Value::from(text).to_string().len() - 2
 }
 
 fn at_most(what: &'static str, size: usize, ceiling: usize) -> Result<()> {
@@ -169,10 +235,17 @@ fn at_most(what: &'static str, size: usize, ceiling: usize) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use buslane_bus::{Owner, qualify};
-
     use super::*;
+    use crate::topics::Record;
     use crate::{GroupName, TopicName};
+
+    fn ordered_topic() -> Topic {
+        let (org, name) = (buslane_bus::org("acme"), TopicName::new("jobs"));
+        let (org, name) = (org.expect("valid"), name.expect("valid"));
+        let mut record = Record::new(&name, 0).expect("a record");
+        record.ordered = true;
+        Topic::new(&org, &name, record, 1).expect("a topic")
+    }
 
     #[test]
     fn the_reserve_holds_the_largest_dead_letter() {
@@ -181,10 +254,12 @@ mod tests {
         let reason = "r".repeat(MAX_REASON_BYTES);
         check_reason(&reason).expect("the longest reason");
         let envelope = Envelope {
-            original: Some(("i".repeat(40), at)),
+            key: Some(String::new()),
+            original: Some(("i".repeat(50), at)),
             due: Some(u64::MAX),
             first_offset: Some(u64::MAX),
             dead: Some(DeadLetter {
+                last_error: last_error_beside(&reason, &"\u{1}".repeat(2000)),
                 reason,
                 topic: TopicName::new(&longest).expect("valid"),
                 consumer_group: GroupName::new(&"g".repeat(64)).expect("valid"),
@@ -193,8 +268,33 @@ mod tests {
             }),
             ..Envelope::default()
         };
-        let subject = qualify(Owner::Platform, "x").expect("valid");
-        let stored = envelope.outgoing(subject, Bytes::new(), Some("o".repeat(64)));
+        let (topic, id) = (ordered_topic(), Some("o".repeat(64)));
+        let stored = envelope.outgoing(&topic, topic.main.clone(), Bytes::new(), id);
         assert!(stored.expect("stored").size() + 1024 < RESERVED_BYTES);
+    }
+
+    #[test]
+    fn a_reason_is_cut_between_characters() {
+        assert_eq!(last_error(&"€".repeat(400)), Some("€".repeat(341)));
+        assert_eq!(last_error(&"\n".repeat(600)), Some("\n".repeat(512)));
+        assert_eq!(last_error(""), None);
+    }
+
+    #[test]
+    fn a_copy_keeps_what_only_a_wire_protocol_understands() {
+        let envelope = Envelope {
+            encoding: Some(Encoding::Base64),
+            protocols: [("other".to_owned(), serde_json::json!([["a", null], 7]))].into(),
+            ..Envelope::default()
+        };
+        let stored = Stored {
+            sequence: 1,
+            time: Timestamp::default(),
+            headers: envelope.headers(None).expect("encodable"),
+            payload: Bytes::new(),
+        };
+        let (mut copy, _) = Envelope::copy_of(stored.into_message(&ordered_topic()));
+        copy.original = None;
+        assert_eq!(copy, envelope);
     }
 }

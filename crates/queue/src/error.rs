@@ -80,6 +80,18 @@ pub enum Error {
          delete a topic or shorten its retentionMs"
     )]
     OverQuota,
+    /// The topic holds no message with this id.
+    #[error("message {0:?} not found in this topic")]
+    MessageNotFound(String),
+    /// On an ordered topic, an earlier entry of the batch has the same key and was not stored.
+    #[error("an earlier entry with this partitionKey failed; publish both again, in order")]
+    EarlierEntryFailed,
+    /// The org has no such schedule.
+    #[error("schedule not found")]
+    ScheduleNotFound,
+    /// A quota refuses a schedule's message, for this reason.
+    #[error("{0}")]
+    QuotaExceeded(String),
 }
 
 fn describe_behind(behind: &Option<GroupName>) -> String {
@@ -107,8 +119,11 @@ impl Error {
             Self::TooLarge { .. } | Self::TooLargeForBackend(_) => (413, "too_large"),
             Self::TopicNotFound => (404, "queue_topic_not_found"),
             Self::GroupNotFound | Self::TriggerNotFound | Self::UnknownToken => (404, "not_found"),
+            Self::MessageNotFound(_) => (404, "queue_message_not_found"),
+            Self::EarlierEntryFailed => (409, "queue_earlier_entry_failed"),
             Self::LeaseOver(_) => (410, "queue_delivery_token_expired"),
-            Self::OverQuota => (429, "quota_exceeded"),
+            Self::ScheduleNotFound => (404, "not_found"),
+            Self::OverQuota | Self::QuotaExceeded(_) => (429, "quota_exceeded"),
             Self::Full { .. } => (429, "queue_topic_full"),
             Self::TooManyGroups(_) | Self::TooManyTriggers(_) | Self::TooManyBindings(_) => {
                 (429, "too_many_requests")
@@ -126,6 +141,11 @@ impl Error {
 
     pub(crate) fn invalid(rule: impl Into<String>) -> Self {
         Self::Invalid(rule.into())
+    }
+
+    /// The id is the caller's text, so only its start is quoted.
+    pub(crate) fn no_message(id: &str) -> Self {
+        Self::MessageNotFound(id.chars().take(80).collect())
     }
 
     /// Whether a stream or consumer was not there, as when a cached record is out of date.
@@ -188,6 +208,11 @@ pub(crate) fn if_present<T>(
         Err(error) if error.is_missing() => Ok(None),
         Err(error) => Err(error.into()),
     }
+}
+
+/// For a write that is left out when there is no space, because what it is part of frees some.
+pub(crate) fn unless_out_of_space(outcome: Result<()>) -> Result<()> {
+    outcome.or_else(|error| error.is_out_of_space().then_some(()).ok_or(error))
 }
 
 pub(crate) fn check_count(field: &str, count: usize, most: usize) -> Result<()> {

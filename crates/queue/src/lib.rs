@@ -25,9 +25,12 @@
 //! |---|---|---|
 //! | One stream per org | A record per topic, with its settings and groups | `topics`, `groups` |
 //! | | A claim per message that was delivered or settled more than once | `delivery` |
+//! | | A log of what each group of an ordered topic has settled | `order` |
+//! | | An index from ids to the copies of messages | `lookup` |
 //! | One stream per topic | Its messages, redriven copies and delayed messages | `publish`, `read`, `dead_letters` |
 //! | One consumer per group | Its position and its leases | `delivery` |
 //! | Durable timers | One for each topic that will need maintenance | `maintenance` |
+//! | | One for each schedule, whose record is in its org's stream | `schedules` |
 //! | A registry | The triggers, whose records are in their orgs' streams | `triggers` |
 //! | Another | The topics that are bound to outside brokers | `bindings` |
 //!
@@ -41,13 +44,18 @@ mod delivery;
 mod engine;
 mod envelope;
 mod error;
+mod group_cache;
 mod groups;
+mod lookup;
 mod maintenance;
 mod message;
 mod names;
+mod order;
+mod payload;
 mod publish;
 mod read;
 mod retries;
+mod schedules;
 #[cfg(test)]
 mod simulation;
 mod statistics;
@@ -58,18 +66,24 @@ mod triggers;
 
 pub use admission::{Admission, Headroom, Source, Write};
 pub use bindings::{Audience, Backend, connector};
-pub use dead_letters::Redriven;
+pub use dead_letters::{Choice, DeadLetterReason, DeadLetterSummary, Discarded, Redriven};
+pub use delivery::{ConsumeOptions, MAX_TOPICS};
 pub use engine::{MAX_BATCH, MAX_DELAY, MAX_WAIT, Queue};
 pub use error::Error;
-pub use groups::{GroupInfo, GroupSettings, Position, StartAt};
-pub use message::{DeadLetter, Delivery, Lease, Message, NewMessage, Payload, Published};
+pub use groups::{
+    FailingMessage, FailingPage, GroupInfo, GroupSettings, MessageFilter, Position, StartAt,
+};
+pub use lookup::{MessageInfo, MessageState, Status as MessageStatus};
+pub use message::{DeadLetter, Delivery, Lease, Message, NewMessage, Published};
 pub use names::{GroupName, Offset, TopicName};
-pub use read::{Follower, Page, SharedMessages};
+pub use payload::{Encoding, Payload};
+pub use read::{Follower, Page, Search, SearchPage, SearchState, SharedMessages};
+pub use schedules::{ScheduleInfo, ScheduleList, ScheduleName, ScheduleSettings};
 pub use statistics::Backlog;
 pub use topics::{
     Binding, BindingInfo, BindingState, Direction, Storage, TopicInfo, TopicList, TopicSettings,
 };
 pub use triggers::{
-    Allowance, Network, Settle, Settler, Target, TargetInfo, TargetKind, TriggerInfo, TriggerList,
-    TriggerName, TriggerOptions, TriggerSettings, TriggerState, Triggers,
+    Allowance, Attempt, Network, Settle, Settler, Target, TargetInfo, TargetKind, TriggerInfo,
+    TriggerList, TriggerName, TriggerOptions, TriggerSettings, TriggerState, Triggers,
 };

@@ -3,52 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use buslane_bus::wire::Timestamp;
 use bytes::Bytes;
-use serde::ser::SerializeMap;
-use serde::{Deserialize, Serialize, Serializer};
-use serde_json::value::RawValue;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{GroupName, Offset, TopicName};
-
-/// A message's bytes. JSON is shown as it is; other bytes become a string with an `encoding`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Payload(pub(crate) Bytes);
-
-impl Payload {
-    /// The bytes as they were published.
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl Serialize for Payload {
-    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        let mut fields = out.serialize_map(None)?;
-        if let Ok(json) = serde_json::from_slice::<&RawValue>(&self.0) {
-            fields.serialize_entry("payload", json)?;
-        } else if let Ok(text) = str::from_utf8(&self.0) {
-            fields.serialize_entry("payload", text)?;
-            fields.serialize_entry("encoding", "text")?;
-        } else {
-            fields.serialize_entry("payload", &BASE64_STANDARD.encode(&self.0))?;
-            fields.serialize_entry("encoding", "base64")?;
-        }
-        fields.end()
-    }
-}
-
-#[derive(ToSchema)]
-#[schema(as = QueuePayload)]
-#[expect(dead_code, reason = "it only describes how a Payload serializes")]
-struct PayloadFields {
-    /// Any JSON value, byte for byte as it was published.
-    payload: serde_json::Value,
-    /// `text` or `base64`, when the message is not JSON and `payload` is a string of its bytes.
-    encoding: Option<String>,
-}
+use crate::payload::PayloadFields;
+use crate::{GroupName, Offset, Payload, TopicName};
 
 /// A message to publish.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -58,19 +19,26 @@ pub struct NewMessage {
     pub payload: Payload,
     /// Any names and values. They never become headers of the bus.
     pub headers: BTreeMap<String, String>,
-    /// Carried with the message. It orders nothing.
+    /// On an ordered topic, messages with one key are leased one at a time, in order.
     pub partition_key: Option<String>,
     /// A repeat within the topic's window stores nothing.
     pub dedup_id: Option<String>,
     /// How long no group and no reader sees it.
     pub delay: Duration,
+    /// In place of `delay`: the time until which none does.
+    pub deliver_at: Option<Timestamp>,
+    /// An id of the engine's own, which is sent even to a topic that ignores `dedup_id`.
+    pub(crate) own_dedup_id: Option<String>,
 }
 
 impl NewMessage {
     /// A message that has only a body.
     pub fn new(payload: impl Into<Bytes>) -> Self {
         Self {
-            payload: Payload(payload.into()),
+            payload: Payload {
+                bytes: payload.into(),
+                encoding: None,
+            },
             ..Self::default()
         }
     }
@@ -115,12 +83,19 @@ pub struct Message {
     /// When it was first published.
     #[schema(value_type = String, format = DateTime)]
     pub published_at: Timestamp,
+    /// When groups and readers will get it, while it is delayed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub deliver_at: Option<Timestamp>,
     /// Where it failed, if it is a dead letter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dead_letter: Option<DeadLetter>,
     /// On a dead letter or a redriven message: where it first lay in the topic that it came from.
     #[serde(skip)]
     pub(crate) first_offset: Option<Offset>,
+    /// See `Envelope::protocols`.
+    #[serde(skip)]
+    pub(crate) protocols: BTreeMap<String, serde_json::Value>,
 }
 
 /// Why and where a message was given up on.
@@ -142,6 +117,9 @@ pub struct DeadLetter {
     /// When it was given up on.
     #[schema(value_type = String, format = DateTime)]
     pub at: Timestamp,
+    /// The last reason that a nack of it gave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
 }
 
 /// A message that one worker holds.
@@ -173,27 +151,4 @@ pub struct Lease {
     /// When it stops working.
     #[schema(value_type = String, format = DateTime)]
     pub lease_expires_at: Timestamp,
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn shown(bytes: &'static [u8]) -> String {
-        serde_json::to_string(&Payload(bytes.into())).expect("serializable")
-    }
-
-    #[test]
-    fn json_is_shown_as_it_is_and_other_bytes_say_their_encoding() {
-        assert_eq!(
-            shown(br#"{"b": 1e999, "a":1}"#),
-            r#"{"payload":{"b": 1e999, "a":1}}"#
-        );
-        assert_eq!(shown(b"1} ,{"), r#"{"payload":"1} ,{","encoding":"text"}"#);
-        assert_eq!(shown(b""), r#"{"payload":"","encoding":"text"}"#);
-        assert_eq!(
-            shown(b"\"\xff\""),
-            r#"{"payload":"Iv8i","encoding":"base64"}"#
-        );
-    }
 }

@@ -19,7 +19,8 @@ const MAX_GROUP_LENGTH: usize = 64;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicName(Arc<str>);
 
-/// A group's name: 1 to 64 of `A-Z a-z 0-9 _ -`. The default is `default`.
+/// A group's name: 1 to 64 of `A-Z a-z 0-9 _ - .`, with no leading, trailing or doubled dot.
+/// The default is `default`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GroupName(Arc<str>);
 
@@ -69,10 +70,12 @@ impl TopicName {
 impl GroupName {
     /// Checks a name.
     pub fn new(name: &str) -> Result<Self> {
-        if name.len() <= MAX_GROUP_LENGTH && is_word(name) {
+        if name.len() <= MAX_GROUP_LENGTH && name.split('.').all(is_word) {
             return Ok(Self(name.into()));
         }
-        Err(Error::invalid("a group name is 1 to 64 of A-Z a-z 0-9 _ -"))
+        Err(Error::invalid(
+            "a group name is 1 to 64 of A-Z a-z 0-9 _ - . with no leading, trailing or doubled dot",
+        ))
     }
 }
 
@@ -185,6 +188,6 @@ mod tests {
             assert!(TopicName::new(name).is_err(), "{name}");
             assert!(GroupName::new(name).is_err(), "{name}");
         }
-        assert!(GroupName::new("a.b").is_err());
+        assert!(GroupName::new("a.b").is_ok());
     }
 }

@@ -11,12 +11,14 @@
 //! | `fetch` | One read of the bus for all readers at a position, within the org's limits |
 //! | `watch` | One subscription for all that wait at a topic's end, and waking them a few at a time |
 //! | `page`, `cache` | What was read, with its encodings, and keeping it for a moment |
+//! | `search` | Reading only the messages that meet conditions |
 
 mod cache;
 mod fetch;
 mod follower;
 mod in_use;
 mod page;
+mod search;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -27,8 +29,9 @@ use buslane_bus::Org;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-pub(crate) use self::fetch::Readers;
+pub(crate) use self::fetch::{PAGE_BYTES, Readers};
 pub use self::follower::{Follower, SharedMessages};
+pub use self::search::{Search, SearchPage, SearchState};
 use crate::error::Result;
 use crate::topics::IfAbsent;
 use crate::{Message, Offset, Queue, TopicName};

@@ -40,6 +40,12 @@ impl Queue {
             .map(|topic| topic.record.storage))
     }
 
+    /// Whether a topic exists and orders what is published to it.
+    pub async fn is_ordered(&self, org: &Org, topic: &TopicName) -> Result<bool> {
+        let topic = self.find(org, topic).await?;
+        Ok(topic.is_some_and(|topic| topic.record.ordered))
+    }
+
     /// Whether a stream is a topic's, which is named after its incarnation.
     pub fn is_topic(holding: &Holding) -> bool {
         let name = holding

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::Worker;
 use super::lease::HeldLease;
 use crate::client::api::Confirmation;
-use crate::client::message::{self, Message, Raw, Source};
+use crate::client::message::{self, Message, Raw};
 use crate::client::{output, table};
 
 const MAX_NACK_DELAY: Duration = Duration::from_secs(3600);
@@ -50,11 +50,11 @@ pub(super) async fn run<'a>(worker: &'a Worker<'a>, raw: Raw) -> anyhow::Result<
     let (ended, ()) = tokio::join!(running, keeping);
 
     let settled = match &ended {
-        Ok(status) if status.success() => {
+        Ok((status, _)) if status.success() => {
             lease.call::<Confirmation>("ack", json!({})).await.map(drop)
         }
-        Ok(status) => nack(worker, &lease, &message, &status.to_string()).await,
-        Err(error) => nack(worker, &lease, &message, &error.to_string()).await,
+        Ok((status, stderr)) => nack(worker, &lease, &message, &status.to_string(), stderr).await,
+        Err(error) => nack(worker, &lease, &message, &error.to_string(), "").await,
     };
     if let Err(error) = settled {
         output::note(format_args!(
@@ -74,18 +74,21 @@ async fn nack(
     lease: &HeldLease<'_>,
     message: &Message,
     cause: &str,
+    stderr: &str,
 ) -> anyhow::Result<()> {
     let (id, delivery) = (&message.message_id, message.delivery_count);
     let delay = match worker.abort.is_cancelled() {
         true => 0,
         false => nack_delay(worker.options.backoff, delivery),
     };
-    let nacked = lease.call::<Confirmation>("nack", json!({"delayMs": delay}));
+    let reason = format!("{cause}\n{}", stderr.trim());
+    let body = json!({"delayMs": delay, "reason": reason.trim_end()});
+    let nacked = lease.call::<Confirmation>("nack", body);
     let nacked = nacked.await.map(drop);
     let after = table::duration(&json!(delay));
     let sequel = match nacked {
         Err(_) => String::new(),
-        Ok(()) => match group(worker).await {
+        Ok(()) => match group(worker, &message.topic).await {
             Some(group) if (1..=delivery.into()).contains(&group.max_deliveries) => {
                 format!(
                     "; it was the last, so it is dead-lettered to {}",
@@ -111,9 +114,14 @@ struct Group {
 }
 
 /// Asked for each time, since the settings may change while the worker runs.
-async fn group(worker: &Worker<'_>) -> Option<Group> {
-    let Source { topic, group } = &worker.options.source;
-    let path = ["queue", "topic", topic, "group", group];
+async fn group(worker: &Worker<'_>, topic: &str) -> Option<Group> {
+    let path = [
+        "queue",
+        "topic",
+        topic,
+        "group",
+        &worker.options.source.group,
+    ];
     timeout(GROUP_TIMEOUT, worker.session.api.get(&path))
         .await
         .ok()?

@@ -7,6 +7,7 @@ mod job;
 mod lease;
 mod program;
 mod protocol;
+mod stderr;
 mod supervisor;
 
 use std::ffi::OsString;
@@ -39,7 +40,7 @@ const POLL_WAIT: Duration = Duration::from_secs(1);
 The command gets the payload on stdin, and the variables BUSLANE_TOPIC, BUSLANE_MESSAGE_ID, \
 BUSLANE_DELIVERY_COUNT, BUSLANE_HEADERS (JSON) and, if there is one, BUSLANE_PARTITION_KEY.\nThe \
 lease is extended while it runs. Exit status 0 acks the message. Any other retries it, \
-until the group dead-letters it.")]
+until the group dead-letters it. The status and the end of stderr are kept as its last error.")]
 pub(crate) struct Options {
     #[command(flatten)]
     source: Source,
@@ -170,7 +171,7 @@ impl Worker<'_> {
                 Ok(Some(messages)) if messages.is_empty() && may_end => break,
                 Ok(Some(messages)) => {
                     if !std::mem::replace(&mut has_started, true) {
-                        let Source { topic, group } = &options.source;
+                        let Source { topic, group, .. } = &options.source;
                         output::note(format_args!(
                             "Working on {topic} as the group {group}. Ctrl-C stops."
                         ));

@@ -50,7 +50,7 @@ pub(super) struct Program {
 
 struct Running {
     process_group: Option<Pid>,
-    ended: oneshot::Sender<io::Result<ExitStatus>>,
+    ended: oneshot::Sender<io::Result<(ExitStatus, String)>>,
 }
 
 impl Program {
@@ -87,10 +87,15 @@ impl Program {
                         job.process_group = Pid::from_raw(process_group);
                     }
                 }
-                Report::Ended { job, outcome } => {
+                Report::Ended {
+                    job,
+                    outcome,
+                    stderr,
+                } => {
                     if let Some(job) = running.remove(&job) {
                         let outcome = outcome.map_err(io::Error::from_raw_os_error);
-                        job.ended.send(outcome.map(ExitStatus::from_raw)).ok();
+                        let ending = |status| (ExitStatus::from_raw(status), stderr);
+                        job.ended.send(outcome.map(ending)).ok();
                     }
                 }
             }
@@ -112,12 +117,13 @@ impl Program {
     }
 
     /// Runs the program to its end. If `interruption` comes first, it and its children are killed.
+    /// Returns its status and the end of its stderr.
     pub(super) async fn run(
         &self,
         message: &Message,
         payload: Vec<u8>,
         interruption: impl Future<Output = ()>,
-    ) -> io::Result<ExitStatus> {
+    ) -> io::Result<(ExitStatus, String)> {
         let job = self.jobs_started.replace(self.jobs_started.get() + 1);
         let (ended, mut ending) = oneshot::channel();
         let entry = Running {

@@ -38,6 +38,8 @@ pub(super) enum Report {
     Ended {
         job: u64,
         outcome: Result<i32, i32>,
+        /// The end of it.
+        stderr: String,
     },
 }
 

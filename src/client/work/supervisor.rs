@@ -25,6 +25,7 @@ use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::protocol::{self, Report, Request};
+use super::stderr::Relay;
 use crate::client::failure;
 use crate::signals::StopSignals;
 
@@ -80,24 +81,27 @@ async fn serve(command: &[OsString]) -> anyhow::Result<()> {
                             let group = Pid::from_child(&child);
                             groups.0.insert(job, group);
                             feed(&mut child, STANDARD.decode(input)?)?;
-                            endings.push(tokio::task::spawn_blocking(move || (job, child.wait())));
+                            let relay = child.stderr.take().map(Relay::start).transpose()?;
+                            let wait = move || (job, child.wait(), relay.map(Relay::finish));
+                            endings.push(tokio::task::spawn_blocking(wait));
                             Report::Started { job, process_group: group.as_raw_nonzero().get() }
                         }
                         Err(error) => {
                             let errno = error.raw_os_error().unwrap_or(Errno::INVAL.raw_os_error());
-                            Report::Ended { job, outcome: Err(errno) }
+                            Report::Ended { job, outcome: Err(errno), stderr: String::new() }
                         }
                     }
                 }
             },
             Some(ending) = endings.next() => {
-                let (job, status) = ending?;
+                let (job, status, stderr) = ending?;
                 let status = status?;
                 // What a failed command leaves running would run beside its retry.
                 if let Some(group) = groups.0.remove(&job).filter(|_| !status.success()) {
                     kill(group);
                 }
-                Report::Ended { job, outcome: Ok(status.into_raw()) }
+                let stderr = stderr.unwrap_or_default();
+                Report::Ended { job, outcome: Ok(status.into_raw()), stderr }
             }
             () = signals.next() => Report::StopRequested,
         };
@@ -115,7 +119,7 @@ fn start(command: &[OsString], environment: Vec<(String, Option<String>)>) -> io
         };
     }
     command.args(arguments).stdin(Stdio::piped());
-    command.process_group(0).spawn()
+    command.stderr(Stdio::piped()).process_group(0).spawn()
 }
 
 /// Writes in the background and on no thread, since a program need not read its input.

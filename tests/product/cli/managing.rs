@@ -1,4 +1,4 @@
-//! `topic`, `group`, `dlq`, `trigger`, `stream`, `kv` and `usage`.
+//! `topic`, `group`, `dlq`, `schedule`, `trigger`, `stream`, `kv` and `usage`.
 
 use super::Shell;
 use crate::harness::{Server, json};
@@ -109,6 +109,39 @@ async fn one_of_several_dead_letter_topics_must_be_named() {
 }
 
 #[tokio::test]
+async fn schedules() {
+    let shell = Shell::start().await;
+    shell.run("schedule").fails(0, "no schedules");
+    let set =
+        r#"schedule set report --topic jobs --payload {"b":1.0,"a":2} -H kind:x --paused --cron"#;
+    shell.run_with(set, &["0 0 30 2 *"]).fails(1, "never fires");
+    shell.run_with(set, &["@yearly"]).ok();
+    assert_eq!(
+        rows(&shell.run("schedule").ok())[1],
+        ["report", "@yearly", "UTC", "jobs", "true", "-", "-"]
+    );
+    shell.run("schedule set report --timezone Asia/Tokyo").ok();
+    assert!(shell.run("schedule run report").ok().contains("Published"));
+    assert_eq!(shell.drain("jobs"), "{\"b\":1.0,\"a\":2}\n");
+
+    let resumed = shell.run("schedule resume report --json").json();
+    assert!(
+        resumed["nextRunAt"]
+            .to_string()
+            .contains("-12-31T15:00:00Z")
+    );
+    assert_eq!(
+        shell.run("schedule pause report --json").json()["paused"],
+        true
+    );
+    shell.write("bytes", "/w==\n");
+    let bytes = shell.run("schedule set report -f bytes --encoding base64 --json");
+    assert_eq!(bytes.json()["payload"], "/w==");
+    shell.run("schedule delete report").ok();
+    shell.run("schedule pause report").fails(3, "404");
+}
+
+#[tokio::test]
 async fn triggers() {
     let shell = Shell::on(
         Server::builder()
@@ -119,7 +152,7 @@ async fn triggers() {
     let target = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}/hook", target.local_addr().unwrap());
     let made = shell.run_with(
-        "trigger create hook --topic jobs -H Key:1 --paused --webhook",
+        "trigger create hook --topic jobs -H Key:1 --start-at new --paused --webhook",
         &[&url],
     );
     assert!(made.fails(0, "Save the secret").contains("whsec_"));
@@ -140,6 +173,11 @@ async fn triggers() {
         [&changed["timeoutMs"], &changed["paused"]],
         [&json!(2000), &json!(true)]
     );
+
+    assert_eq!(changed["startAt"], "new");
+    let rotated = shell.run("trigger rotate-secret hook --overlap 1h");
+    assert!(rotated.fails(0, "Save the secret").starts_with("whsec_"));
+    shell.run("trigger attempts hook").fails(0, "no calls");
 
     let set = "trigger set run --topic jobs --paused --workflow w --api-key k --json --openwop";
     assert_eq!(
@@ -233,6 +271,53 @@ async fn keys_and_values() {
     shell
         .run("kv history settings a/b")
         .fails(3, "bucket not found");
+}
+
+#[tokio::test]
+async fn buckets_and_keys_are_listed_and_written_on_a_condition() {
+    let shell = Shell::start().await;
+    shell.run("kv list").fails(0, "buslane kv create");
+    shell.run("kv create health --ttl 1h").ok();
+    for key in ["b", "a.2", "a.1"] {
+        shell
+            .run(&format!("kv put health {key} x --revision 0"))
+            .ok();
+    }
+    let table = shell.run("kv list").ok();
+    let row = &rows(&table)[1];
+    assert_eq!(
+        (&row[..2], &row[4..]),
+        (&["health", "3"][..], &["1", "1h", "-"][..])
+    );
+    assert_eq!(shell.run("kv keys health").ok(), "a.1\na.2\nb\n");
+    assert_eq!(
+        shell.run("kv keys health --prefix a --after a.1").ok(),
+        "a.2\n"
+    );
+    assert_eq!(shell.run("kv keys health --count 1 --json").json(), "a.1");
+    shell.run("kv keys none").fails(3, "bucket not found");
+
+    for stale in [
+        "kv put health b y --revision 2",
+        "kv delete health b --revision 2",
+    ] {
+        shell.run(stale).fails(1, "412 revision_mismatch");
+    }
+    shell.run("kv put health b y --revision 1").ok();
+    shell.run("kv delete health b --revision 4").ok();
+    shell.run("kv get health b").fails(3, "key not found");
+}
+
+#[tokio::test]
+async fn a_token_is_shown() {
+    let shell = Shell::start().await;
+    let own = shell.run("token show --json").json();
+    assert_eq!(own["org"], shell.tenant.org);
+    let token = shell.run("token --org acme --scope read --prefix a.").ok();
+    let shown = shell.run_with("token show --token", &[token.trim()]).ok();
+    let expected = [["org", "acme"], ["scopes", "read"], ["prefix", "a."]];
+    assert_eq!(rows(&shown)[..3], expected);
+    shell.run("token show --token a.b.c").fails(4, "401");
 }
 
 #[tokio::test]

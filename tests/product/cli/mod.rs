@@ -2,6 +2,7 @@
 
 mod connecting;
 mod example_config;
+mod failures;
 mod managing;
 mod publishing;
 mod reading;

@@ -93,9 +93,11 @@ async fn a_caller_that_stops_reading_is_cut_off() {
     let server = Server::builder().embedded().args(args).start().await;
     let tenant = server.tenant();
     for _ in 0..2 {
-        publish(&tenant, "t", &"x".repeat(7 * MEBIBYTE))
-            .await
-            .expect(200);
+        // On a slow machine, a kept connection could time out while the next body is made.
+        let request = tenant.request(Method::POST, "/v1/queue/publish");
+        let message = json!({"topic": "t", "payload": "x".repeat(7 * MEBIBYTE)});
+        let request = request.header("connection", "close").json(&message);
+        Reply::of(request).await.expect(200);
     }
     let _socket = stall(&server, &tenant, "GET /v1/queue/topic/t/message", 0).await;
     until("the server to give up", async || {

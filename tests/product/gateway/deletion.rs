@@ -33,7 +33,7 @@ async fn it_removes_all_that_the_org_holds_and_nothing_of_its_neighbours() {
         }
         let report = run(&server, &["org", "delete", &deleted.org]).await;
         assert!(
-            report.ends_with("streams=1 buckets=1 topics=3 triggers=1"),
+            report.ends_with("streams=1 buckets=1 topics=3 triggers=1 schedules=1"),
             "{report}"
         );
         if !is_serving {

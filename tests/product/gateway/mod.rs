@@ -2,6 +2,7 @@
 
 mod bounds;
 mod deletion;
+mod keys;
 mod measuring;
 mod overdraft;
 mod quotas;
@@ -144,6 +145,8 @@ async fn populate(owner: &Client, target: &Target) -> Value {
         .put("/v1/queue/trigger/app", target.trigger_on("app"))
         .await
         .expect(200);
+    let schedule = json!({"cron": "@daily", "topic": "app", "payload": SECRET, "paused": true});
+    (owner.put("/v1/queue/schedule/app", schedule).await).expect(200);
     publish(owner, "app", SECRET).await.expect(200);
     lease(owner, "app").await
 }

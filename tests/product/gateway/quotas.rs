@@ -20,7 +20,7 @@ async fn usage_shows_an_org_its_own_figures_and_limits() {
     let expected = json!({
         "disk_bytes": null, "index_bytes": null,
         "memory_bytes": 0, "streams": 1, "topics": 2, "buckets": 1,
-        "consumers": 4, "triggers": 1, "parked_requests": 0,
+        "consumers": 4, "triggers": 1, "schedules": 1, "parked_requests": 0,
     });
     assert_eq!((&shown["org"], &shown["usage"]), (&json!(name), &expected));
     let limits = |shown: &Value| {
@@ -291,6 +291,7 @@ async fn a_wrong_quota_stops_start_up_and_is_named() {
         ("[quotas]\nstreams = -1", "quotas.streams"),
         ("[quotas]\ndisk_bytes = '1 lot'", "quotas.disk_bytes"),
         ("[quotas]\ntriggers = 1001", "quotas.triggers"),
+        ("[quotas]\nschedules = 100001", "quotas.schedules"),
         ("[quotas]\nrequests_per_second = 0", "requests_per_second"),
         ("[quotas.orgs.'a.b']\nstreams = 1", "a.b"),
         (

@@ -11,27 +11,29 @@ const ROUTES: &str = "
     POST /v1/pubsub/publish publish
     POST /v1/pubsub/request publish
     GET /v1/mq/health open
-    GET /v1/mq/info consume list
-    GET /v1/mq/stream consume list
+    GET /v1/mq/info read list
+    GET /v1/mq/stream read list
     POST /v1/mq/stream admin
-    GET /v1/mq/stream/{name} consume
+    GET /v1/mq/stream/{name} read
     PUT /v1/mq/stream/{name} admin
     DELETE /v1/mq/stream/{name} admin
     POST /v1/mq/stream/{name}/purge admin
-    GET /v1/mq/stream/{name}/message consume
+    GET /v1/mq/stream/{name}/message read
     DELETE /v1/mq/stream/{name}/message/{seq} admin
-    GET /v1/mq/stream/{stream}/consumer consume
+    GET /v1/mq/stream/{stream}/consumer read
     POST /v1/mq/stream/{stream}/consumer admin
-    GET /v1/mq/stream/{stream}/consumer/{name} consume
+    GET /v1/mq/stream/{stream}/consumer/{name} read
     DELETE /v1/mq/stream/{stream}/consumer/{name} admin
     POST /v1/mq/stream/{stream}/consumer/{name}/next consume
     GET /v1/kv/health open
+    GET /v1/kv read list
+    GET /v1/kv/{bucket} read
     POST /v1/kv/{bucket} admin
     DELETE /v1/kv/{bucket} admin
     PUT /v1/kv/{bucket}/{key} publish
-    GET /v1/kv/{bucket}/{key} consume
+    GET /v1/kv/{bucket}/{key} read
     DELETE /v1/kv/{bucket}/{key} admin
-    GET /v1/kv/{bucket}/{key}/history consume
+    GET /v1/kv/{bucket}/{key}/history read
     POST /v1/queue/publish publish
     POST /v1/queue/publish-batch publish
     POST /v1/queue/consume consume
@@ -41,22 +43,36 @@ const ROUTES: &str = "
     POST /v1/queue/extend consume
     POST /v1/queue/dead-letter consume
     POST /v1/queue/redrive admin
-    GET /v1/queue/topic consume list
-    GET /v1/queue/topic/{topic} consume
+    POST /v1/queue/discard admin
+    GET /v1/queue/topic read list
+    GET /v1/queue/topic/{topic} read
     PUT /v1/queue/topic/{topic} admin
     DELETE /v1/queue/topic/{topic} admin
-    GET /v1/queue/topic/{topic}/group/{group} consume
+    GET /v1/queue/topic/{topic}/group/{group} read
     PUT /v1/queue/topic/{topic}/group/{group} admin
     DELETE /v1/queue/topic/{topic}/group/{group} admin
     POST /v1/queue/topic/{topic}/group/{group}/seek admin
-    GET /v1/queue/topic/{topic}/message consume
-    GET /v1/queue/topic/{topic}/stream consume
+    GET /v1/queue/topic/{topic}/group/{group}/failing read
+    POST /v1/queue/topic/{topic}/group/{group}/retry admin
+    GET /v1/queue/topic/{topic}/dead-letters read
+    GET /v1/queue/topic/{topic}/message/{messageId} read
+    DELETE /v1/queue/topic/{topic}/message/{messageId} admin
+    GET /v1/queue/topic/{topic}/message read
+    GET /v1/queue/topic/{topic}/stream read
     GET /v1/queue/trigger admin list
     GET /v1/queue/trigger/{name} admin
     PUT /v1/queue/trigger/{name} admin
     DELETE /v1/queue/trigger/{name} admin
+    GET /v1/queue/trigger/{name}/attempts admin
+    POST /v1/queue/trigger/{name}/rotate-secret admin
+    GET /v1/queue/schedule read list
+    GET /v1/queue/schedule/{name} read
+    PUT /v1/queue/schedule/{name} admin
+    DELETE /v1/queue/schedule/{name} admin
+    POST /v1/queue/schedule/{name}/run admin
+    GET /v1/token any any
     POST /v1/token any any
-    GET /v1/usage consume whole
+    GET /v1/usage read whole
     GET /.well-known/openwop open";
 
 struct Route {
@@ -85,6 +101,8 @@ impl Route {
         let fill = |segment| match segment {
             "{seq}" => "1",
             "{group}" => "default",
+            "{messageId}" => delivery["messageId"].as_str().unwrap(),
+            "{topic}" if self.pattern.ends_with("/dead-letters") => "app.dlq",
             _ if segment.starts_with('{') => "app",
             _ => segment,
         };
@@ -104,10 +122,10 @@ impl Route {
             "queue/publish-batch" => json!({"topic": "app", "messages": [{"payload": 1}]}),
             "queue/consume" => json!({"topic": "app", "consumerGroup": "new"}),
             "queue/ack" | "queue/nack" | "queue/extend" | "queue/dead-letter" => {
-                json!({"deliveryToken": delivery})
+                json!({"deliveryToken": delivery["deliveryToken"]})
             }
-            "queue/ack-batch" => json!({"deliveryTokens": [delivery]}),
-            "queue/redrive" => json!({"topic": "app.dlq"}),
+            "queue/ack-batch" => json!({"deliveryTokens": [delivery["deliveryToken"]]}),
+            "queue/redrive" | "queue/discard" => json!({"topic": "app.dlq"}),
             "queue/topic/app/group/default/seek" => json!({"to": "end"}),
             _ => json!({}),
         };
@@ -156,6 +174,7 @@ async fn holdings(owner: &Client) -> Vec<Value> {
         }
     }
     seen.push(topics);
+    seen.push(owner.get("/v1/queue/schedule").await.expect(200));
     seen
 }
 
@@ -184,7 +203,10 @@ async fn every_route_keeps_out_strangers_other_orgs_and_narrow_tokens() {
             continue;
         }
         let owner = server.tenant();
-        let delivery = &populate(&owner, &target).await;
+        let token = populate(&owner, &target).await;
+        let stored = owner.get("/v1/queue/topic/app/message").await.expect(200);
+        let id = &stored["messages"][0]["messageId"];
+        let delivery = &json!({"deliveryToken": token, "messageId": id});
         // A cluster's consumers count a message some time after its publish is answered.
         let before = eventually("the consumers to count their message", async || {
             let seen = holdings(&owner).await;
@@ -211,9 +233,15 @@ async fn every_route_keeps_out_strangers_other_orgs_and_narrow_tokens() {
         }
 
         let too_narrow: &[&[&str]] = match route.scope {
-            "publish" => &[&["consume"]],
-            "consume" => &[&["publish"]],
-            "admin" => &[&["publish"], &["consume"], &["publish", "consume"]],
+            "read" => &[&["publish"]],
+            "publish" => &[&["read"], &["consume"]],
+            "consume" => &[&["read"], &["publish"]],
+            "admin" => &[
+                &["read"],
+                &["publish"],
+                &["consume"],
+                &["publish", "consume"],
+            ],
             _ => &[],
         };
         for scopes in too_narrow {

@@ -40,7 +40,7 @@ async fn the_command_makes_a_narrow_token_with_the_documented_claim() {
     worker.delete("/v1/queue/topic/jobs.mail").await.expect(403);
 
     for wrong in [
-        ["--scope", "read"],
+        ["--scope", "write"],
         ["--scope", ""],
         ["--prefix", "a.>"],
         ["--prefix", ""],
@@ -75,7 +75,7 @@ async fn a_minted_token_is_no_wider_and_no_longer_lived() {
     }
     for bad in [
         json!({"scopes": []}),
-        json!({"scopes": ["read"]}),
+        json!({"scopes": ["write"]}),
         json!({"prefix": ""}),
         json!({"ttl": "0"}),
         json!({"ttl": "-1h"}),
@@ -241,4 +241,38 @@ async fn a_key_is_rotated_and_retired_under_a_running_server() {
     })
     .await;
     assert_eq!(status(&new).await, 200);
+}
+
+#[tokio::test]
+async fn any_token_can_describe_itself() {
+    let server = Server::start().await;
+    let owner = server.tenant();
+    let whole = owner.get("/v1/token").await.expect(200);
+    let scopes = ["publish", "consume", "admin"];
+    assert_eq!(
+        whole,
+        json!({"org": owner.org, "scopes": scopes, "expiresAt": whole["expiresAt"]})
+    );
+    let asked = json!({"scopes": ["read"], "prefix": "a.", "ttl": "5m"});
+    let minted = owner.post("/v1/token", asked).await.expect(200);
+    let reader = owner.with_token(minted["token"].as_str().unwrap());
+    assert_eq!(
+        reader.get("/v1/token").await.expect(200),
+        json!({"org": owner.org, "scopes": ["read"], "prefix": "a.", "expiresAt": minted["expiresAt"]})
+    );
+}
+
+#[tokio::test]
+async fn consume_includes_read_and_not_the_other_way_round() {
+    let server = Server::start().await;
+    let owner = server.tenant();
+    let consumer = narrowed(&owner, json!({"scopes": ["consume"]})).await;
+    consumer.get("/v1/queue/topic").await.expect(200);
+    let reader = narrowed(&consumer, json!({"scopes": ["read"]})).await;
+    let wider = reader.post("/v1/token", json!({"scopes": ["consume"]}));
+    wider.await.expect(403);
+    consume(&reader, "jobs", 0).await.expect(403);
+    let page = reader.get("/v1/queue/topic/jobs/message?waitMs=1").await;
+    page.expect(404);
+    assert_eq!(owner.get("/v1/queue/topic").await.expect(200)["total"], 0);
 }

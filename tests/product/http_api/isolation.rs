@@ -88,6 +88,33 @@ async fn orgs_a_and_a_b_see_nothing_of_each_other() {
 }
 
 #[tokio::test]
+async fn a_dash_in_a_buckets_name_reaches_no_other_org() {
+    let (server, a, a_b) = neighbours().await;
+    a_b.post("/v1/kv/c", json!({})).await.expect(201);
+    kv::set(&a_b, "/v1/kv/c/theirs", "").await;
+    a.get("/v1/kv/b-c").await.expect(404);
+    let none = json!({"buckets": [], "total": 0});
+    assert_eq!(a.get("/v1/kv").await.expect(200), none);
+
+    a.post("/v1/kv/b-c", json!({})).await.expect(201);
+    let first = json!({"value": "", "revision": 0});
+    a.put("/v1/kv/b-c/ours", first).await.expect(200);
+    a.delete("/v1/kv/b-c/theirs?revision=1").await.expect(412);
+    for (tenant, name, key) in [(&a, "b-c", "ours"), (&a_b, "c", "theirs")] {
+        let list = tenant.get("/v1/kv").await.expect(200);
+        assert_eq!(column(&list["buckets"], "bucket"), json!([name]));
+        let keys = tenant.get(&format!("/v1/kv/{name}")).await.expect(200);
+        assert_eq!(keys, json!({"keys": [key]}));
+    }
+    for physical in ["b~c", "b-c"] {
+        let operation = format!("STREAM.INFO.KV_{}", a.physical_stream(physical));
+        assert_eq!(inspect(&server, operation).await["state"]["messages"], 1);
+    }
+    a.delete("/v1/kv/b-c").await.expect(204);
+    a_b.get("/v1/kv/c/theirs").await.expect(200);
+}
+
+#[tokio::test]
 async fn orgs_that_differ_in_case_are_two_orgs() {
     let server = Server::start().await;
     let name = unique("case");

@@ -2,16 +2,16 @@
 
 use super::*;
 
-const BUCKET: &str = "/v1/kv/settings";
-const KEY: &str = "/v1/kv/settings/theme";
+pub(super) const BUCKET: &str = "/v1/kv/settings";
+pub(super) const KEY: &str = "/v1/kv/settings/theme";
 
-async fn start_with_bucket(settings: Value) -> (Server, Tenant) {
+pub(super) async fn start_with_bucket(settings: Value) -> (Server, Tenant) {
     let (server, acme) = start().await;
     acme.post(BUCKET, settings).await.expect(201);
     (server, acme)
 }
 
-async fn set(acme: &Tenant, path: &str, value: &str) -> Value {
+pub(super) async fn set(acme: &Tenant, path: &str, value: &str) -> Value {
     acme.put(path, json!({"value": value})).await.expect(200)
 }
 
@@ -183,7 +183,7 @@ async fn a_deleted_or_malformed_bucket_does_not_exist() {
     let (_server, acme) = start_with_bucket(json!({})).await;
     set(&acme, KEY, "old").await;
     acme.delete(BUCKET).await.expect(204);
-    let malformed = ["a-b", "a.b", "%2A", &"b".repeat(65)];
+    let malformed = ["a~b", "a.b", "%2A", &"b".repeat(65)];
     for name in ["settings"].iter().chain(&malformed) {
         let bucket = format!("/v1/kv/{name}");
         assert_refused(acme.delete(&bucket).await, 404, "bucket not found");

@@ -4,8 +4,11 @@
 //! shows no physical name, and a refusal is a well-formed problem.
 
 mod consumers;
+mod cors;
 mod isolation;
 mod kv;
+mod kv_conditions;
+mod kv_listing;
 mod messages;
 mod mistakes;
 mod pubsub;

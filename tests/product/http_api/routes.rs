@@ -62,7 +62,6 @@ const ALSO_ABSENT: &str = "
     GET POST /v1/mq/streams
     GET /v1/mq/streams/ORDERS
     POST /v1/kv/publish/x/y
-    GET /v1/kv
     GET /healthz
     GET /readyz
     GET /metrics
@@ -116,7 +115,7 @@ async fn a_wrong_method_is_405_before_the_token_is_read() {
     for (method, path, allowed) in [
         (Method::GET, "/v1/pubsub/publish", "POST"),
         (Method::PATCH, STREAM, "PUT"),
-        (Method::GET, "/v1/kv/bucket", "DELETE"),
+        (Method::PUT, "/v1/kv/bucket", "DELETE"),
         (Method::PUT, "/v1/kv/health", "GET"),
     ] {
         let reply = Tenant(server.anonymous()).send(method, path, "").await;
@@ -132,7 +131,7 @@ async fn every_documented_operation_but_health_needs_a_token_before_its_input() 
     let forger = Tenant(acme.0.with_token(format!("{}x", acme.0.token)));
     let document = nobody.get("/openapi.json").await.expect(200);
     let operations = operations(&document);
-    assert_eq!(operations.len(), 23 + 2);
+    assert_eq!(operations.len(), 25 + 2);
     for (method, path, operation) in operations {
         let is_open = path.ends_with("/health");
         assert_eq!(operation["security"] == json!([{}]), is_open, "{path}");

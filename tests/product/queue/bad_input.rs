@@ -40,7 +40,7 @@ async fn a_bad_field_is_named_and_makes_nothing() {
         "é",
         "x".repeat(129)
     ]);
-    let groups = json!([7, "", "a.b", "a b", "g".repeat(65)]);
+    let groups = json!([7, "", "a..b", "a b", "g".repeat(65)]);
     let delays = json!([-1, 1.5, "5", LONGEST_DELAY_MS + 1, u64::MAX]);
     let headers = json!([
         [], {"a": 1}, {"a": ["b"]}, {"": "b"}, {"a b": "c"}, {"a": "b\r\nc: d"}, {"a": "\0"},
@@ -67,6 +67,7 @@ async fn a_bad_field_is_named_and_makes_nothing() {
             json!({
                 "topic": topics, "consumerGroup": groups,
                 "maxMessages": [0, -1, 1001, "1"], "waitMs": [-1, 30_001, u64::MAX],
+                "leaseMs": [0, 99, 12 * HOUR_MS + 1],
             }),
         ),
         (
@@ -84,6 +85,7 @@ async fn a_bad_field_is_named_and_makes_nothing() {
             json!({}),
             json!({
                 "retentionMs": [-1, "7d", u64::MAX], "maxBytes": [-1], "storage": ["disk", 1],
+                "ordered": ["yes"],
                 "dedupWindowMs": [-1, 99, 24 * HOUR_MS + 1], "binding": [{"backend": "unknown"}],
             }),
         ),
@@ -119,7 +121,7 @@ async fn a_bad_settling_call_leaves_the_lease_alone() {
     let token = json!({"deliveryToken": held["deliveryToken"]});
     for (operation, bad_values) in [
         ("ack", json!({})),
-        ("extend", json!({"leaseMs": [1000]})),
+        ("extend", json!({"leaseMs": [99, "1s", 12 * HOUR_MS + 1]})),
         ("dead-letter", json!({"reason": [7]})),
         (
             "nack",
@@ -150,7 +152,7 @@ async fn a_bad_path_or_query_is_refused_before_the_topic_is_looked_for() {
         ("a%2Fb", "topic name"),
         ("%3E/message", "topic name"),
         ("%2A/stream", "topic name"),
-        ("jobs/group/a.b", "group name"),
+        ("jobs/group/a..b", "group name"),
         ("jobs/message?after=soon", "after"),
         ("jobs/message?waitMs=30001", "waitMs"),
         ("jobs/stream?fromBeginning=maybe", "fromBeginning"),

@@ -23,16 +23,23 @@ macro_rules! on_every_storage {
 }
 
 mod bad_input;
+mod browsers;
+mod choosing;
+mod consuming;
 mod dead_letters;
+mod filters;
 mod instances;
 mod isolation;
 mod leases;
 mod library;
 mod model;
+mod one_message;
 mod openwop;
+mod order;
 mod publishing;
 mod restarts;
 mod retention;
+mod schedules;
 mod streams;
 mod topics;
 
@@ -177,6 +184,23 @@ impl Topic {
         for result in list(&reply.await.expect(200)["results"]) {
             assert_fields(result, "messageId");
         }
+    }
+
+    /// Publishes whole entries, and returns their results.
+    async fn publish_entries(&self, entries: impl IntoIterator<Item = Value>) -> Vec<Value> {
+        let messages = Value::from_iter(entries);
+        let reply = self.call_on("publish-batch", json!({"messages": messages}));
+        list(&reply.await.expect(200)["results"]).to_vec()
+    }
+
+    fn message_path(&self, id: &Value) -> String {
+        format!("{}/message/{}", self.path(), text(id))
+    }
+
+    /// What this group has made of a message.
+    async fn status(&self, id: &Value) -> Value {
+        let mut message = self.tenant.get(&self.message_path(id)).await.expect(200);
+        message["groups"][&self.group].take()
     }
 
     async fn consume(&self, most: usize, wait_ms: u64) -> Vec<Value> {

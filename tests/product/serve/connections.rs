@@ -42,7 +42,10 @@ async fn a_connection_over_the_limit_gets_503() {
     let server = Server::builder().args(args).start().await;
     let held = [send_raw(&server, "").await, send_raw(&server, "").await];
     let caller = server.anonymous();
-    let refusal = caller.get("/v1/mq/health").await.expect(503);
+    let from_a_page = caller.request(Method::GET, "/v1/mq/health");
+    let refusal = Reply::of(from_a_page.header("Origin", "https://app.example.com")).await;
+    assert_eq!(refusal.headers["access-control-allow-origin"], "*");
+    let refusal = refusal.expect(503);
     assert_eq!(refusal["detail"], "the server has too many connections");
     server.ops_get("/readyz").await.expect(200);
 

@@ -3,8 +3,10 @@
 //! Every URL here is the test's own target or server, so no test can reach anything else even if
 //! the guard were broken. The guard's unit tests cover the other addresses, without a socket.
 
+mod attempts;
 mod connections;
 mod fairness;
+mod filters;
 mod guard;
 mod instances;
 mod lifecycle;

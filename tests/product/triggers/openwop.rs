@@ -259,7 +259,8 @@ fn created() -> Answer {
 
 #[tokio::test]
 async fn an_answer_that_is_not_the_hosts_own_settles_nothing() {
-    const ANSWERS: [(u16, &str); 8] = [
+    const ANSWERS: [(u16, &str); 9] = [
+        (400, PAGE),
         (200, PAGE),
         (200, r#"{"ok":true}"#),
         (201, PAGE),
@@ -298,7 +299,8 @@ async fn an_answer_that_is_not_the_hosts_own_settles_nothing() {
 #[tokio::test]
 async fn a_host_that_changes_its_version_costs_no_message_a_delivery() {
     /// The version before and after, and the answer on the route that is gone.
-    const CHANGES: [(u8, u8, u16); 7] = [
+    const CHANGES: [(u8, u8, u16); 8] = [
+        (1, 2, 400),
         (1, 2, 404),
         (1, 2, 410),
         (1, 2, 426),
@@ -320,6 +322,7 @@ async fn a_host_that_changes_its_version_costs_no_message_a_delivery() {
                     created()
                 }
                 _ if status == 200 => Answer::new(200, PAGE),
+                _ if status == 400 => refusal(400, "protocol_version_unsupported"),
                 _ => refusal(status, "not_found"),
             }
         });

@@ -12,7 +12,7 @@ async fn a_new_trigger_has_its_defaults_and_a_change_leaves_the_rest() {
     let expected = json!({
         "name": "run", "topic": "jobs", "consumerGroup": "run", "target": target.webhook(),
         "concurrency": 8, "timeoutMs": 30000, "backoffMs": 1000, "settle": "auto",
-        "paused": false, "state": "active",
+        "paused": false, "state": "active", "startAt": "beginning", "successes": 0, "failures": 0,
     });
     assert_eq!(made, expected);
     assert_eq!(owner.change(body).await, expected);
@@ -41,7 +41,7 @@ async fn bad_settings_are_refused_by_name_and_make_nothing() {
         (json!({"topic": null}), "topic"),
         (json!({"topic": "a..b"}), "topic"),
         (json!({"target": null}), "target"),
-        (json!({"consumerGroup": "a.b"}), "consumerGroup"),
+        (json!({"consumerGroup": "a..b"}), "consumerGroup"),
         (json!({"concurrency": 0}), "concurrency"),
         (json!({"concurrency": 1001}), "concurrency"),
         (json!({"timeoutMs": 0}), "timeoutMs"),
@@ -49,6 +49,7 @@ async fn bad_settings_are_refused_by_name_and_make_nothing() {
         (json!({"backoffMs": -1}), "backoffMs"),
         (json!({"backoffMs": 3_600_001}), "backoffMs"),
         (json!({"settle": "later"}), "settle"),
+        (json!({"startAt": "end"}), "startAt"),
         (json!({"pause": true}), "pause"),
         (hook(json!({"kind": "email"})), "target.kind"),
         (hook(json!({"header": {}})), "header"),
@@ -211,4 +212,27 @@ async fn a_trigger_on_a_memory_topic_goes_on_after_a_restart() {
     server.restart().await;
     owner.publish(1..2).await;
     assert_one_id_each(&target.await_calls(2).await, 0..2);
+}
+
+#[tokio::test]
+async fn a_trigger_that_starts_at_new_skips_the_backlog_and_nothing_later() {
+    let ((_server, owner), target) = (start().await, Target::accepting());
+    owner.publish(0..3).await;
+    let made = owner
+        .trigger(target.webhook(), json!({"startAt": "new"}))
+        .await;
+    assert_eq!(made["startAt"], "new");
+    assert_eq!(owner.get(GROUP).await.expect(200)["startAt"], "new");
+    owner.publish(3..4).await;
+    target.await_calls(1).await;
+    owner.await_drained().await;
+    assert_eq!(numbers(&target.calls()), [3]);
+
+    owner.change(json!({"startAt": "new"})).await;
+    let back = owner.put(TRIGGER, json!({"startAt": "beginning"})).await;
+    assert_refused(back, 400, "startAt is fixed");
+    // The message that makes the topic again is older than the group that is made for it.
+    owner.delete(TOPIC).await.expect(204);
+    owner.publish(4..5).await;
+    assert_eq!(numbers(&target.await_calls(2).await), [3, 4]);
 }

@@ -9,14 +9,57 @@ use futures_util::stream;
 
 use super::*;
 
-#[track_caller]
-fn assert_signed(call: &Call, secret: &Value) {
+fn signature(call: &Call, secret: &Value) -> String {
     let key = BASE64_STANDARD.decode(&secret.as_str().unwrap()["whsec_".len()..]);
     let (id, time) = (call.header("webhook-id"), call.header("webhook-timestamp"));
     let signed = [format!("{id}.{time}.").as_bytes(), &call.body].concat();
     let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key.unwrap()), &signed);
-    let expected = format!("v1,{}", BASE64_STANDARD.encode(tag));
-    assert_eq!(call.header("webhook-signature"), expected);
+    format!("v1,{}", BASE64_STANDARD.encode(tag))
+}
+
+#[track_caller]
+fn assert_signed(call: &Call, secret: &Value) {
+    assert_eq!(call.header("webhook-signature"), signature(call, secret));
+}
+
+#[tokio::test]
+async fn after_a_rotation_calls_carry_both_signatures_until_the_overlap_ends() {
+    let ((mut server, owner), target) = (start().await, Target::accepting());
+    let path = format!("{TRIGGER}/rotate-secret");
+    let rotate = async |body: Value| owner.post(&path, body).await.expect(200)["secret"].take();
+    let next_call = async || {
+        let count = target.count();
+        owner.publish(0..1).await;
+        let call = target.await_calls(count + 1).await.remove(count);
+        owner.await_drained().await;
+        call
+    };
+    owner.post(&path, json!({})).await.expect(404);
+    let first = owner.trigger(target.webhook(), json!({})).await["secret"].take();
+    let too_long = owner.post(&path, json!({"overlapMs": u64::MAX})).await;
+    assert_refused(too_long, 400, "overlapMs");
+    assert_signed(&next_call().await, &first);
+
+    let second = rotate(json!({})).await;
+    let moved = json!({"kind": "webhook", "url": format!("{}/moved", target.url)});
+    owner.change(json!({"target": moved})).await;
+    server.restart().await;
+    let call = next_call().await;
+    let both = [&second, &first].map(|secret| signature(&call, secret));
+    assert_ne!(both[0], both[1]);
+    assert_eq!(call.header("webhook-signature"), both.join(" "));
+
+    let third = rotate(json!({"overlapMs": 200})).await;
+    let alone = eventually("the overlap to end", async || {
+        Some(next_call().await).filter(|call| !call.header("webhook-signature").contains(' '))
+    });
+    assert_signed(&alone.await, &third);
+    let fourth = rotate(json!({"overlapMs": 0})).await;
+    assert_signed(&next_call().await, &fourth);
+
+    let host = json!({"kind": "openwop", "url": target.url, "apiKey": "k", "workflowId": "w"});
+    owner.change(json!({"target": host})).await;
+    assert_refused(owner.post(&path, json!({})).await, 400, "only a webhook");
 }
 
 #[tokio::test]

@@ -5,10 +5,12 @@ pub(crate) mod backend;
 mod footprint;
 pub(crate) mod growth;
 mod interference;
+mod jobs;
 mod latency;
 mod messaging;
 pub(crate) mod neighbours;
 mod queue;
+mod schedules;
 pub(crate) mod soak;
 mod streams;
 mod tenant;
@@ -123,6 +125,30 @@ pub(crate) const ROWS: &[Row] = &[
         run: |server, scale| Box::pin(queue::cycle(server, scale.of(1_000_000))),
     },
     Row {
+        name: "queue-keyed",
+        title: "The same with 1,000 keys, not ordered",
+        baseline: None,
+        run: |server, scale| Box::pin(jobs::keyed_cycle(server, scale.of(500_000), false)),
+    },
+    Row {
+        name: "queue-ordered",
+        title: "The same with 1,000 keys, ordered",
+        baseline: None,
+        run: |server, scale| Box::pin(jobs::keyed_cycle(server, scale.of(500_000), true)),
+    },
+    Row {
+        name: "lookup-small",
+        title: "A lookup by id among 10,000 messages, median",
+        baseline: None,
+        run: |server, scale| Box::pin(jobs::lookup(server, scale.of(10_000))),
+    },
+    Row {
+        name: "lookup-large",
+        title: "The same among 1,000,000",
+        baseline: None,
+        run: |server, scale| Box::pin(jobs::lookup(server, scale.of(1_000_000))),
+    },
+    Row {
         name: "queue-backlog",
         title: "Memory, a backlog of 1,000,000 messages",
         baseline: None,
@@ -133,6 +159,12 @@ pub(crate) const ROWS: &[Row] = &[
         title: "Memory, 100,000 delayed messages",
         baseline: None,
         run: |server, scale| Box::pin(queue::delayed(server, scale.of(100_000))),
+    },
+    Row {
+        name: "schedules",
+        title: "100,000 idle schedules, and p99 of 1,000 ticks at once",
+        baseline: None,
+        run: |server, scale| Box::pin(schedules::idle_and_due(server, scale)),
     },
     Row {
         name: "interference",
@@ -168,6 +200,11 @@ pub(crate) enum Sample {
     Latency(Duration),
     /// The part of one core that the server used.
     Load(f64),
+    /// The part of one core that idle schedules use, and how late ticks are beside them.
+    Schedules {
+        idle_load: f64,
+        late: Duration,
+    },
     /// A latency on an idle server, and the same under another org's load.
     Interference {
         idle: Duration,
@@ -183,6 +220,7 @@ impl Sample {
             Self::Rate { per_second, .. } => per_second,
             Self::Memory(bytes) => 1.0 / bytes as f64,
             Self::Time(time) | Self::Latency(time) => 1.0 / time.as_secs_f64(),
+            Self::Schedules { late, .. } => 1.0 / late.as_secs_f64(),
             Self::Load(share) => 1.0 / share,
             Self::Interference { idle, loaded, .. } => idle.div_duration_f64(loaded),
         }
@@ -207,6 +245,10 @@ impl fmt::Display for Sample {
             Self::Time(time) => write!(formatter, "{:.3} s", time.as_secs_f64()),
             Self::Latency(time) => write!(formatter, "{:.3} ms", time.as_secs_f64() * 1e3),
             Self::Load(share) => write!(formatter, "{:.1}% of a core", share * 100.0),
+            Self::Schedules { idle_load, late } => {
+                let (idle, late) = (Self::Load(idle_load), Self::Time(late));
+                write!(formatter, "{idle}; {late} late")
+            }
             Self::Interference {
                 idle,
                 loaded,

@@ -37,7 +37,7 @@ struct Results<T> {
 #[serde(deny_unknown_fields)]
 struct Receipt {
     #[serde(rename = "messageId")]
-    _id: serde::de::IgnoredAny,
+    id: String,
 }
 
 #[derive(Deserialize)]
@@ -87,15 +87,27 @@ pub(super) async fn publish_batch(
         let delay = delay_ms(index).map_or(String::new(), |ms| format!(r#","delayMs":{ms}"#));
         format!(r#"{{"payload":{}{delay}}}"#, payload(index))
     };
-    let entries: Vec<_> = indexes.map(entry).collect();
+    publish_entries(connection, &Vec::from_iter(indexes.map(entry)))
+        .await
+        .map(drop)
+}
+
+/// Returns the messages' ids.
+pub(super) async fn publish_entries(
+    connection: &mut Connection,
+    entries: &[String],
+) -> Result<Vec<String>> {
     let body = format!(r#"{{"topic":"bench","messages":[{}]}}"#, entries.join(","));
     let answer = connection
         .call("POST", "/v1/queue/publish-batch", &body)
         .await?;
     let receipts = serde_json::from_slice::<Results<Receipt>>(answer);
-    let is_stored = receipts.is_ok_and(|receipts| receipts.results.len() == entries.len());
+    let receipts = receipts
+        .map(|receipts| receipts.results)
+        .unwrap_or_default();
+    let is_stored = receipts.len() == entries.len();
     ensure!(is_stored, "not stored: {}", answer.escape_ascii());
-    Ok(())
+    Ok(receipts.into_iter().map(|receipt| receipt.id).collect())
 }
 
 pub(super) async fn publish_all(

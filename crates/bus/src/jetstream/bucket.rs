@@ -17,6 +17,10 @@ use crate::{BucketName, Error, Filter, Key, Outgoing, StreamName};
 const PUT: &[u8] = b"NATS/1.0\r\nKV-Operation: PUT\r\n\r\n";
 const DELETE: &[u8] = b"NATS/1.0\r\nKV-Operation: DEL\r\n\r\n";
 const MAX_HISTORY: usize = 64;
+/// Enough for the headers of a condition and of the reserve.
+const CONDITION_BYTES: usize = 128;
+/// In a stream's metadata, once its size limit is no longer exact: the bucket's `max_value`.
+const MAX_VALUE: &str = "buslane.max_value";
 
 /// A bucket's settings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +34,18 @@ pub struct BucketConfig {
     pub max_value: usize,
 }
 
+/// A bucket's settings, and what it holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BucketInfo {
+    /// Its settings.
+    pub config: BucketConfig,
+    /// The revisions of all its keys, markers included.
+    pub revisions: u64,
+    /// Their size, with a fixed overhead for each.
+    pub bytes: u64,
+}
+
 /// What a revision did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -39,6 +55,16 @@ pub enum Operation {
     Delete,
     /// It deleted the key and its history.
     Purge,
+}
+
+impl Operation {
+    pub(super) fn of(headers: &Headers) -> Self {
+        match (headers.get(KV_OPERATION), headers.get(MARKER_REASON)) {
+            (Some("DEL"), _) | (None, Some("Remove")) => Self::Delete,
+            (Some("PURGE"), _) | (None, Some(_)) => Self::Purge,
+            _ => Self::Put,
+        }
+    }
 }
 
 /// One revision of a key.
@@ -57,12 +83,7 @@ pub struct Entry {
 
 impl From<StoredMessage> for Entry {
     fn from(message: StoredMessage) -> Self {
-        let headers = message.headers();
-        let operation = match (headers.get(KV_OPERATION), headers.get(MARKER_REASON)) {
-            (Some("DEL"), _) | (None, Some("Remove")) => Operation::Delete,
-            (Some("PURGE"), _) | (None, Some(_)) => Operation::Purge,
-            _ => Operation::Put,
-        };
+        let operation = Operation::of(&message.headers());
         Self {
             value: match operation {
                 Operation::Put => message.data,
@@ -78,9 +99,9 @@ impl From<StoredMessage> for Entry {
 /// A handle on a bucket, which need not exist. A missing one is `STREAM_NOT_FOUND`.
 #[derive(Clone)]
 pub struct Bucket {
-    jetstream: JetStream,
-    name: BucketName,
-    stream: StreamName,
+    pub(super) jetstream: JetStream,
+    pub(super) name: BucketName,
+    pub(super) stream: StreamName,
 }
 
 impl JetStream {
@@ -123,6 +144,37 @@ impl Bucket {
             Err(error) if error.code() == Some(ErrorCode::STREAM_NAME_IN_USE) => Ok(false),
             Err(error) => Err(error),
         }
+    }
+
+    /// Its settings, and what it holds.
+    pub async fn info(&self) -> Result<BucketInfo, Error> {
+        let info = self.jetstream.stream_info(&self.stream).await?;
+        let config = BucketConfig {
+            history: (info.config.max_msgs_per_subject).clamp(1, MAX_HISTORY as i64) as u8,
+            ttl: info.config.max_age.to_duration(),
+            max_value: max_value(&info.config),
+        };
+        Ok(BucketInfo {
+            config,
+            revisions: info.state.messages,
+            bytes: info.state.bytes,
+        })
+    }
+
+    /// Raises the stream's size limit, so that a condition no longer counts towards `max_value`.
+    /// The bus then accepts values that are up to 128 bytes too large, so a writer that wants the
+    /// exact limit must compare with [`Self::info`] itself. Repeating it changes nothing.
+    pub async fn make_room_for_conditions(&self) -> Result<(), Error> {
+        let mut config = self.jetstream.stream_info(&self.stream).await?.config;
+        let max_value = max_value(&config);
+        if max_value == 0 || config.metadata.contains_key(MAX_VALUE) {
+            return Ok(());
+        }
+        config.max_msg_size = i32::try_from(max_value + PUT.len() + CONDITION_BYTES).unwrap_or(-1);
+        (config.metadata).insert(MAX_VALUE.to_owned(), max_value.to_string());
+        let subjects = [self.name.filter()];
+        let update = (self.jetstream).update_stream(&self.stream, &subjects, config);
+        update.await.map(drop)
     }
 
     /// Deletes the bucket with all its keys and revisions.
@@ -182,7 +234,8 @@ impl Bucket {
 
     /// Compare-and-set: sets a key only if its newest revision is `revision`, where zero stands
     /// for a key with none. Returns the new revision, or `None` if another write came first.
-    /// The condition travels in a header, which counts towards `max_value`.
+    /// The condition travels in a header, which counts towards `max_value` until
+    /// [`Self::make_room_for_conditions`].
     pub async fn put_if(
         &self,
         key: &Key,
@@ -223,6 +276,12 @@ impl Bucket {
         let message = Outgoing::new(self.name.subject(key), value).with_headers(headers);
         Ok(self.jetstream.publish(&self.stream, message).await?.seq)
     }
+}
+
+fn max_value(config: &StreamConfig) -> usize {
+    let recorded = (config.metadata.get(MAX_VALUE)).and_then(|bytes| bytes.parse().ok());
+    let limit = usize::try_from(config.max_msg_size).unwrap_or(0);
+    recorded.unwrap_or(limit.saturating_sub(PUT.len()))
 }
 
 fn block(headers: &'static [u8]) -> Headers {

@@ -15,7 +15,7 @@ use super::listing::{Listed, whole};
 use super::name_search::Offsets;
 use super::{JetStream, api_request};
 use crate::names::{HoldingKind, all_buckets, all_queue_spaces, holder};
-use crate::{Error, Org, StreamName, footprint, qualify};
+use crate::{BucketName, Error, Org, StreamName, footprint, qualify};
 
 const REMEMBERED_STREAMS: NonZeroUsize = NonZeroUsize::new(64 * 1024).expect("not zero");
 const TYPICAL_SUBJECT_BYTES: u64 = 64;
@@ -187,6 +187,22 @@ impl JetStream {
         Ok(listed.filter_map(held).collect())
     }
 
+    /// What an org calls its buckets, sorted.
+    pub async fn bucket_names(&self, org: &Org) -> Result<Vec<String>, Error> {
+        let streams = match self.bus.nats_hints() {
+            Some(hints) => self.bucket_streams(org, &hints.buckets).await?,
+            None => {
+                let listed = self.list_on_node(HoldingKind::Bucket.prefix_for(org), true);
+                let listed = listed.await?.into_iter();
+                listed.map(|one| one.info.config.name).collect()
+            }
+        };
+        let local = |stream: &String| BucketName::local(org, stream);
+        let mut names: Vec<_> = streams.iter().filter_map(local).collect();
+        names.sort_unstable();
+        Ok(names)
+    }
+
     /// The scratch namespaces beneath an org that hold a queue space.
     pub async fn scratch_namespaces(&self, org: &Org) -> Result<Vec<Org>, Error> {
         let prefix = format!(
@@ -250,17 +266,22 @@ impl JetStream {
         }
     }
 
-    /// A bucket's org is only part of a subject's token, so no filter selects it.
     async fn list_buckets(
         &self,
         org: &Org,
         offsets: &Offsets,
     ) -> Result<Listed<StreamInfo>, Error> {
+        let names = self.bucket_streams(org, offsets).await?;
+        self.look_up_streams(names).await
+    }
+
+    /// A bucket's org is only part of a subject's token, so no filter selects it.
+    async fn bucket_streams(&self, org: &Org, offsets: &Offsets) -> Result<Vec<String>, Error> {
         let (all, prefix) = (all_buckets(), HoldingKind::Bucket.prefix_for(org));
         let page = |offset| self.stream_name_page(&all, offset as i64);
         let mut names = offsets.names_with_prefix(&prefix, true, page).await?;
         names.retain(|name| holder(name).is_some());
-        self.look_up_streams(names).await
+        Ok(names)
     }
 }
 

@@ -6,6 +6,7 @@
 mod bucket;
 mod consumers;
 mod holdings;
+mod keys;
 mod limits;
 mod listing;
 mod messages;
@@ -32,8 +33,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::timeout;
 
-pub use bucket::{Bucket, BucketConfig, Entry, Operation};
+pub use bucket::{Bucket, BucketConfig, BucketInfo, Entry, Operation};
 pub use holdings::Holding;
+pub use keys::KeyPage;
 pub use messages::Get;
 pub use peek::Metadata;
 pub use pull::{AckAddress, Delivery, Pull};
@@ -54,6 +56,7 @@ pub(crate) struct NatsHints {
     queue_spaces: name_search::Offsets,
     large: peek::LargeMessages,
     last_seen: holdings::LastSeen,
+    keys: keys::IndexCache,
 }
 
 /// Streams, consumers and buckets. Every request but a pull or a listing ends within about ten

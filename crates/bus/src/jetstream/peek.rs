@@ -125,6 +125,36 @@ impl JetStream {
         stream: &StreamName,
         which: Get<'_>,
     ) -> Result<Option<Metadata>, Error> {
+        let name = self.create_header_reader(stream, which).await?;
+        let pull = Pull {
+            batch: 1,
+            max_bytes: usize::MAX,
+            wait: Duration::ZERO,
+        };
+        let taken = self.pull(stream, &name, pull).await;
+        // If this fails, the consumer still expires.
+        let _ = self.delete_consumer(stream, &name).await;
+        let Some(delivery) = taken?.pop() else {
+            return Ok(None);
+        };
+        let sequence = delivery.stream_sequence;
+        let is_certain = match which {
+            Get::Sequence(wanted) => sequence == wanted,
+            Get::Next(_, from) => sequence >= from,
+            Get::Last(filter) => {
+                (self.get(stream, Get::Next(filter, sequence + 1)).await?).is_none()
+            }
+        };
+        let time = delivery.time;
+        Ok(is_certain.then_some(Metadata { sequence, time }))
+    }
+
+    /// Makes a short-lived consumer that delivers, from the message `which` on, only headers.
+    pub(super) async fn create_header_reader(
+        &self,
+        stream: &StreamName,
+        which: Get<'_>,
+    ) -> Result<ConsumerName, Error> {
         let name = ConsumerName::new(&format!("peek-{}", random_word()?))?;
         let (deliver_policy, opt_start_seq) = match which {
             Get::Sequence(from) | Get::Next(_, from) => {
@@ -151,27 +181,7 @@ impl JetStream {
         };
         let request = api_request(format_args!("CONSUMER.CREATE.{stream}.{name}"), &body)?;
         self.write::<ConsumerInfo>(request).await?;
-        let pull = Pull {
-            batch: 1,
-            max_bytes: usize::MAX,
-            wait: Duration::ZERO,
-        };
-        let taken = self.pull(stream, &name, pull).await;
-        // If this fails, the consumer still expires.
-        let _ = self.delete_consumer(stream, &name).await;
-        let Some(delivery) = taken?.pop() else {
-            return Ok(None);
-        };
-        let sequence = delivery.stream_sequence;
-        let is_certain = match which {
-            Get::Sequence(wanted) => sequence == wanted,
-            Get::Next(_, from) => sequence >= from,
-            Get::Last(filter) => {
-                (self.get(stream, Get::Next(filter, sequence + 1)).await?).is_none()
-            }
-        };
-        let time = delivery.time;
-        Ok(is_certain.then_some(Metadata { sequence, time }))
+        Ok(name)
     }
 }
 

@@ -12,7 +12,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
-use crate::{Cluster, Filter, HoldingKind, Org, Outgoing, QueueSpace, dial, org, qualify};
+use crate::{
+    BucketName, Cluster, Filter, HoldingKind, Key, Org, Outgoing, QueueSpace, dial, org, qualify,
+};
 
 const LARGE: usize = 500_000;
 
@@ -77,6 +79,36 @@ impl Client {
         self.check_peeks_among_small_messages().await;
         self.check_scan_and_purge().await;
         self.check_holdings().await;
+        self.check_keys().await;
+    }
+
+    /// No page moves a value, and a page after the first moves little more than its keys.
+    async fn check_keys(&self) {
+        let name: BucketName = qualify(&org("keys").unwrap(), "b").unwrap();
+        let (bucket, stream) = (self.jetstream.bucket(name.clone()), name.stream());
+        bucket.create(BucketConfig::default()).await.unwrap();
+        let key = |number: usize| Key::new(&format!("k{number:05}")).unwrap();
+        for batch in 0..10_usize {
+            let put = |number: usize| Outgoing::new(name.subject(&key(number * 10 + batch)), "v");
+            let puts = (0..1000).map(put).collect();
+            for receipt in self.jetstream.publish_batch(&stream, puts).await {
+                receipt.unwrap();
+            }
+        }
+        for number in 0..20 {
+            bucket.put(&key(number), vec![7; LARGE]).await.unwrap();
+        }
+        self.take_received();
+        let first = bucket.keys("", "", 2).await.unwrap();
+        assert_eq!(first.keys, ["k00000", "k00001"]);
+        assert!(self.take_received() < 10 * LARGE);
+
+        bucket.delete(&key(5002)).await.unwrap();
+        self.take_received();
+        let later = bucket.keys("k05", "k05000", 2).await.unwrap();
+        assert_eq!(later.keys, ["k05001", "k05003"]);
+        assert!(self.take_received() < 10_000);
+        assert_eq!(self.jetstream.consumer_names(&stream).await.unwrap(), []);
     }
 
     async fn check_peeks(&self) {

@@ -67,7 +67,7 @@ mod tests {
                 (HoldingKind::Stream, qualify(&owner, "b-c").unwrap()),
                 (
                     HoldingKind::Bucket,
-                    qualify::<BucketName>(&owner, "c").unwrap().stream(),
+                    qualify::<BucketName>(&owner, "b-c").unwrap().stream(),
                 ),
                 (
                     HoldingKind::QueueSpace,

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | [`Subject`], [`Filter`] | `pub.<org>.<subject>` | As written, outside every tenant root |
 //! | [`StreamName`] | `t-<org>-<name>`, each `-` of the name written `~` | As written, no dash |
-//! | [`BucketName`] | `t-<org>-<name>`, in the stream `KV_t-<org>-<name>` | As written, no dash |
+//! | [`BucketName`] | Like a stream's, in the stream `KV_t-<org>-<name>` | As written, no dash |
 //! | [`QueueSpace`] | The stream `q-<org>-<name>`, the subjects `queue.<org>.<name>.>` | None |
 //!
 //! Invariant: a physical name has exactly one owner and one name. An org holds no dot, so it is one

@@ -17,7 +17,7 @@ checked_name! {
 }
 
 checked_name! {
-    /// A key-value bucket: 1 to 64 of `A-Z a-z 0-9 _`.
+    /// A key-value bucket: 1 to 64 of `A-Z a-z 0-9 _ -`.
     BucketName
 }
 
@@ -38,7 +38,7 @@ impl Encode for StreamName {
             "a stream name is 1 to 188 of A-Z a-z 0-9 _ -",
         )?;
         match owner {
-            Owner::Org(org) => Ok(Self(owned(org, &name.replace('-', "~")))),
+            Owner::Org(org) => Ok(Self(owned(org, name))),
             Owner::Platform => {
                 require(
                     !name.contains('-') && !name.starts_with(BUCKET_STREAM_PREFIX),
@@ -62,17 +62,27 @@ impl StreamName {
 impl Encode for BucketName {
     fn encode(owner: Owner<'_>, name: &str) -> Result<Self, InvalidName> {
         require(
-            is_word(name, MAX_BUCKET_LENGTH, b""),
-            "a bucket name is 1 to 64 of A-Z a-z 0-9 _",
+            is_word(name, MAX_BUCKET_LENGTH, b"-"),
+            "a bucket name is 1 to 64 of A-Z a-z 0-9 _ -",
         )?;
-        Ok(Self(match owner {
-            Owner::Org(org) => owned(org, name),
-            Owner::Platform => name.to_owned(),
-        }))
+        match owner {
+            Owner::Org(org) => Ok(Self(owned(org, name))),
+            Owner::Platform => {
+                require(!name.contains('-'), "a platform bucket name has no dash")?;
+                Ok(Self(name.to_owned()))
+            }
+        }
     }
 }
 
 impl BucketName {
+    /// What `org` calls the bucket in a physical stream, if it is one that
+    /// [`qualify`](crate::qualify) gives it.
+    pub fn local(org: &Org, stream: &str) -> Option<String> {
+        let name = StreamName::local(org, stream.strip_prefix(BUCKET_STREAM_PREFIX)?)?;
+        (name.len() <= MAX_BUCKET_LENGTH).then_some(name)
+    }
+
     /// The stream that holds the bucket.
     pub fn stream(&self) -> StreamName {
         StreamName([BUCKET_STREAM_PREFIX, &self.0].concat())
@@ -86,6 +96,16 @@ impl BucketName {
     /// The subjects of all its keys.
     pub fn filter(&self) -> Filter {
         Filter(["$KV", &self.0, ">"].join("."))
+    }
+
+    /// The subjects of the keys that begin with `head` and a dot.
+    pub(crate) fn filter_beneath(&self, head: &Key) -> Filter {
+        Filter(["$KV", &self.0, &head.0, ">"].join("."))
+    }
+
+    /// What the subjects of its keys begin with.
+    pub(crate) fn subject_root(&self) -> String {
+        ["$KV", &self.0, ""].join(".")
     }
 }
 
@@ -111,6 +131,6 @@ impl Key {
     }
 }
 
-fn owned(org: &Org, encoded: &str) -> String {
-    [TENANT_PREFIX, org.as_str(), "-", encoded].concat()
+fn owned(org: &Org, name: &str) -> String {
+    [TENANT_PREFIX, org.as_str(), "-", &name.replace('-', "~")].concat()
 }

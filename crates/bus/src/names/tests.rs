@@ -46,8 +46,10 @@ proptest! {
     }
 
     #[test]
-    fn a_bucket_is_nobodys_stream(owner in any_org(), other in any_org(), name in "[abt_]{1,4}") {
+    fn a_bucket_is_nobodys_stream(owner in any_org(), other in any_org(), name in "[abt_-]{1,4}") {
         let stream = qualify::<BucketName>(&owner, &name).unwrap().stream();
+        let expected = (other == owner).then_some(name);
+        prop_assert_eq!(BucketName::local(&other, stream.as_str()), expected);
         prop_assert_eq!(StreamName::local(&other, stream.as_str()), None);
     }
 
@@ -130,6 +132,8 @@ fn physical_names_are_the_documented_ones() {
     assert_eq!(subject.as_str(), "pub.a.pub.a.x");
     let bucket: BucketName = qualify(&a, "b").unwrap();
     assert_eq!(bucket.stream().as_str(), "KV_t-a-b");
+    let dashed: BucketName = qualify(&a, "b-c").unwrap();
+    assert_eq!(dashed.stream().as_str(), "KV_t-a-b~c");
     let key = Key::new("x/y.z").unwrap();
     assert_eq!(bucket.subject(&key).as_str(), "$KV.t-a-b.x/y.z");
 }

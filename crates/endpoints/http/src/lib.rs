@@ -25,6 +25,7 @@ use buslane_queue::{Queue, Triggers};
 use tokio_util::sync::CancellationToken;
 use utoipa_axum::router::OpenApiRouter;
 
+pub use crate::http::cors::{Cors, CorsOrigin};
 use crate::http::{Api, Endpoint, Problem};
 use crate::identity::Authenticator;
 pub use crate::metrics::{Metrics, RouteStatistics};
@@ -53,6 +54,8 @@ pub struct EndpointOptions {
     pub conformance_seam: bool,
     /// Where requests are counted. Keep a clone to read it.
     pub metrics: Metrics,
+    /// The origins whose pages may call the API.
+    pub cors: Cors,
 }
 
 impl EndpointOptions {
@@ -61,6 +64,7 @@ impl EndpointOptions {
         Self {
             conformance_seam: false,
             metrics: Metrics::with_quotas(gateway.metrics().clone()),
+            cors: Cors::default(),
         }
     }
 }
@@ -75,6 +79,7 @@ pub fn router(bus: Bus, queue: Queue, authenticator: Authenticator, options: Opt
     let options = EndpointOptions {
         conformance_seam: options.conformance_seam,
         metrics: options.metrics,
+        cors: Cors::default(),
     };
     let gateway = Gateway::new(bus, queue, authenticator, gateway_options);
     endpoint(gateway, options)
@@ -94,7 +99,7 @@ pub fn endpoint(gateway: Gateway, options: EndpointOptions) -> Router {
         .merge(token::routes())
         .merge(usage::routes())
         .split_for_parts();
-    routes
+    let routes = routes
         .route("/openapi.json", http::openapi::serve(description))
         .merge(console::routes())
         // There is no subscription stream, object store or server telemetry, by decision. Such
@@ -103,7 +108,8 @@ pub fn endpoint(gateway: Gateway, options: EndpointOptions) -> Router {
         .method_not_allowed_fallback(async || {
             let detail = "this route does not take that method";
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
-        })
+        });
+    (options.cors.apply(routes))
         .layer(middleware::from_fn_with_state(
             options.metrics,
             http::observe,

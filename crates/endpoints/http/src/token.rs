@@ -1,4 +1,4 @@
-//! `/v1/token`: a narrower token from the caller's own.
+//! `/v1/token`: the caller's own token, and a narrower one from it.
 
 use axum::Json;
 use axum::http::header::{CACHE_CONTROL, HeaderName};
@@ -15,7 +15,38 @@ use crate::http::{Api, Body, Problem, Query, Tenant, duration};
 type Uncached<T> = ([(HeaderName, &'static str); 1], Json<T>);
 
 pub(crate) fn routes() -> OpenApiRouter<Api> {
-    OpenApiRouter::new().routes(routes!(mint_token))
+    OpenApiRouter::new().routes(routes!(describe_token, mint_token))
+}
+
+#[derive(Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+struct OwnToken {
+    org: String,
+    /// As the token names them. `admin` includes all others, and `consume` includes `read`.
+    scopes: Vec<Scope>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>, nullable = false)]
+    prefix: Option<Prefix>,
+    #[schema(format = DateTime)]
+    expires_at: String,
+}
+
+/// Describe the caller's own token.
+#[utoipa::path(
+    get, path = "/v1/token", tag = "identity",
+    responses((status = 200, body = OwnToken, description = "What it says.")),
+)]
+async fn describe_token(tenant: Tenant<Mint>) -> Result<Uncached<OwnToken>, Problem> {
+    let principal = tenant.describe_token()?;
+    let since_epoch = principal.expires_at().duration_since(std::time::UNIX_EPOCH);
+    let nanoseconds = i64::try_from(since_epoch.unwrap_or_default().as_nanos());
+    let token = OwnToken {
+        org: principal.org().to_string(),
+        scopes: principal.access().scopes().to_vec(),
+        prefix: principal.access().prefix.clone(),
+        expires_at: Timestamp::from_unix_nanoseconds(nanoseconds.unwrap_or(i64::MAX)).to_string(),
+    };
+    Ok(([(CACHE_CONTROL, "no-store")], Json(token)))
 }
 
 /// What is absent stays as it is in the caller's token, so an unknown field is refused.

@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::need::Consume;
+use crate::http::need::Read;
 use crate::http::{Api, Problem, Tenant};
 
 pub(crate) fn routes() -> OpenApiRouter<Api> {
@@ -35,6 +35,7 @@ struct UsageFigures {
     /// Consumers of streams, and groups of topics.
     consumers: u64,
     triggers: u64,
+    schedules: u64,
     /// On the instance that answers.
     parked_requests: u64,
 }
@@ -50,6 +51,7 @@ struct UsageLimits {
     buckets: Option<u64>,
     consumers: Option<u64>,
     triggers: Option<u64>,
+    schedules: Option<u64>,
     parked_requests: Option<u64>,
     requests_per_second: Option<u64>,
 }
@@ -59,7 +61,7 @@ struct UsageLimits {
     get, path = "/v1/usage", tag = "identity",
     responses((status = 200, body = Usage, description = "The org's use and limits.")),
 )]
-async fn get_usage(tenant: Tenant<Consume>) -> Result<Json<Usage>, Problem> {
+async fn get_usage(tenant: Tenant<Read>) -> Result<Json<Usage>, Problem> {
     let usage = tenant.usage().await?;
     let (used, limit) = (|quota| usage.used(quota), |quota| usage.limit(quota));
     Ok(Json(Usage {
@@ -73,6 +75,7 @@ async fn get_usage(tenant: Tenant<Consume>) -> Result<Json<Usage>, Problem> {
             buckets: used(Quota::Buckets),
             consumers: used(Quota::Consumers),
             triggers: used(Quota::Triggers),
+            schedules: used(Quota::Schedules),
             parked_requests: used(Quota::ParkedRequests),
         },
         limits: UsageLimits {
@@ -84,6 +87,7 @@ async fn get_usage(tenant: Tenant<Consume>) -> Result<Json<Usage>, Problem> {
             buckets: limit(Quota::Buckets),
             consumers: limit(Quota::Consumers),
             triggers: limit(Quota::Triggers),
+            schedules: limit(Quota::Schedules),
             parked_requests: limit(Quota::ParkedRequests),
             requests_per_second: limit(Quota::RequestsPerSecond),
         },

@@ -22,20 +22,33 @@ pub(super) const MAX_PARENTS: usize = 8;
 pub enum Scope {
     /// Sending messages and setting keys.
     Publish,
-    /// Reading, leasing and settling.
+    /// Leasing and settling, and all that `read` allows.
     Consume,
     /// Everything: whoever may add a trigger or redrive can read and write by those means.
     Admin,
+    /// Listing, describing and reading. It settles, moves and creates nothing.
+    Read,
 }
 
 impl Scope {
-    const ALL: [Self; 3] = [Self::Publish, Self::Consume, Self::Admin];
+    const ALL: [Self; 4] = [Self::Publish, Self::Consume, Self::Admin, Self::Read];
+    /// What a token that names no scopes is shown to hold.
+    const DEFAULT: [Self; 3] = [Self::Publish, Self::Consume, Self::Admin];
+
+    fn includes(self, other: Self) -> bool {
+        self == other
+            || matches!(
+                (self, other),
+                (Self::Admin, _) | (Self::Consume, Self::Read)
+            )
+    }
 
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Publish => "publish",
             Self::Consume => "consume",
             Self::Admin => "admin",
+            Self::Read => "read",
         }
     }
 }
@@ -51,7 +64,7 @@ impl FromStr for Scope {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let found = Self::ALL.into_iter().find(|scope| scope.as_str() == text);
-        found.ok_or("a scope is publish, consume or admin")
+        found.ok_or("a scope is read, publish, consume or admin")
     }
 }
 
@@ -102,7 +115,7 @@ pub struct Access {
 impl Access {
     /// Whether it covers operations of this kind.
     pub fn allows(&self, needed: Scope) -> bool {
-        let covers = |held: &Scope| *held == needed || *held == Scope::Admin;
+        let covers = |held: &Scope| held.includes(needed);
         (self.scopes.as_ref()).is_none_or(|held| held.iter().any(covers))
     }
 
@@ -131,7 +144,7 @@ impl Access {
 
     /// The scopes that it holds.
     pub fn scopes(&self) -> &[Scope] {
-        self.scopes.as_deref().unwrap_or(&Scope::ALL)
+        self.scopes.as_deref().unwrap_or(&Scope::DEFAULT)
     }
 }
 
@@ -156,8 +169,8 @@ impl Claim {
         let read = Self::deserialize(claim).ok();
         read.filter(|read| claim.is_object() && read.parents.len() <= MAX_PARENTS)
             .ok_or(Forbidden(
-                "the token's buslane claim takes only scopes (a list of publish, consume, admin) \
-                 and prefix (1 to 256 printable ASCII bytes, without spaces, * or >)",
+                "the token's buslane claim takes only scopes (a list of read, publish, consume, \
+                 admin) and prefix (1 to 256 printable ASCII bytes, without spaces, * or >)",
             ))
     }
 }
@@ -180,7 +193,7 @@ mod tests {
             json!([]),
             json!({"scope": ["publish"]}),
             json!({"scopes": "publish"}),
-            json!({"scopes": ["read"]}),
+            json!({"scopes": ["write"]}),
             json!({"prefix": ""}),
             json!({"prefix": "a.*"}),
             json!({"prefix": 7}),
@@ -196,6 +209,7 @@ mod tests {
         let scopes = [
             json!(null),
             json!([]),
+            json!(["read"]),
             json!(["publish"]),
             json!(["publish", "consume"]),
             json!(["admin"]),

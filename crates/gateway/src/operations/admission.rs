@@ -39,7 +39,7 @@ impl Caller {
         let access = self.principal().access();
         if let Err(Refusal::OverQuota { quota, holders, .. }) = &mut outcome
             && quota.is_size()
-            && access.allows(Scope::Consume)
+            && access.allows(Scope::Read)
         {
             *holders = Box::pin(self.account.ledger.holders(&self.services.queue, *quota)).await;
             holders.retain(|holder| access.reaches(&holder.name));

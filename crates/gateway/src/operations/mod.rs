@@ -12,10 +12,11 @@ mod tokens;
 mod usage;
 
 pub use self::headers::{ReceivedHeaders, SentHeaders};
-pub use self::kv::BucketSettings;
+pub(crate) use self::kv::ValueLimits;
+pub use self::kv::{BucketSettings, Condition, ListedBucket};
 pub use self::page::{Listing, Paging};
 pub use self::pubsub::{Receipt, Reply};
-pub use self::queue::{ReadFrom, TopicFollower};
+pub use self::queue::{BadEntry, ReadFrom, TopicFollower};
 pub use self::streams::{
     BusInfo, Consumer, ConsumerSettings, Selection, Stream, StreamMessage, StreamSettings,
 };

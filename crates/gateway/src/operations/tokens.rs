@@ -1,11 +1,33 @@
-//! Minting a narrower token from the caller's own.
+//! The caller's own token: describing it, and minting a narrower one.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use crate::identity::{Access, Minted};
+use crate::identity::{Access, Minted, Principal, Scope};
 use crate::{Action, Caller, Refusal};
 
+const LONGEST_IN_URL: Duration = Duration::from_secs(60 * 60);
+
 impl Caller {
+    /// What the caller's token says.
+    pub fn describe_token(&self) -> Result<&Principal, Refusal> {
+        self.authorize(Action::Mint)?;
+        Ok(self.principal())
+    }
+
+    /// Refuses a token that is worth too much to travel in a URL, which proxies and browsers record.
+    pub fn check_fit_for_url(&self) -> Result<(), Refusal> {
+        let principal = self.principal();
+        let time_left = principal.expires_at().duration_since(SystemTime::now());
+        let detail = if (principal.access().scopes().iter()).any(|scope| *scope != Scope::Read) {
+            "a token in a URL must have only the read scope"
+        } else if time_left.is_ok_and(|left| left > LONGEST_IN_URL) {
+            "a token in a URL must expire within an hour"
+        } else {
+            return Ok(());
+        };
+        Err(Refusal::Forbidden(detail.into()))
+    }
+
     /// Signs a token that is no wider and no longer-lived than the caller's. What `asked` leaves
     /// open stays as it is in the caller's token.
     pub fn mint_token(&self, asked: Access, lifetime: Option<Duration>) -> Result<Minted, Refusal> {

@@ -29,7 +29,7 @@ impl Usage {
 impl Caller {
     /// Measures the caller's org. One with many thousands of streams may get its last measurement.
     pub async fn usage(&self) -> Result<Usage, Refusal> {
-        self.authorize(Action::Consume)?;
+        self.authorize(Action::Read)?;
         self.check_no_prefix()?;
         self.account
             .ledger

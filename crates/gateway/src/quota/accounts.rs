@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use buslane_bus::{Bus, Org};
-use buslane_queue::Triggers;
+use buslane_queue::{Queue, Triggers};
 use parking_lot::RwLock;
 
 use super::shared::Shared;
@@ -34,13 +34,14 @@ impl Accounts {
     pub(crate) fn new(
         quotas: Quotas,
         bus: Bus,
+        queue: Queue,
         triggers: Option<Triggers>,
         metrics: QuotaMetrics,
     ) -> Self {
         Self {
             default_limits: Arc::new(quotas.limits(None)),
             quotas,
-            shared: Arc::new(Shared::new(bus, triggers, metrics)),
+            shared: Arc::new(Shared::new(bus, queue, triggers, metrics)),
             open: RwLock::default(),
         }
     }

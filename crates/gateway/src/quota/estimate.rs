@@ -15,6 +15,8 @@ const QUEUE_SUBJECT: u64 = 48;
 const QUEUE_ID_HEADER: u64 = 56;
 /// The header that holds a queue message's envelope, when all its texts are empty.
 const QUEUE_ENVELOPE: u64 = 112;
+/// What an `encoding` adds to it, and what the hash of a key adds on an ordered topic.
+const QUEUE_MARK: u64 = 28;
 /// The envelope in which a bound topic records a message's id and time.
 const QUEUE_BINDING_ENVELOPE: u64 = 192;
 /// The longest name in the config of a stream or consumer, of which the node keeps three copies.
@@ -79,7 +81,7 @@ impl WriteSize {
                 size.bytes += QUEUE_ID_HEADER;
                 size.resident += MESSAGE_ID;
             }
-            if !message.delay.is_zero() {
+            if is_delayed(message) {
                 size.resident += SUBJECT + queue_subject_bytes(org);
             }
         }
@@ -131,7 +133,9 @@ fn queue_subject_bytes(org: &Org) -> u64 {
 
 /// A queue message's headers, key and due time are stored as JSON in base64.
 fn envelope_bytes(message: &NewMessage) -> u64 {
-    if message.headers.is_empty() && message.partition_key.is_none() && message.delay.is_zero() {
+    let marks = u64::from(message.payload.encoding().is_some())
+        + u64::from(message.partition_key.is_some());
+    if message.headers.is_empty() && marks == 0 && !is_delayed(message) {
         return 0;
     }
     let headers = message.headers.iter();
@@ -139,7 +143,11 @@ fn envelope_bytes(message: &NewMessage) -> u64 {
     let json: u64 = (texts.chain(&message.partition_key))
         .map(|text| json_bytes(text))
         .sum();
-    QUEUE_ENVELOPE + json.div_ceil(3) * 4
+    QUEUE_ENVELOPE + marks * QUEUE_MARK + json.div_ceil(3) * 4
+}
+
+fn is_delayed(message: &NewMessage) -> bool {
+    !message.delay.is_zero() || message.deliver_at.is_some()
 }
 
 /// A JSON string with its quotes and the separator after it.

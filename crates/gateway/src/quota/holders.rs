@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use buslane_bus::{Holding, HoldingKind, Org, StreamName};
+use buslane_bus::{BucketName, Holding, HoldingKind, Org, StreamName};
 use buslane_queue::{Queue, TopicName};
 use tokio::sync::OnceCell;
 
@@ -88,7 +88,7 @@ impl Largest {
             let physical = share.stream.as_str();
             let (kind, name) = match share.kind {
                 HoldingKind::Stream => ("stream", StreamName::local(org, physical)?),
-                HoldingKind::Bucket => ("bucket", physical.rsplit_once('-')?.1.to_owned()),
+                HoldingKind::Bucket => ("bucket", BucketName::local(org, physical)?),
                 _ => ("topic", topics.get(&share.stream)?.to_string()),
             };
             let bytes = share.bytes;

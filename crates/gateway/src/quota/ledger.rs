@@ -34,7 +34,7 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 const DETACHED_GRACE: Duration = Duration::from_millis(100);
 const LONGEST_ROUTINE_PAUSE: Duration = Duration::from_secs(5);
 /// Disk and memory share a meter, since a write's storage is looked up only near a limit.
-const METERS: usize = 7;
+const METERS: usize = 8;
 
 pub(crate) struct Ledger {
     org: Org,
@@ -100,6 +100,7 @@ impl Ledger {
             Quota::Consumers => 4,
             Quota::Triggers => 5,
             Quota::IndexBytes => 6,
+            Quota::Schedules => 7,
             _ => 0,
         }]
     }
@@ -275,8 +276,8 @@ impl Ledger {
         self.reusable_until.store(0, Relaxed);
         self.has_changed.store(false, SeqCst);
         let (began, finished) = (Instant::now(), self.meters.each_ref().map(Meter::finished));
-        let (has_scratch, triggers) = (self.has_scratch.load(Relaxed), self.used(Quota::Triggers));
-        let measured = measure_usage(&self.shared, &self.org, has_scratch, triggers).await;
+        let (has_scratch, last_used) = (self.has_scratch.load(Relaxed), |quota| self.used(quota));
+        let measured = measure_usage(&self.shared, &self.org, has_scratch, last_used).await;
         self.shared.metrics.count_measurement();
 
         let (now, took) = (self.shared.now(), began.elapsed().as_millis() as u64);

@@ -6,6 +6,8 @@ use buslane_bus::Org;
 
 /// The most triggers that the queue engine keeps for an org.
 const MAX_TRIGGERS: u64 = 1000;
+/// The most names that the bus lists at once.
+const MAX_SCHEDULES: u64 = 100_000;
 
 /// Something that an org has only so much of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,6 +34,8 @@ pub enum Quota {
     /// Bytes that stay in the server's memory for an org's streams: their subjects and keys, dedup
     /// ids and unsettled deliveries, and the streams and consumers themselves.
     IndexBytes,
+    /// Schedules.
+    Schedules,
 }
 
 impl Quota {
@@ -47,6 +51,7 @@ impl Quota {
         Self::ParkedRequests,
         Self::RequestsPerSecond,
         Self::IndexBytes,
+        Self::Schedules,
     ];
 
     /// Its key in the configuration file and at `/v1/usage`.
@@ -62,6 +67,7 @@ impl Quota {
             Self::ParkedRequests => "parked_requests",
             Self::RequestsPerSecond => "requests_per_second",
             Self::IndexBytes => "index_bytes",
+            Self::Schedules => "schedules",
         }
     }
 
@@ -78,6 +84,7 @@ impl Quota {
             Self::Streams | Self::Topics | Self::Buckets => Some(25_000),
             Self::Consumers => Some(100_000),
             Self::Triggers => Some(MAX_TRIGGERS),
+            Self::Schedules => Some(1000),
             Self::ParkedRequests => Some(10_000),
             Self::RequestsPerSecond => None,
         }
@@ -91,6 +98,9 @@ impl Quota {
         match (self, limit) {
             (Self::Triggers, _) if limit.is_none_or(|most| most > MAX_TRIGGERS) => {
                 Err("at most 1000")
+            }
+            (Self::Schedules, _) if limit.is_none_or(|most| most > MAX_SCHEDULES) => {
+                Err("at most 100000")
             }
             (Self::RequestsPerSecond, Some(0)) => Err("at least 1"),
             _ => Ok(()),

@@ -11,8 +11,8 @@ use super::shared::Shared;
 
 /// The work of finding an org's scratch namespaces, in streams.
 const SCRATCH_LISTING_WORK: u64 = 250;
-/// Counting a trigger reads only its name.
-const TRIGGERS_PER_STREAM_OF_WORK: u64 = 10;
+/// Counting a trigger or a schedule reads only its name.
+const NAMES_PER_STREAM_OF_WORK: u64 = 10;
 
 /// Which quota a stream's messages count against. The default is a plain file stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -98,12 +98,12 @@ impl Measurement {
     }
 }
 
-/// `last_triggers` is the count that stands while the org's records are on a server that is down.
+/// `last_used` gives the counts that stand while the org's records are on a server that is down.
 pub(super) async fn measure_usage(
     shared: &Shared,
     org: &Org,
     with_scratch: bool,
-    last_triggers: u64,
+    last_used: impl Fn(Quota) -> u64,
 ) -> Result<Measurement, Error> {
     let (jetstream, mut measurement) = (shared.bus.jetstream(), Measurement::default());
     let mut namespaces = Vec::new();
@@ -112,21 +112,30 @@ pub(super) async fn measure_usage(
         measurement.work += SCRATCH_LISTING_WORK + FIXED_WORK * namespaces.len() as u64;
     }
     namespaces.push(org.clone());
-    let mut has_records = true;
+    let (mut has_records, mut has_state) = (true, false);
     for namespace in &namespaces {
         for holding in jetstream.holdings(namespace).await? {
             measurement.count(&shared.bus, &holding);
             let is_records = holding.kind == HoldingKind::QueueSpace && !Queue::is_topic(&holding);
             has_records &= holding.is_reachable() || !is_records;
+            has_state |= is_records;
         }
     }
     if let Some(triggers) = &shared.triggers {
         let count = match has_records {
             true => triggers.list(org, 0, 1).await?.total as u64,
-            false => last_triggers,
+            false => last_used(Quota::Triggers),
         };
         measurement.add(Quota::Triggers, count);
-        measurement.work += count / TRIGGERS_PER_STREAM_OF_WORK;
+        measurement.work += count / NAMES_PER_STREAM_OF_WORK;
+    }
+    if has_state {
+        let count = match has_records {
+            true => shared.queue.schedule_names(org).await?.len() as u64,
+            false => last_used(Quota::Schedules),
+        };
+        measurement.add(Quota::Schedules, count);
+        measurement.work += count / NAMES_PER_STREAM_OF_WORK;
     }
     Ok(measurement)
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Instant;
 
 use buslane_bus::Bus;
-use buslane_queue::Triggers;
+use buslane_queue::{Queue, Triggers};
 use tokio::sync::Semaphore;
 
 use super::QuotaMetrics;
@@ -18,6 +18,7 @@ const ROUTINE_MEASUREMENTS: usize = 2;
 
 pub(super) struct Shared {
     pub(super) bus: Bus,
+    pub(super) queue: Queue,
     pub(super) triggers: Option<Triggers>,
     pub(super) metrics: QuotaMetrics,
     pub(super) epoch: Instant,
@@ -31,9 +32,15 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn new(bus: Bus, triggers: Option<Triggers>, metrics: QuotaMetrics) -> Self {
+    pub(super) fn new(
+        bus: Bus,
+        queue: Queue,
+        triggers: Option<Triggers>,
+        metrics: QuotaMetrics,
+    ) -> Self {
         Self {
             bus,
+            queue,
             triggers,
             metrics,
             epoch: Instant::now(),

@@ -148,17 +148,20 @@ mod tests {
     #[test]
     fn an_unstorable_message_is_a_failure_and_then_an_incident() {
         let mut health = Health::default();
-        assert!(health.note_unstorable("too large", 0));
+        assert!(health.note_unstorable("too large", 1000));
         assert!(!health.note_unstorable("too large", 15_000));
         health.note_batch(5);
         assert_eq!(connected(&health, 44_000), Status::failing("too large"));
         let later = connected(&health, 45_000);
-        let incident = "at 1970-01-01T00:00:00Z, too large";
+        let incident = "at 1970-01-01T00:00:01Z, too large";
         assert_eq!(
             (later.state, later.last_error.as_deref()),
             (Active, Some(incident))
         );
-        assert_eq!(connected(&health, 7 * 86_400_000), Status::of(Active));
+        assert_eq!(
+            connected(&health, 1000 + 7 * 86_400_000),
+            Status::of(Active)
+        );
     }
 
     #[test]

@@ -70,7 +70,7 @@ impl<'a> Intake<'a> {
             ..Envelope::default()
         };
         let prepared = Prepared {
-            headers: envelope.headers(dedup_id)?,
+            headers: envelope.with_order(self.topic, envelope.headers(dedup_id)?)?,
             body: std::mem::take(&mut message.body),
             is_first_delivery: message.is_first_delivery,
         };

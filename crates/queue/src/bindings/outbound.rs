@@ -7,6 +7,7 @@ use super::loop_detection;
 use crate::error::{Error, Result};
 use crate::names::Id;
 use crate::publish::Draft;
+use crate::schedules::{NAME_HEADER, TICK_HEADER};
 use crate::topics::Topic;
 use crate::{Direction, Published, Queue, clock};
 
@@ -90,7 +91,7 @@ impl Queue {
 fn outbound(draft: &Draft, id: String, limit: usize) -> Result<Outbound> {
     let refuse = |what| Error::invalid(format!("a topic that sends to a backend takes no {what}"));
     if draft.envelope.due.is_some() {
-        return Err(refuse("delayMs"));
+        return Err(refuse("delayMs or deliverAt"));
     }
     if draft.dedup_id.is_some() {
         return Err(refuse("dedupId"));
@@ -99,6 +100,7 @@ fn outbound(draft: &Draft, id: String, limit: usize) -> Result<Outbound> {
     let is_reserved = |name: &String| {
         let start = name.get(..RESERVED_PREFIX.len());
         start.is_some_and(|start| start.eq_ignore_ascii_case(RESERVED_PREFIX))
+            && ![NAME_HEADER, TICK_HEADER].contains(&name.as_str())
     };
     if headers.keys().any(is_reserved) {
         return Err(refuse("header whose name begins with buslane-"));

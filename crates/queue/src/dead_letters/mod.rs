@@ -1,4 +1,5 @@
-//! Moving messages to a dead-letter topic. `redrive` moves them back.
+//! Moving messages to a dead-letter topic. `redrive` moves them back or discards them, `chosen`
+//! does that for some only, and `waiting` knows which are left.
 //!
 //! Invariant: a copy is durable before its original is settled. The claim says that a copy is owed,
 //! so whoever next meets the message finishes what a crash or a lack of space cut short, and the
@@ -8,19 +9,24 @@
 //! only one group can see is removed once it is copied, so going round between a topic and its
 //! dead-letter topic takes no more space. Any other copy needs the org's overdraft.
 
+mod chosen;
 mod redrive;
+mod waiting;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use buslane_bus::wire::jetstream::AckVerb;
-use buslane_bus::{Get, Org, Outgoing, Reserve};
+use buslane_bus::{Get, Org, Reserve};
 
-pub use self::redrive::Redriven;
+pub use self::chosen::Choice;
+pub use self::redrive::{Discarded, Redriven};
+pub use self::waiting::{DeadLetterReason, DeadLetterSummary};
 use crate::delivery::{Claim, ClaimState, ENDED, StoredClaim, Ticket};
 use crate::envelope::{Envelope, Stored};
-use crate::error::{Error, Result, if_present};
+use crate::error::{Error, Result};
+use crate::lookup::NewCopy;
 use crate::topics::{IfAbsent, Topic, TopicGroup};
 use crate::{DeadLetter, GroupName, Headroom, Queue, Source, Storage, TopicName, Write};
 
@@ -72,10 +78,9 @@ impl Queue {
                 }
                 (target, original)
             }
-            ClaimState::Held | ClaimState::Returned(_) => return Err(ENDED),
+            _ => return Err(ENDED),
         };
-        self.note_settled(topic, ticket.stored_at);
-        self.send_ack(group, ticket, AckVerb::Ack).await?;
+        (self.finish(group, &[ticket]).await?.into_iter()).collect::<Result<()>>()?;
         if original == Original::Removed {
             self.remove_message(topic, ticket.sequence).await?;
         }
@@ -95,8 +100,9 @@ impl Queue {
             return Ok(Original::Kept);
         };
         let was_redriven = original.subject != source.main.as_str();
-        let (mut envelope, payload) =
-            Envelope::copy_of(Stored::from(original).into_message(source));
+        let message = Stored::from(original).into_message(source);
+        let message_id = &message.message_id.clone();
+        let (mut envelope, payload) = Envelope::copy_of(message);
         envelope.dead = Some(letter);
         if !was_redriven {
             envelope.first_offset = Some(source.offset(ticket.sequence).0);
@@ -115,7 +121,12 @@ impl Queue {
         }
         self.prepare_for_dead_letters(&source.org, target).await?;
         self.on_topic(&source.org, target, IfAbsent::Create, |target| async move {
-            let copy = envelope.outgoing(target.main.clone(), payload.clone(), Some(id.clone()))?;
+            let (subject, id) = (target.main.clone(), Some(id.clone()));
+            let copy = NewCopy {
+                message: envelope.outgoing(&target, subject, payload.clone(), id)?,
+                message_id: message_id.clone(),
+                is_delayed: false,
+            };
             self.store_copies(source, &target, vec![copy], was_redriven)
                 .await
         })
@@ -127,25 +138,20 @@ impl Queue {
         &self,
         source: &Topic,
         target: &Arc<Topic>,
-        copies: Vec<Outgoing>,
+        copies: Vec<NewCopy>,
         is_private: bool,
     ) -> Result<Original> {
         let write = Write {
             source: Source::Copy,
             storage: target.record.storage,
             messages: copies.len(),
-            bytes: copies.iter().map(Outgoing::size).sum(),
+            bytes: copies.iter().map(|copy| copy.message.size()).sum(),
         };
         let is_removable = is_private && source.record.storage == write.storage;
         let original = decide_copy(self.headroom(&target.org, write).await, is_removable)?;
-        let receipts = self.append(target, copies, Some(Reserve::Copy)).await;
+        let receipts = self.append_copies(target, copies).await?;
         let failure = receipts.into_iter().find_map(Result::err);
         failure.map_or(Ok(original), Err)
-    }
-
-    pub(crate) async fn remove_message(&self, topic: &Topic, sequence: u64) -> Result<()> {
-        let removed = self.jetstream().delete_message(&topic.stream, sequence);
-        if_present(removed.await).map(drop)
     }
 
     /// Makes a topic one that takes dead letters: its `default` group keeps them from retention.

@@ -1,4 +1,4 @@
-//! Sending dead letters back to the groups that gave them up.
+//! Sending dead letters back to the groups that gave them up, or discarding them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,18 +9,20 @@ use serde::Serialize;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
-use super::Original;
+use super::waiting::NOT_FOR_DEAD_LETTERS;
+use super::{Choice, Original};
 use crate::delivery::{Leased, Ticket};
-use crate::engine::concurrently;
+use crate::engine::try_concurrently;
 use crate::envelope::Envelope;
 use crate::error::{Error, Result, check_count};
+use crate::lookup::NewCopy;
 use crate::topics::{IfAbsent, Topic};
-use crate::{GroupName, MAX_BATCH, Queue, TopicName};
+use crate::{ConsumeOptions, GroupName, MAX_BATCH, Queue, TopicName};
 
-const MAX_REDRIVEN: usize = 100_000;
-/// How many messages that have nowhere to go one redrive looks past.
+const MAX_MESSAGES: usize = 100_000;
+/// How many messages that have nowhere to go one call looks past.
 const MAX_SKIPPED: usize = 10_000;
-const MAX_TIME: Duration = Duration::from_secs(20);
+pub(super) const MAX_TIME: Duration = Duration::from_secs(20);
 
 /// What a redrive did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -31,6 +33,34 @@ pub struct Redriven {
     pub moved: usize,
     /// The messages that the dead-letter topic's `default` group has yet to settle.
     pub remaining: u64,
+}
+
+/// What a discard did.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[schema(as = QueueDiscarded)]
+#[non_exhaustive]
+pub struct Discarded {
+    /// The dead letters that were settled.
+    pub discarded: usize,
+    /// The messages that the dead-letter topic's `default` group has yet to settle.
+    pub remaining: u64,
+}
+
+/// What is done with a dead letter before it is settled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Disposal {
+    Redrive,
+    Discard,
+}
+
+/// What became of a batch of dead letters.
+#[derive(Default)]
+pub(super) struct Disposed {
+    /// These are to be settled.
+    pub(super) done: Vec<(Ticket, Original)>,
+    /// These stay: they are no dead letters, or could not be copied.
+    pub(super) skipped: Vec<Ticket>,
+    pub(super) failure: Option<Error>,
 }
 
 impl Queue {
@@ -44,88 +74,139 @@ impl Queue {
         topic: &TopicName,
         max_messages: usize,
     ) -> Result<Redriven> {
-        check_count("maxMessages", max_messages, MAX_REDRIVEN)?;
+        (self.redrive_chosen(org, topic, Choice::All, max_messages)).await
+    }
+
+    /// Like [`Self::redrive`], for some of the dead letters.
+    pub async fn redrive_chosen(
+        &self,
+        org: &Org,
+        topic: &TopicName,
+        choice: Choice,
+        max_messages: usize,
+    ) -> Result<Redriven> {
+        check_count("maxMessages", max_messages, MAX_MESSAGES)?;
+        let disposed = self.dispose(org, topic, choice, Disposal::Redrive, max_messages);
+        let (moved, remaining) = disposed.await?;
+        Ok(Redriven { moved, remaining })
+    }
+
+    /// Settles dead letters in the topic's `default` group, and never any other message there.
+    pub async fn discard(&self, org: &Org, topic: &TopicName, choice: Choice) -> Result<Discarded> {
+        let disposed = self.dispose(org, topic, choice, Disposal::Discard, usize::MAX);
+        let (discarded, remaining) = disposed.await?;
+        Ok(Discarded {
+            discarded,
+            remaining,
+        })
+    }
+
+    /// Returns how many were settled, and how many messages are left.
+    async fn dispose(
+        &self,
+        org: &Org,
+        topic: &TopicName,
+        choice: Choice,
+        disposal: Disposal,
+        most: usize,
+    ) -> Result<(usize, u64)> {
         let found = self.load(org, topic).await?.ok_or(Error::TopicNotFound)?;
         if !found.record.takes_dead_letters {
-            return Err(Error::invalid(
-                "topic must be a dead-letter topic, such as jobs.dlq",
-            ));
+            return Err(Error::invalid(NOT_FOR_DEAD_LETTERS));
         }
         let (queue, org, topic) = (self.clone(), org.clone(), topic.clone());
         self.detached(async move {
             let mut skipped = Vec::new();
-            let moved = (queue.move_back(&org, &topic, max_messages, &mut skipped)).await;
+            let count = match &choice {
+                Choice::All => (queue.dispose_all(&found, disposal, most, &mut skipped)).await,
+                _ => Box::pin(queue.dispose_chosen(&org, &topic, &choice, disposal, most)).await,
+            };
             queue.release_all(&org, skipped).await;
-            let moved = moved?;
+            let count = count?;
             let left = queue.group(&org, &topic, &GroupName::default()).await?;
-            Ok(Redriven {
-                moved,
-                remaining: left.backlog + left.in_flight,
-            })
+            Ok((count, left.backlog + left.in_flight))
         })
         .await
     }
 
     /// Adds to `skipped` the deliveries that it still holds.
-    async fn move_back(
+    async fn dispose_all(
         &self,
-        org: &Org,
-        topic: &TopicName,
-        max_messages: usize,
+        topic: &Topic,
+        disposal: Disposal,
+        most: usize,
         skipped: &mut Vec<Ticket>,
     ) -> Result<usize> {
         let (started, default, shutdown) = (Instant::now(), GroupName::default(), &self.0.shutdown);
-        // What fails again at once is left for the next redrive.
-        let end = self.end(org, topic).await?;
-        let (mut moved, mut has_passed_end) = (0, false);
-        while moved < max_messages
+        let (org, name) = (&topic.org, &topic.name);
+        // What fails again at once is left for the next call.
+        let end = self.end(org, name).await?;
+        let (mut count, mut has_passed_end) = (0, false);
+        while count < most
             && !has_passed_end
             && skipped.len() < MAX_SKIPPED
             && started.elapsed() < MAX_TIME
             && !shutdown.is_cancelled()
         {
-            let batch = MAX_BATCH.min(max_messages - moved);
-            let leases =
-                (self.lease(org, topic, &default, batch, Duration::ZERO, shutdown)).await?;
-            has_passed_end = leases.iter().all(|lease| lease.message.offset > end);
-            let mut by_origin: BTreeMap<_, Vec<Leased>> = BTreeMap::new();
-            for lease in leases {
-                match &lease.message.dead_letter {
-                    Some(letter) if lease.message.offset <= end => {
-                        let origin = (letter.topic.clone(), letter.consumer_group.clone());
-                        by_origin.entry(origin).or_default().push(lease);
-                    }
-                    _ => skipped.push(lease.ticket),
-                }
-            }
-            let mut failure = None;
-            for ((origin, group), leases) in by_origin {
-                let copy = |origin| self.copy_back(topic, origin, &group, &leases);
-                match self.on_topic(org, &origin, IfAbsent::Refuse, copy).await {
-                    Ok((source, original)) => {
-                        moved += self.settle_copied(&source, &leases, original).await?;
-                    }
-                    Err(error) => {
-                        skipped.extend(leases.into_iter().map(|lease| lease.ticket));
-                        if !matches!(error, Error::TopicNotFound | Error::GroupNotFound) {
-                            failure = Some(error);
-                        }
-                    }
-                }
-            }
-            failure.map_or(Ok(()), Err)?;
+            let options = ConsumeOptions::new(MAX_BATCH.min(most - count), Duration::ZERO);
+            let mut leases = self.lease(org, name, &default, options, shutdown).await?;
+            let later = leases.extract_if(.., |lease| lease.message.offset > end);
+            skipped.extend(later.map(|lease| lease.ticket));
+            has_passed_end = leases.is_empty();
+            let disposed = self.dispose_batch(topic, leases, disposal).await;
+            skipped.extend(disposed.skipped);
+            let tickets = Vec::from_iter(disposed.done.iter().map(|(ticket, _)| ticket));
+            let acks = self.ack_tickets(org, &tickets).await.unwrap_or_default();
+            let acked = Vec::from_iter(acks.iter().map(Result::is_ok));
+            count += self.remove_settled(topic, &disposed.done, &acked).await?;
+            disposed.failure.map_or(Ok(()), Err)?;
         }
-        Ok(moved)
+        Ok(count)
     }
 
-    /// Also returns the dead-letter topic as it is now.
+    /// Makes the copies that a redrive needs.
+    pub(super) async fn dispose_batch(
+        &self,
+        topic: &Topic,
+        letters: Vec<Leased>,
+        disposal: Disposal,
+    ) -> Disposed {
+        let mut disposed = Disposed::default();
+        let mut by_origin: BTreeMap<_, Vec<Leased>> = BTreeMap::new();
+        for lease in letters {
+            match (&lease.message.dead_letter, disposal) {
+                (None, _) => disposed.skipped.push(lease.ticket),
+                (Some(_), Disposal::Discard) => disposed.done.push((lease.ticket, Original::Kept)),
+                (Some(letter), Disposal::Redrive) => {
+                    let origin = (letter.topic.clone(), letter.consumer_group.clone());
+                    by_origin.entry(origin).or_default().push(lease);
+                }
+            }
+        }
+        for ((origin, group), leases) in by_origin {
+            let copy = |origin| self.copy_back(&topic.name, origin, &group, &leases);
+            let copied = (self.on_topic(&topic.org, &origin, IfAbsent::Refuse, copy)).await;
+            let tickets = leases.into_iter().map(|lease| lease.ticket);
+            match copied {
+                Ok(original) => (disposed.done).extend(tickets.map(|ticket| (ticket, original))),
+                Err(error) => {
+                    disposed.skipped.extend(tickets);
+                    if !matches!(error, Error::TopicNotFound | Error::GroupNotFound) {
+                        disposed.failure = Some(error);
+                    }
+                }
+            }
+        }
+        disposed
+    }
+
     async fn copy_back(
         &self,
         source: &TopicName,
         origin: Arc<Topic>,
         group: &GroupName,
         leases: &[Leased],
-    ) -> Result<(Arc<Topic>, Original)> {
+    ) -> Result<Original> {
         // A copy for a group that is gone would be lost, so the cache is not good enough.
         let org = &origin.org;
         let (source, origin) =
@@ -136,33 +217,31 @@ impl Queue {
         for Leased { message, ticket } in leases {
             let id = format!("back.{}.{}", ticket.consumer, ticket.sequence);
             let (envelope, payload) = Envelope::copy_of(message.clone());
-            copies.push(envelope.outgoing(subject.clone(), payload, Some(id))?);
+            copies.push(NewCopy {
+                message: envelope.outgoing(&origin, subject.clone(), payload, Some(id))?,
+                message_id: message.message_id.clone(),
+                is_delayed: false,
+            });
         }
         let is_private = source.record.groups.len() == 1;
-        let original = (self.store_copies(&source, &origin, copies, is_private)).await?;
-        Ok((source, original))
+        (self.store_copies(&source, &origin, copies, is_private)).await
     }
 
-    /// Acks dead letters whose copies are durable, and returns how many that were.
-    async fn settle_copied(
+    /// Removes the settled dead letters that must make up for their copies. Returns how many were
+    /// settled, removed or not.
+    pub(super) async fn remove_settled(
         &self,
-        source: &Topic,
-        leases: &[Leased],
-        original: Original,
+        topic: &Topic,
+        done: &[(Ticket, Original)],
+        is_settled: &[bool],
     ) -> Result<usize> {
-        let tickets = Vec::from_iter(leases.iter().map(|lease| &lease.ticket));
-        let acks = self.ack_tickets(&source.org, &tickets).await;
-        let (mut acked, mut removals) = (0, Vec::new());
-        for (ticket, ack) in tickets.iter().zip(acks.unwrap_or_default()) {
-            acked += usize::from(ack.is_ok());
-            if ack.is_ok() && original == Original::Removed {
-                removals.push(self.remove_message(source, ticket.sequence));
+        let mut removals = Vec::new();
+        for ((ticket, original), is_settled) in done.iter().zip(is_settled) {
+            if *is_settled && *original == Original::Removed {
+                removals.push(self.remove_message(topic, ticket.sequence));
             }
         }
-        let failure = concurrently(removals)
-            .await
-            .into_iter()
-            .find_map(Result::err);
-        failure.map_or(Ok(acked), Err)
+        try_concurrently(removals).await?;
+        Ok(is_settled.iter().filter(|is_settled| **is_settled).count())
     }
 }

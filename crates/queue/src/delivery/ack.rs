@@ -1,4 +1,4 @@
-//! Acks. They write no claim, so a batch of them costs one read for each block and shares one sync.
+//! Acks. Most write no claim, so a batch of them costs one read for each block and shares one sync.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,9 +6,9 @@ use std::sync::Arc;
 use buslane_bus::Org;
 use buslane_bus::wire::jetstream::AckVerb;
 
-use super::{ENDED, Ticket};
+use super::{Claim, ENDED, Ticket};
 use crate::engine::{concurrently, stopped};
-use crate::error::{Error, Result, check_count};
+use crate::error::{Error, Result, check_count, unless_out_of_space};
 use crate::maintenance::Change;
 use crate::names::Id;
 use crate::topics::{Topic, TopicGroup};
@@ -73,30 +73,88 @@ impl Queue {
     }
 
     async fn try_ack(&self, group: TopicGroup, tickets: &[&Ticket]) -> Result<Vec<Result<()>>> {
-        let ended = self.have_ended(&group.topic, tickets).await?;
-        let mut addresses = Vec::with_capacity(tickets.len());
-        let mut oldest = u64::MAX;
-        for (ticket, _) in tickets.iter().zip(&ended).filter(|(_, ended)| !**ended) {
-            addresses.push(ticket.address(&group));
-            oldest = oldest.min(ticket.stored_at);
+        let (topic, consumer) = (&group.topic, group.settings.consumer);
+        let sequences = Vec::from_iter(tickets.iter().map(|ticket| ticket.sequence));
+        let claims = self.read_claims(topic, consumer, &sequences).await?;
+        let (mut held, mut writes, mut ended) = (Vec::new(), Vec::new(), Vec::new());
+        for (ticket, mut stored) in tickets.iter().copied().zip(claims) {
+            ended.push(
+                stored
+                    .claim
+                    .as_ref()
+                    .is_some_and(|claim| claim.ends(ticket)),
+            );
+            if ended.last() == Some(&true) {
+                continue;
+            }
+            held.push(ticket);
+            if self.situation(&group, ticket, &stored).must_claim_ack() {
+                let claim = Claim::acked(ticket);
+                writes.push(async move { self.write_claim(topic, &mut stored, claim).await });
+            }
         }
-        if !addresses.is_empty() {
-            self.note_settled(&group.topic, oldest);
+        if !writes.is_empty() {
+            let written = Box::pin(concurrently(writes)).await;
+            written.into_iter().try_for_each(unless_out_of_space)?;
         }
-        let answers = self.jetstream().ack_batch(&addresses, AckVerb::Ack).await;
-        let mut answers = answers.into_iter();
+        let mut answers = self.finish(&group, &held).await?.into_iter();
         let mut outcomes = Vec::with_capacity(tickets.len());
         for has_ended in ended {
             let answer = if has_ended { None } else { answers.next() };
-            match answer.map_or(Err(ENDED), |answer| Ok(answer?)) {
+            match answer.unwrap_or(Err(ENDED)) {
                 Err(error) if error.is_missing() => return Err(error),
                 outcome => outcomes.push(outcome),
             }
         }
         let acked = tickets.iter().zip(&outcomes);
         let acked = acked.filter_map(|(ticket, outcome)| outcome.is_ok().then_some(*ticket));
-        self.0.acked.remember(acked);
+        self.0.acked.remember(acked.clone());
+        let is_listed = |ticket: &&Ticket| ticket.count() > 1 || group.keeps_dead_letters();
+        let listed = Vec::from_iter(acked.filter(is_listed));
+        if !listed.is_empty() {
+            // The acks stand. Without this, their messages are listed until the floor passes them.
+            drop(Box::pin(self.record_acks(&group, &listed)).await);
+        }
         Ok(outcomes)
+    }
+
+    /// Tells JetStream that messages are settled, and frees the keys of the ordered ones.
+    pub(crate) async fn finish(
+        &self,
+        group: &TopicGroup,
+        tickets: &[&Ticket],
+    ) -> Result<Vec<Result<()>>> {
+        if let Some(oldest) = tickets.iter().map(|ticket| ticket.stored_at).min() {
+            self.note_settled(&group.topic, oldest);
+        }
+        let addresses = Vec::from_iter(tickets.iter().map(|ticket| ticket.address(group)));
+        let ack = self.jetstream().ack_batch(&addresses, AckVerb::Ack);
+        let keyed = |ticket: &&Ticket| Some((ticket.sequence, ticket.key?));
+        let ordered = Vec::from_iter(tickets.iter().filter_map(keyed));
+        let answers = match ordered.is_empty() {
+            true => ack.await,
+            false => Box::pin(self.clear(group, &ordered, ack)).await?,
+        };
+        Ok(Vec::from_iter(
+            answers.into_iter().map(|answer| Ok(answer?)),
+        ))
+    }
+
+    /// Above the ack floor JetStream does not tell which messages are settled. The lists of failing
+    /// messages and of waiting dead letters need to know, so those get a claim that says it.
+    async fn record_acks(&self, group: &TopicGroup, tickets: &[&Ticket]) -> Result<()> {
+        let topic = &group.topic;
+        let floor = self.progress(topic, &group.settings).await?.ack_floor;
+        let (state, mut writes) = (&self.state(&topic.org)?, Vec::new());
+        for ticket in tickets.iter().copied() {
+            if ticket.sequence > floor.stream_seq {
+                let key = topic.claim_key(ticket.consumer, ticket.sequence);
+                writes.push(async move { state.put(&key, &Claim::acked(ticket)).await });
+                self.note_change(topic, Change::Claimed);
+            }
+        }
+        concurrently(writes).await;
+        Ok(())
     }
 
     /// Has retention applied, if settling a message that was stored at this time can free it.

@@ -3,7 +3,7 @@
 //! JetStream settles by message, not by delivery: it answers a stale ack like a good one, and a
 //! repeated nak hands a held message to a third worker. So a redelivery, a nack and a dead letter
 //! each first write the message's claim by compare-and-set, and the first to end a delivery wins.
-//! A message that is acked at its first delivery never has a claim.
+//! A message that is acked at its first delivery, under its group's lease, needs no claim.
 //!
 //! Keys are `claim.<topic>.<consumer>.<block>.<sequence>`. One read shows that a whole block has no
 //! claim, and one purge removes a block whose messages are settled and whose tokens have expired.
@@ -12,7 +12,8 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use buslane_bus::Reserve;
-use buslane_bus::coordination::{ABSENT, Entry, State};
+use buslane_bus::coordination::{ABSENT, Entry};
+use buslane_bus::wire::Timestamp;
 
 use super::{Claim, Ticket};
 use crate::Queue;
@@ -59,24 +60,47 @@ impl Topic {
 }
 
 /// The claim of one message in one group, as it was last read or written.
+#[derive(Clone)]
 pub(crate) struct StoredClaim {
-    state: State,
-    key: String,
+    consumer: Id,
     revision: u64,
     pub(crate) claim: Option<Claim>,
+    /// As of the last read.
+    pub(crate) written_at: Timestamp,
+}
+
+impl StoredClaim {
+    /// For a message that is taken to have none. If it has one, a write fails.
+    pub(super) fn absent(consumer: Id) -> Self {
+        Self {
+            consumer,
+            revision: ABSENT,
+            claim: None,
+            written_at: Timestamp::default(),
+        }
+    }
 }
 
 impl Queue {
     pub(crate) async fn read_claim(&self, topic: &Topic, ticket: &Ticket) -> Result<StoredClaim> {
-        let state = self.state(&topic.org)?.with_reserve(Reserve::Settle);
-        let key = topic.claim_key(ticket.consumer, ticket.sequence);
-        let entry: Option<Entry<Claim>> = state.newest(&key).await?;
-        Ok(StoredClaim {
-            revision: entry.as_ref().map_or(ABSENT, |entry| entry.revision),
-            claim: entry.map(|entry| entry.value),
-            state,
-            key,
-        })
+        (self.read_claim_at(topic, ticket.consumer, ticket.sequence)).await
+    }
+
+    pub(crate) async fn read_claim_at(
+        &self,
+        topic: &Topic,
+        consumer: Id,
+        sequence: u64,
+    ) -> Result<StoredClaim> {
+        let key = topic.claim_key(consumer, sequence);
+        let stored = |entry: Entry<Claim>| StoredClaim {
+            consumer,
+            revision: entry.revision,
+            claim: Some(entry.value),
+            written_at: entry.written_at,
+        };
+        let entry = self.state(&topic.org)?.newest(&key).await?;
+        Ok(entry.map_or_else(|| StoredClaim::absent(consumer), stored))
     }
 
     /// Replaces a claim. [`Error::Contended`] means that it has changed since it was read.
@@ -86,24 +110,28 @@ impl Queue {
         stored: &mut StoredClaim,
         claim: Claim,
     ) -> Result<()> {
-        let written = stored.state.put_if(&stored.key, &claim, stored.revision);
+        let state = self.state(&topic.org)?.with_reserve(Reserve::Settle);
+        let key = topic.claim_key(stored.consumer, claim.sequence);
+        let written = state.put_if(&key, &claim, stored.revision);
         stored.revision = written.await?.ok_or(Error::Contended)?;
         stored.claim = Some(claim);
         self.note_change(topic, Change::Claimed);
         Ok(())
     }
 
-    /// For each ticket of one consumer, whether its delivery has ended other than by an ack.
-    pub(super) async fn have_ended(&self, topic: &Topic, tickets: &[&Ticket]) -> Result<Vec<bool>> {
-        let block_of = |ticket: &Ticket| ticket.sequence / BLOCK;
-        let blocks = BTreeSet::from_iter(tickets.iter().copied().map(block_of));
+    /// The claims of messages of one consumer. One read stands for a whole block that has none.
+    pub(crate) async fn read_claims(
+        &self,
+        topic: &Topic,
+        consumer: Id,
+        sequences: &[u64],
+    ) -> Result<Vec<StoredClaim>> {
+        let blocks = BTreeSet::from_iter(sequences.iter().map(|sequence| sequence / BLOCK));
         let mut unclaimed = HashSet::new();
-        if let Some(first) = tickets.first()
-            && blocks.len() < tickets.len()
-        {
+        if blocks.len() < sequences.len() {
             let (state, mut reads) = (&self.state(&topic.org)?, Vec::new());
             for block in blocks {
-                let keys = topic.block_claim_keys(first.consumer, block);
+                let keys = topic.block_claim_keys(consumer, block);
                 reads.push(async move { (block, state.newest::<Claim>(&keys).await) });
             }
             for (block, newest) in concurrently(reads).await {
@@ -113,16 +141,16 @@ impl Queue {
             }
         }
         let mut reads = Vec::new();
-        for (index, ticket) in tickets.iter().copied().enumerate() {
-            if !unclaimed.contains(&block_of(ticket)) {
-                reads.push(async move { (index, self.read_claim(topic, ticket).await) });
+        for (index, sequence) in sequences.iter().copied().enumerate() {
+            if !unclaimed.contains(&(sequence / BLOCK)) {
+                let read = self.read_claim_at(topic, consumer, sequence);
+                reads.push(async move { (index, read.await) });
             }
         }
-        let mut ended = vec![false; tickets.len()];
+        let mut claims = vec![StoredClaim::absent(consumer); sequences.len()];
         for (index, stored) in concurrently(reads).await {
-            let claim = stored?.claim;
-            ended[index] = claim.is_some_and(|claim| claim.ends(tickets[index]));
+            claims[index] = stored?;
         }
-        Ok(ended)
+        Ok(claims)
     }
 }

@@ -8,15 +8,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use buslane_bus::{Org, Pull};
+use futures_util::future::join_all;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::Ticket;
-use super::decide::Action;
-use crate::engine::{MAX_ANSWER_BYTES, concurrently, stopped};
-use crate::envelope::Stored;
+use crate::engine::{MAX_ANSWER_BYTES, stopped};
 use crate::error::{Error, Result, check_count, check_duration};
+use crate::groups::check_lease;
+use crate::names::Id;
 use crate::retries::Retries;
 use crate::topics::{Group, Topic, TopicGroup};
 use crate::{Delivery, GroupName, MAX_BATCH, MAX_WAIT, Message, Queue, TopicName, clock};
@@ -25,6 +26,62 @@ use crate::{Delivery, GroupName, MAX_BATCH, MAX_WAIT, Message, Queue, TopicName,
 /// group has yet to hear of a message.
 const GRACE: Duration = Duration::from_secs(2);
 const LAG_PAUSE: Duration = Duration::from_millis(2);
+/// How long one pull goes on taking messages that it must withhold.
+const MAX_SEARCH: Duration = Duration::from_secs(1);
+/// The most topics in one consume.
+pub const MAX_TOPICS: usize = 16;
+
+/// How much a consume takes, and for how long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConsumeOptions {
+    /// The most messages: 1 by default.
+    pub max_messages: usize,
+    /// How long to wait for the first.
+    pub wait: Duration,
+    /// The lease of these deliveries, in place of their group's.
+    pub lease: Option<Duration>,
+}
+
+impl Default for ConsumeOptions {
+    fn default() -> Self {
+        Self::new(1, Duration::ZERO)
+    }
+}
+
+impl ConsumeOptions {
+    /// Under the group's lease.
+    pub fn new(max_messages: usize, wait: Duration) -> Self {
+        Self {
+            max_messages,
+            wait,
+            lease: None,
+        }
+    }
+
+    /// Refuses a consume of these topics if anything about it is out of range.
+    pub fn check(&self, topics: &[TopicName]) -> Result<()> {
+        check_count("the number of topics", topics.len(), MAX_TOPICS)?;
+        if let Some(index) = (1..topics.len()).find(|at| topics[..*at].contains(&topics[*at])) {
+            return Err(Error::invalid(format!(
+                "topics names {} twice",
+                topics[index]
+            )));
+        }
+        check_count("maxMessages", self.max_messages, MAX_BATCH)?;
+        check_duration("waitMs", self.wait, Duration::ZERO..=MAX_WAIT)?;
+        self.lease.map(check_lease).transpose().map(drop)
+    }
+
+    /// The same, taking only what is ready.
+    #[must_use]
+    pub fn without_wait(self) -> Self {
+        Self {
+            wait: Duration::ZERO,
+            ..self
+        }
+    }
+}
 
 /// A message, and the delivery under which it is held.
 pub(crate) struct Leased {
@@ -37,6 +94,18 @@ pub(crate) struct Pulled {
     pub(crate) leases: Vec<Leased>,
     /// Whether JetStream had nothing. It may have had only messages that were withheld.
     pub(crate) is_drained: bool,
+}
+
+impl Pulled {
+    const DRAINED: Self = Self {
+        leases: Vec::new(),
+        is_drained: true,
+    };
+
+    fn of(leases: Vec<Leased>) -> Self {
+        let is_drained = false;
+        Self { leases, is_drained }
+    }
 }
 
 /// Releases the messages that are still in it when it is dropped.
@@ -72,16 +141,31 @@ impl Queue {
         max_messages: usize,
         wait: Duration,
     ) -> Result<Vec<Delivery>> {
-        check_count("maxMessages", max_messages, MAX_BATCH)?;
-        check_duration("waitMs", wait, Duration::ZERO..=MAX_WAIT)?;
+        let options = ConsumeOptions::new(max_messages, wait);
+        (self.consume_from(org, std::slice::from_ref(topic), group, options)).await
+    }
+
+    /// Like [`Self::consume`], on the group of this name in each of `topics`, most urgent first. It
+    /// takes from the first that has anything, and waits on all.
+    pub async fn consume_from(
+        &self,
+        org: &Org,
+        topics: &[TopicName],
+        group: &GroupName,
+        options: ConsumeOptions,
+    ) -> Result<Vec<Delivery>> {
+        options.check(topics)?;
         let stop = self.0.shutdown.child_token();
         let _stop_if_dropped = stop.clone().drop_guard();
         let (sender, receiver) = oneshot::channel();
-        let owned = (self.clone(), org.clone(), topic.clone(), group.clone());
+        let owned = (self.clone(), org.clone(), topics.to_vec(), group.clone());
         self.0.tasks.spawn(async move {
-            let (queue, org, topic, group) = owned;
-            let leases = queue.lease(&org, &topic, &group, max_messages, wait, &stop);
-            let guard = (leases.await).map(|leases| ReleaseGuard { queue, org, leases });
+            let (queue, org, topics, group) = owned;
+            let leases = match &topics[..] {
+                [topic] => queue.lease(&org, topic, &group, options, &stop).await,
+                _ => Box::pin(queue.lease_most_urgent(&org, &topics, &group, options, &stop)).await,
+            };
+            let guard = leases.map(|leases| ReleaseGuard { queue, org, leases });
             drop(sender.send(guard));
         });
         let mut guard = receiver.await.map_err(|_| stopped())??;
@@ -94,17 +178,55 @@ impl Queue {
         Ok(mem::take(&mut guard.leases).into_iter().map(sign).collect())
     }
 
+    async fn lease_most_urgent(
+        &self,
+        org: &Org,
+        topics: &[TopicName],
+        group: &GroupName,
+        options: ConsumeOptions,
+        stop: &CancellationToken,
+    ) -> Result<Vec<Leased>> {
+        let deadline = Instant::now() + options.wait;
+        for topic in topics {
+            let leases = (self.lease(org, topic, group, options.without_wait(), stop)).await?;
+            if !leases.is_empty() {
+                return Ok(leases);
+            }
+        }
+        let wait = deadline.saturating_duration_since(Instant::now());
+        if wait.is_zero() {
+            return Ok(Vec::new());
+        }
+        let (options, stop) = (ConsumeOptions { wait, ..options }, &stop.child_token());
+        let mut waits = Vec::new();
+        for topic in topics {
+            waits.push(async move {
+                let _end_the_others = stop.drop_guard_ref();
+                self.lease(org, topic, group, options, stop).await
+            });
+        }
+        let (mut chosen, mut others, mut failure) = (Vec::new(), Vec::new(), None);
+        for outcome in join_all(waits).await {
+            match outcome {
+                Ok(leases) if chosen.is_empty() => chosen = leases,
+                Ok(leases) => others.extend(leases.into_iter().map(|lease| lease.ticket)),
+                Err(error) => failure = Some(error),
+            }
+        }
+        self.release_all(org, others).await;
+        (failure.filter(|_| chosen.is_empty())).map_or(Ok(chosen), Err)
+    }
+
     /// Pulls until it has a lease, `wait` is over or `stop` is cancelled.
     pub(crate) async fn lease(
         &self,
         org: &Org,
         name: &TopicName,
         group: &GroupName,
-        batch: usize,
-        wait: Duration,
+        options: ConsumeOptions,
         stop: &CancellationToken,
     ) -> Result<Vec<Leased>> {
-        let deadline = Instant::now() + wait;
+        let deadline = Instant::now() + options.wait;
         let mut retries = Retries::new();
         // Until the group is known to exist, nothing waits. Afterwards nothing is made, or a
         // parked call would bring back a topic that was deleted under it.
@@ -123,7 +245,8 @@ impl Queue {
                 true => deadline.saturating_duration_since(Instant::now()),
                 false => Duration::ZERO,
             };
-            let pulling = self.pull_leases(&topic, group, batch, wait, stop.cancelled());
+            let options = ConsumeOptions { wait, ..options };
+            let pulling = self.pull_leases(&topic, group, options, stop.cancelled());
             let pulled = match pulling.await {
                 Ok(pulled) if !pulled.leases.is_empty() => return Ok(pulled.leases),
                 Ok(pulled) => pulled,
@@ -153,83 +276,74 @@ impl Queue {
         let Ok(progress) = self.progress(topic, group).await else {
             return false;
         };
+        let most = u64::try_from(progress.config.max_ack_pending).unwrap_or(0);
+        if (1..=progress.num_ack_pending).contains(&most) {
+            return false;
+        }
         let position = [(group, progress.delivered.stream_seq)];
         let first = self.first_after(topic, &position, None).await;
         matches!(first.as_deref(), Ok([Some(_)]))
     }
 
-    /// Pulls once from a group, and leases all but the messages that must not be delivered.
+    /// Waits at most once for a group's messages, and leases those that may be delivered.
     pub(crate) async fn pull_leases(
         &self,
         topic: &Arc<Topic>,
         group: &GroupName,
-        batch: usize,
-        wait: Duration,
+        options: ConsumeOptions,
         stop: impl Future<Output = ()>,
     ) -> Result<Pulled> {
         let consumer = topic.group(group)?.consumer;
-        let pull = Pull {
-            batch,
+        let mut pull = Pull {
+            batch: options.max_messages,
             max_bytes: MAX_ANSWER_BYTES,
-            wait,
+            wait: options.wait,
         };
+        if topic.record.has_order() {
+            pull.wait = Box::pin(self.sweep(topic, group, pull.wait)).await?;
+        }
         let (stream, name) = (&topic.stream, consumer.consumer_name()?);
         let taken = (self.jetstream().pull_until(stream, &name, pull, stop)).await?;
-        let (is_drained, mut leases) = (taken.is_empty(), Vec::new());
-        if !is_drained {
+        if taken.is_empty() {
+            return Ok(Pulled::DRAINED);
+        }
+        // Boxed, so that a call which waits stays small.
+        Box::pin(self.lease_from(topic, consumer, taken, options)).await
+    }
+
+    /// Leases what was taken. While all of it must be withheld, it takes twice as many. So the one
+    /// message behind thousands that a filter or a key keeps back is reached in a few steps.
+    async fn lease_from(
+        &self,
+        topic: &Arc<Topic>,
+        consumer: Id,
+        mut taken: Vec<buslane_bus::Delivery>,
+        options: ConsumeOptions,
+    ) -> Result<Pulled> {
+        let (began, lease_ms) = (Instant::now(), options.lease.map(clock::milliseconds));
+        while !taken.is_empty() {
             // Settings may have changed during the wait.
             let current = self.find(&topic.org, &topic.name).await;
             let current = current.unwrap_or_else(|_| Some(topic.clone()));
-            if let Some(group) = current.and_then(|now| TopicGroup::of_consumer(now, consumer)) {
-                leases = self.claim_all(&group, taken).await?;
-            }
-        }
-        Ok(Pulled { leases, is_drained })
-    }
-
-    async fn claim_all(
-        &self,
-        group: &TopicGroup,
-        taken: Vec<buslane_bus::Delivery>,
-    ) -> Result<Vec<Leased>> {
-        let mut claims = Vec::new();
-        for delivery in taken.iter().filter(|delivery| delivery.deliveries > 1) {
-            claims.push(self.claim_redelivery(group, Ticket::new(group, delivery)));
-        }
-        let mut claimed = concurrently(claims).await.into_iter();
-        let (mut leases, mut failure) = (Vec::with_capacity(taken.len()), None);
-        for delivery in taken {
-            let claim = (delivery.deliveries > 1).then(|| claimed.next()).flatten();
-            match claim.unwrap_or_else(|| Ok(Some(Ticket::new(group, &delivery)))) {
-                Ok(Some(ticket)) => leases.push(Leased {
-                    message: Stored::from(delivery).into_message(&group.topic),
-                    ticket,
-                }),
-                Ok(None) => {}
-                // The message returns when JetStream's timer runs out.
-                Err(error) if error.is_missing() => {}
-                Err(error) => failure = Some(error),
-            }
-        }
-        let failure = failure.filter(|_| leases.is_empty());
-        failure.map_or(Ok(leases), Err)
-    }
-
-    /// Claims a redelivery, which shuts out every earlier holder. `None` withholds the message.
-    async fn claim_redelivery(&self, group: &TopicGroup, ticket: Ticket) -> Result<Option<Ticket>> {
-        let mut retries = Retries::new();
-        loop {
-            let stored = self.read_claim(&group.topic, &ticket).await?;
-            let action = self.situation(group, &ticket, &stored).on_redelivery();
-            let credits = match &action {
-                Action::Deliver(claim) => Some(claim.credits),
-                _ => None,
+            let Some(group) = current.and_then(|now| TopicGroup::of_consumer(now, consumer)) else {
+                return Ok(Pulled::of(Vec::new()));
             };
-            match self.perform(action, group, &ticket, stored).await {
-                Err(Error::Contended) => retries.wait_or(Error::Contended).await?,
-                Err(error) => return Err(error),
-                Ok(_) => return Ok(credits.map(|credits| Ticket { credits, ..ticket })),
+            let more = Pull {
+                batch: MAX_BATCH.min(options.max_messages.max(2 * taken.len())),
+                max_bytes: MAX_ANSWER_BYTES,
+                wait: Duration::ZERO,
+            };
+            let mut leases = self.accept(&group, taken, lease_ms).await?;
+            if leases.len() > options.max_messages {
+                let surplus = leases.drain(options.max_messages..);
+                let surplus = surplus.map(|lease| lease.ticket).collect();
+                Box::pin(self.release_all(&topic.org, surplus)).await;
             }
+            if !leases.is_empty() || began.elapsed() > MAX_SEARCH {
+                return Ok(Pulled::of(leases));
+            }
+            taken = Box::pin(self.jetstream().pull(&topic.stream, &group.consumer, more)).await?;
         }
+        Ok(Pulled::DRAINED)
     }
 }

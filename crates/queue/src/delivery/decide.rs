@@ -8,7 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Ticket;
+use crate::envelope::last_error_beside;
 use crate::error::{Error, Result};
+use crate::order::Turn;
 use crate::topics::Group;
 use crate::{DeadLetter, GroupName, TopicName, clock};
 
@@ -16,6 +18,8 @@ pub(crate) const EXPIRED: Error = Error::LeaseOver("the lease has run out");
 pub(crate) const ENDED: Error = Error::LeaseOver("this delivery has already ended");
 /// The reason of a message that has used up its deliveries.
 const MAX_DELIVERIES: &str = "max_deliveries";
+/// Longer than the bus may take over one write.
+const WRITE_MARGIN_MS: u64 = 10_000;
 
 /// The state of one message in one group. `claims` says when there is one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +31,13 @@ pub(crate) struct Claim {
     pub(crate) credits: u64,
     #[serde(rename = "fate")]
     pub(crate) state: ClaimState,
+    /// The message is settled, though JetStream may not know yet. It is no state of its own, so
+    /// that the first release can still read it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_acked: bool,
+    /// The last reason that a nack gave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) error: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -34,6 +45,10 @@ pub(crate) struct Claim {
 pub(crate) enum ClaimState {
     /// A worker has it, or has acked it.
     Held,
+    /// The worker that got this delivery has it until this time, whatever JetStream's timer says.
+    Leased { holder: u64, until: u64 },
+    /// It has never been leased, and waits for an earlier message with its key.
+    Parked,
     /// It was given back, and may be delivered from this time on.
     Returned(u64),
     /// It is to be copied to this topic. Whoever finds the claim does so.
@@ -51,6 +66,31 @@ impl Claim {
             deliveries: ticket.deliveries,
             credits: ticket.credits,
             state,
+            is_acked: false,
+            error: None,
+        }
+    }
+
+    pub(crate) fn acked(ticket: &Ticket) -> Self {
+        Self {
+            is_acked: true,
+            ..Self::new(ticket, ClaimState::Held)
+        }
+    }
+
+    /// The count of the latest delivery that reached a worker and was tried.
+    pub(crate) fn count(&self) -> u64 {
+        self.deliveries.saturating_sub(self.credits)
+    }
+
+    /// Whether the message has failed at least once, and is not settled.
+    pub(crate) fn is_failing(&self) -> bool {
+        match self.state {
+            ClaimState::Held | ClaimState::Leased { .. } => !self.is_acked && self.count() > 1,
+            ClaimState::Returned(_) => self.count() > 0,
+            ClaimState::Parked | ClaimState::DeadLettering(..) | ClaimState::DeadLettered(_) => {
+                false
+            }
         }
     }
 
@@ -62,7 +102,8 @@ impl Claim {
         }
         match self.state {
             ClaimState::Held => self.deliveries > ticket.deliveries,
-            ClaimState::Returned(_) => self.deliveries >= ticket.deliveries,
+            ClaimState::Leased { holder, .. } => holder > ticket.deliveries,
+            ClaimState::Returned(_) | ClaimState::Parked => self.deliveries >= ticket.deliveries,
             ClaimState::DeadLettering(..) | ClaimState::DeadLettered(_) => true,
         }
     }
@@ -84,11 +125,12 @@ thread_local! {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Settlement {
     /// It failed. The message returns after this delay, unless that was its last delivery.
-    Nack(Duration),
+    /// The text is the worker's reason.
+    Nack(Duration, Option<String>),
     /// It was not tried. The message returns after this delay, and the delivery does not count.
     Release(Duration),
-    /// It is given up on, for this reason.
-    DeadLetter(String),
+    /// It is given up on, for this reason, and with this as its last error.
+    DeadLetter(String, Option<String>),
 }
 
 /// What to do with a delivery. A claim in it is written first, by compare-and-set.
@@ -97,6 +139,10 @@ pub(super) enum Action {
     Nothing,
     /// Give the message to the consumer.
     Deliver(Claim),
+    /// Keep it from the consumer until its turn.
+    Park(Claim),
+    /// Ack it unseen: it is settled already, or not for this group.
+    PassOver,
     /// Have JetStream deliver it again at this time.
     Return(Claim, u64),
     BeginDeadLetter(Claim),
@@ -114,40 +160,58 @@ pub(super) struct Situation<'a> {
 }
 
 impl Situation<'_> {
-    /// JetStream has delivered a message again.
-    pub(super) fn on_redelivery(&self) -> Action {
+    /// JetStream has delivered a message, perhaps again. `is_wanted` is the group's filter's answer.
+    pub(super) fn on_delivery(&self, turn: Turn, is_wanted: bool) -> Action {
         let mut ticket = self.ticket.clone();
-        ticket.credits = self.claim.map_or(0, |claim| claim.credits);
+        let state = self.claim.map(|claim| &claim.state);
+        ticket.credits = match (self.claim, state) {
+            (_, Some(ClaimState::Parked)) => ticket.deliveries - 1,
+            (claim, _) => claim.map_or(0, |claim| claim.credits),
+        };
         let failures = ticket.count() - 1;
-        match self.claim {
-            Some(claim) if claim.is_dead_letter() => Action::FinishDeadLetter,
-            Some(claim) if claim.deliveries > ticket.deliveries => Action::Nothing,
+        match (self.claim, state) {
+            (Some(claim), _) if claim.is_dead_letter() => Action::FinishDeadLetter,
+            (Some(claim), _) if claim.is_acked => Action::PassOver,
+            _ if turn == Turn::Cleared => Action::PassOver,
+            (Some(claim), _) if claim.deliveries > ticket.deliveries => Action::Nothing,
+            // A second wake has reached a message that the first had brought to a worker.
+            (Some(claim), Some(state @ ClaimState::Leased { until, .. })) if *until > self.now => {
+                ticket.credits += ticket.deliveries - claim.deliveries;
+                Action::Return(self.new_claim(&ticket, state.clone()), *until)
+            }
+            _ if !is_wanted => Action::PassOver,
             // JetStream's timers shift when a lease is changed, and when nats-server restarts.
-            Some(&Claim {
-                state: ClaimState::Returned(time),
-                ..
-            }) if time > self.now => {
+            (_, Some(&ClaimState::Returned(time))) if time > self.now => {
                 ticket.credits += 1;
-                Action::Return(Claim::new(&ticket, ClaimState::Returned(time)), time)
+                Action::Return(self.new_claim(&ticket, ClaimState::Returned(time)), time)
+            }
+            (_, None | Some(ClaimState::Parked)) if turn == Turn::Blocked => {
+                ticket.credits = ticket.deliveries;
+                Action::Park(self.new_claim(&ticket, ClaimState::Parked))
             }
             _ if failures > 0 && self.group.is_exhausted_by(failures) => {
-                self.dead_letter(&ticket, MAX_DELIVERIES, failures)
+                self.dead_letter(&ticket, MAX_DELIVERIES, failures, None)
             }
-            _ => Action::Deliver(Claim::new(&ticket, ClaimState::Held)),
+            _ if ticket.key.is_some() || ticket.lease_ms.is_some() => {
+                let (holder, until) = (ticket.deliveries, ticket.expires_at);
+                Action::Deliver(self.new_claim(&ticket, ClaimState::Leased { holder, until }))
+            }
+            _ => Action::Deliver(self.new_claim(&ticket, ClaimState::Held)),
         }
     }
 
     /// The holder ends its delivery. `is_acked` says that it is known to have acked it before.
     pub(super) fn on_settlement(&self, settlement: &Settlement, is_acked: bool) -> Result<Action> {
-        let mut ticket = self.ticket.clone();
-        let ending = self.claim.filter(|claim| claim.ends(&ticket));
-        let delay = match (settlement, ending) {
-            (Settlement::DeadLetter(_), Some(claim)) if claim.is_dead_letter() => {
+        let mut ticket = self.current_ticket();
+        let is_acked = is_acked || self.claim.is_some_and(|claim| claim.is_acked);
+        let ending = self.claim.filter(|claim| claim.ends(self.ticket));
+        let (delay, error) = match (settlement, ending) {
+            (Settlement::DeadLetter(..), Some(claim)) if claim.is_dead_letter() => {
                 return Ok(Action::FinishDeadLetter);
             }
-            (Settlement::DeadLetter(_), _) if is_acked || ending.is_some() => return Err(ENDED),
-            (Settlement::DeadLetter(reason), _) => {
-                return Ok(self.dead_letter(&ticket, reason, ticket.count()));
+            (Settlement::DeadLetter(..), _) if is_acked || ending.is_some() => return Err(ENDED),
+            (Settlement::DeadLetter(reason, error), _) => {
+                return Ok(self.dead_letter(&ticket, reason, ticket.count(), error.as_ref()));
             }
             _ if is_acked => return Ok(Action::Nothing),
             (_, Some(claim)) => {
@@ -156,30 +220,90 @@ impl Situation<'_> {
                     _ => Action::Nothing,
                 });
             }
-            (Settlement::Nack(_), None) if self.group.is_exhausted_by(ticket.count()) => {
-                return Ok(self.dead_letter(&ticket, MAX_DELIVERIES, ticket.count()));
+            (Settlement::Nack(_, error), None) if self.group.is_exhausted_by(ticket.count()) => {
+                let count = ticket.count();
+                return Ok(self.dead_letter(&ticket, MAX_DELIVERIES, count, error.as_ref()));
             }
-            (Settlement::Nack(delay), None) => *delay,
+            (Settlement::Nack(delay, error), None) => (*delay, error.clone()),
             (Settlement::Release(delay), None) => {
                 ticket.credits += 1;
-                *delay
+                (*delay, None)
             }
         };
         let time = return_time(self.now, delay);
-        let claim = Claim::new(&ticket, ClaimState::Returned(time));
+        let mut claim = self.new_claim(&ticket, ClaimState::Returned(time));
+        claim.error = error.or(claim.error);
         Ok(Action::Return(claim, time))
     }
 
-    fn dead_letter(&self, ticket: &Ticket, reason: &str, delivery_count: u64) -> Action {
+    /// The holder asks for a lease until this time. Without a claim, JetStream's own timer does.
+    pub(super) fn on_extension(&self, until: u64) -> Result<Option<Claim>> {
+        if (self.claim).is_some_and(|claim| claim.is_acked || claim.ends(self.ticket)) {
+            return Err(ENDED);
+        }
+        let holder = self.ticket.deliveries;
+        let leased =
+            || self.new_claim(&self.current_ticket(), ClaimState::Leased { holder, until });
+        Ok((self.ticket.lease_ms.is_some() || self.leased_until().is_some()).then(leased))
+    }
+
+    /// Whether an ack must first win the message's claim. An ordered message's ack frees its key,
+    /// which it must not do once the message can have gone to another worker.
+    pub(super) fn must_claim_ack(&self) -> bool {
+        let expires_at = self.ticket.expires_at;
+        let expires_at = self
+            .leased_until()
+            .map_or(expires_at, |until| until.min(expires_at));
+        self.ticket.key.is_some()
+            && expires_at < self.now + WRITE_MARGIN_MS
+            && !self.claim.is_some_and(|claim| claim.is_acked)
+    }
+
+    fn leased_until(&self) -> Option<u64> {
+        match self.claim?.state {
+            ClaimState::Leased { until, .. } => Some(until),
+            _ => None,
+        }
+    }
+
+    /// The holder's ticket, with the early deliveries that were put back since it got the message.
+    fn current_ticket(&self) -> Ticket {
+        let mut ticket = self.ticket.clone();
+        if let Some(claim) = self.claim.filter(|_| self.leased_until().is_some()) {
+            (ticket.deliveries, ticket.credits) = (claim.deliveries, claim.credits);
+        }
+        ticket
+    }
+
+    /// It keeps the last error.
+    fn new_claim(&self, ticket: &Ticket, state: ClaimState) -> Claim {
+        Claim {
+            error: self.claim.and_then(|claim| claim.error.clone()),
+            ..Claim::new(ticket, state)
+        }
+    }
+
+    fn dead_letter(
+        &self,
+        ticket: &Ticket,
+        reason: &str,
+        delivery_count: u64,
+        error: Option<&String>,
+    ) -> Action {
+        let error = error.or(self.claim.and_then(|claim| claim.error.as_ref()));
         let letter = DeadLetter {
             reason: reason.to_owned(),
             topic: ticket.topic.clone(),
             consumer_group: self.group_name.clone(),
             delivery_count,
             at: clock::timestamp(self.now),
+            last_error: error.and_then(|error| last_error_beside(reason, error)),
         };
         let state = ClaimState::DeadLettering(self.group.dead_letter_topic.clone(), letter);
-        Action::BeginDeadLetter(Claim::new(ticket, state))
+        Action::BeginDeadLetter(Claim {
+            error: error.cloned(),
+            ..Claim::new(ticket, state)
+        })
     }
 }
 
@@ -192,122 +316,4 @@ pub(crate) fn return_time(now: u64, delay: Duration) -> u64 {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::ClaimState::{DeadLettered, DeadLettering, Held, Returned};
-    use super::*;
-    use crate::names::Id;
-    use crate::topics::Record;
-
-    const NOW: u64 = 1000;
-    const NACK: Settlement = Settlement::Nack(Duration::ZERO);
-
-    fn claim(deliveries: u64, credits: u64, state: ClaimState) -> Claim {
-        Claim {
-            sequence: 7,
-            deliveries,
-            credits,
-            state,
-        }
-    }
-
-    /// Decides on JetStream's delivery number `deliveries`, in a group that allows three.
-    fn decide<T>(deliveries: u64, claim: Option<Claim>, how: impl Fn(&Situation<'_>) -> T) -> T {
-        let topic = TopicName::new("jobs").expect("valid");
-        let group = Record::new(&topic, 0).and_then(|record| record.new_group(&topic));
-        let group = Group {
-            max_deliveries: 3,
-            ..group.expect("a group")
-        };
-        let ticket = Ticket {
-            topic,
-            consumer: Id(1),
-            sequence: 7,
-            consumer_sequence: 9,
-            deliveries,
-            credits: 0,
-            stored_at: 0,
-            expires_at: 2 * NOW,
-        };
-        how(&Situation {
-            ticket: &ticket,
-            claim: claim.as_ref(),
-            group_name: &GroupName::default(),
-            group: &group,
-            now: NOW,
-        })
-    }
-
-    fn reason_and_count(action: Action) -> (String, u64) {
-        match action {
-            Action::BeginDeadLetter(Claim {
-                state: DeadLettering(_, letter),
-                ..
-            }) => (letter.reason, letter.delivery_count),
-            other => panic!("{other:?}"),
-        }
-    }
-
-    #[test]
-    fn a_redelivery_waits_out_its_delay_and_counts_only_failures() {
-        let redeliver = |number, claim| decide(number, claim, |it| it.on_redelivery());
-        assert_eq!(redeliver(2, None), Action::Deliver(claim(2, 0, Held)));
-        assert_eq!(redeliver(2, Some(claim(3, 0, Held))), Action::Nothing);
-        assert_eq!(
-            redeliver(2, Some(claim(1, 0, Returned(NOW + 1)))),
-            Action::Return(claim(2, 1, Returned(NOW + 1)), NOW + 1)
-        );
-        assert_eq!(
-            redeliver(4, Some(claim(3, 1, Returned(NOW)))),
-            Action::Deliver(claim(4, 1, Held))
-        );
-        let exhausted = redeliver(4, Some(claim(3, 0, Held)));
-        assert_eq!(reason_and_count(exhausted), (MAX_DELIVERIES.to_owned(), 3));
-    }
-
-    #[test]
-    fn the_last_nack_dead_letters_and_a_release_never_does() {
-        let settle = |how: Settlement| decide(3, None, |it| it.on_settlement(&how, false));
-        let last = settle(NACK).expect("accepted");
-        assert_eq!(reason_and_count(last), (MAX_DELIVERIES.to_owned(), 3));
-        assert_eq!(
-            settle(Settlement::Release(Duration::from_millis(9))),
-            Ok(Action::Return(claim(3, 1, Returned(NOW + 10)), NOW + 10))
-        );
-    }
-
-    #[test]
-    fn a_delivery_that_has_ended_never_touches_the_message_again() {
-        let give_up = Settlement::DeadLetter("why".to_owned());
-        let settle = |claim: &Option<Claim>, how: &Settlement, is_acked| {
-            decide(1, claim.clone(), |it| it.on_settlement(how, is_acked))
-        };
-        for (claim, is_acked) in [
-            (None, true),
-            (Some(claim(1, 0, Returned(0))), false),
-            (Some(claim(2, 0, Held)), false),
-        ] {
-            assert_eq!(settle(&claim, &NACK, is_acked), Ok(Action::Nothing));
-            assert_eq!(settle(&claim, &give_up, is_acked), Err(ENDED));
-        }
-        let target = TopicName::new("jobs.dlq").expect("valid");
-        let dead = Some(claim(1, 0, DeadLettered(target)));
-        assert_eq!(settle(&dead, &NACK, false), Ok(Action::Nothing));
-        assert_eq!(settle(&dead, &give_up, false), Ok(Action::FinishDeadLetter));
-    }
-
-    #[test]
-    fn claims_are_stored_as_the_first_release_stored_them() {
-        let letter = r#"{"reason":"r","topic":"jobs","consumerGroup":"g","deliveryCount":1,"at":"2026-01-01T00:00:00Z"}"#;
-        let copying = format!(r#"{{"dying":["jobs.dlq",{letter}]}}"#);
-        for state in [
-            r#""held""#,
-            r#"{"returned":5}"#,
-            &copying,
-            r#"{"dead":"x"}"#,
-        ] {
-            let stored = format!(r#"{{"sequence":7,"deliveries":2,"credits":1,"fate":{state}}}"#);
-            let claim: Claim = serde_json::from_str(&stored).expect("readable");
-            assert_eq!(serde_json::to_string(&claim).expect("writable"), stored);
-        }
-    }
-}
+mod tests;

@@ -1,4 +1,4 @@
-//! Ending and extending leases: read the claim, decide, write the claim, tell JetStream.
+//! Ending leases: read the claim, decide, write the claim, tell JetStream.
 //!
 //! Workers come here with a token, and triggers with the ticket itself, which need not be current:
 //! the claim still shuts out a holder who is stale.
@@ -11,10 +11,10 @@ use buslane_bus::wire::jetstream::AckVerb;
 use super::decide::{Action, Situation};
 use super::{ENDED, EXPIRED, Settlement, StoredClaim, Ticket};
 use crate::engine::concurrently;
-use crate::envelope::check_reason;
+use crate::envelope::{check_reason, last_error};
 use crate::error::{Error, Result, check_duration};
 use crate::topics::{IfAbsent, TopicGroup};
-use crate::{Lease, MAX_DELAY, Queue, TopicName, clock};
+use crate::{MAX_DELAY, Queue, TopicName, clock};
 
 const VOID: Error = Error::LeaseOver("the topic or group was deleted, or the group was moved");
 
@@ -22,8 +22,19 @@ impl Queue {
     /// Gives a message back as failed. It returns after `delay` with its count one higher, or is
     /// dead-lettered if this was the last delivery that its group allows.
     pub async fn nack(&self, org: &Org, token: &str, delay: Duration) -> Result<()> {
+        self.nack_because(org, token, delay, "").await
+    }
+
+    /// Like [`Self::nack`]. The first KiB of `reason` is kept as the message's last error.
+    pub async fn nack_because(
+        &self,
+        org: &Org,
+        token: &str,
+        delay: Duration,
+        reason: &str,
+    ) -> Result<()> {
         check_duration("delayMs", delay, Duration::ZERO..=MAX_DELAY)?;
-        let settled = self.settle_token(org, token, Settlement::Nack(delay));
+        let settled = self.settle_token(org, token, Settlement::Nack(delay, last_error(reason)));
         settled.await.map(drop)
     }
 
@@ -37,19 +48,20 @@ impl Queue {
 
     /// Moves a message to its group's dead-letter topic, and returns that topic's name.
     pub async fn dead_letter(&self, org: &Org, token: &str, reason: &str) -> Result<TopicName> {
-        check_reason(reason)?;
-        let settled = self.settle_token(org, token, Settlement::DeadLetter(reason.to_owned()));
-        settled.await?.ok_or(ENDED)
+        self.dead_letter_because(org, token, reason, "").await
     }
 
-    /// Starts a whole new lease from now. The old token still works until its own expiry.
-    pub async fn extend(&self, org: &Org, token: &str) -> Result<Lease> {
-        let mut ticket = self.ticket(org, token)?;
-        ticket.expires_at = self.extend_ticket(org, &ticket).await?;
-        Ok(Lease {
-            delivery_token: self.0.signer.sign(org, &ticket),
-            lease_expires_at: clock::timestamp(ticket.expires_at),
-        })
+    /// Like [`Self::dead_letter`]. The first KiB of `error` is kept as the message's last error.
+    pub async fn dead_letter_because(
+        &self,
+        org: &Org,
+        token: &str,
+        reason: &str,
+        error: &str,
+    ) -> Result<TopicName> {
+        check_reason(reason)?;
+        let settlement = Settlement::DeadLetter(reason.to_owned(), last_error(error));
+        (self.settle_token(org, token, settlement).await?).ok_or(ENDED)
     }
 
     async fn settle_token(
@@ -137,8 +149,9 @@ impl Queue {
     ) -> Result<Option<TopicName>> {
         let topic = &group.topic;
         match action {
-            Action::Nothing => return Ok(None),
-            Action::Deliver(claim) => {
+            // The consume path does the rest of these for a whole batch at once.
+            Action::Nothing | Action::PassOver => return Ok(None),
+            Action::Deliver(claim) | Action::Park(claim) => {
                 self.write_claim(topic, &mut stored, claim).await?;
                 return Ok(None);
             }
@@ -164,20 +177,6 @@ impl Queue {
         if let Some(error) = outcomes.into_iter().find_map(Result::err) {
             tracing::debug!(%org, ?error, "cannot give a message back before its lease ends");
         }
-    }
-
-    /// Returns the new end of the lease.
-    pub(crate) async fn extend_ticket(&self, org: &Org, ticket: &Ticket) -> Result<u64> {
-        self.on_group(org, ticket, |group| async move {
-            let ended = self.have_ended(&group.topic, &[ticket]).await?;
-            if ended.contains(&true) || self.0.acked.contains(ticket) {
-                return Err(ENDED);
-            }
-            let expires_at = self.now() + group.settings.lease_ms;
-            self.send_ack(&group, ticket, AckVerb::Progress).await?;
-            Ok(expires_at)
-        })
-        .await
     }
 
     pub(crate) async fn send_ack(

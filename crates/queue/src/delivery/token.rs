@@ -9,10 +9,13 @@ use buslane_bus::{AckAddress, Org};
 
 use crate::error::{Error, Result};
 use crate::names::Id;
+use crate::order::KeyHash;
 use crate::topics::TopicGroup;
 use crate::{TopicName, clock};
 
 const VERSION: u8 = 1;
+/// Adds a delivery's own lease and its key. A token with neither is still of the first version.
+const LONG_VERSION: u8 = 2;
 const NUMBERS: usize = 7;
 const MAC_BYTES: usize = 16;
 const MAX_TOKEN_LENGTH: usize = 512;
@@ -31,11 +34,28 @@ pub(crate) struct Ticket {
     pub(crate) credits: u64,
     pub(crate) stored_at: u64,
     pub(crate) expires_at: u64,
+    /// The lease that was asked for, in place of the group's.
+    pub(crate) lease_ms: Option<u64>,
+    /// Set on an ordered message.
+    pub(crate) key: Option<KeyHash>,
+}
+
+impl TopicGroup {
+    /// JetStream takes a verb for a message under the number of any delivery since its first, such
+    /// as the consumer's `latest`.
+    pub(crate) fn address(&self, sequence: u64, latest: u64) -> AckAddress {
+        AckAddress::new(&self.topic.stream, &self.consumer, 1, sequence, latest)
+    }
 }
 
 impl Ticket {
     /// For what JetStream has delivered, with no credits yet.
-    pub(super) fn new(group: &TopicGroup, delivery: &buslane_bus::Delivery) -> Self {
+    pub(super) fn new(
+        group: &TopicGroup,
+        delivery: &buslane_bus::Delivery,
+        lease_ms: Option<u64>,
+    ) -> Self {
+        let taken_at = clock::of(delivery.taken_at.into());
         Self {
             topic: group.topic.name.clone(),
             consumer: group.settings.consumer,
@@ -44,11 +64,13 @@ impl Ticket {
             deliveries: delivery.deliveries,
             credits: 0,
             stored_at: clock::of(delivery.time),
-            expires_at: clock::of(delivery.taken_at.into()) + group.settings.lease_ms,
+            expires_at: taken_at + lease_ms.unwrap_or(group.settings.lease_ms),
+            lease_ms,
+            key: None,
         }
     }
 
-    pub(super) fn address(&self, group: &TopicGroup) -> AckAddress {
+    pub(crate) fn address(&self, group: &TopicGroup) -> AckAddress {
         AckAddress::new(
             &group.topic.stream,
             &group.consumer,
@@ -85,8 +107,16 @@ impl Signer {
             ticket.expires_at,
         ];
         let mut bytes = Vec::with_capacity(128);
-        bytes.push(VERSION);
+        let more = [ticket.lease_ms, ticket.key.map(KeyHash::to_number)];
+        let is_long = more != [None; 2];
+        bytes.push(if is_long { LONG_VERSION } else { VERSION });
         bytes.extend(numbers.iter().flat_map(|number| number.to_le_bytes()));
+        if is_long {
+            bytes.extend(
+                more.iter()
+                    .flat_map(|number| number.unwrap_or(0).to_le_bytes()),
+            );
+        }
         bytes.extend_from_slice(ticket.topic.as_str().as_bytes());
         let mac = self.mac(org, &bytes);
         bytes.extend_from_slice(&mac.as_ref()[..MAC_BYTES]);
@@ -106,7 +136,11 @@ impl Signer {
         let (body, mac) = bytes.split_last_chunk::<MAC_BYTES>()?;
         let expected = self.mac(org, body);
         constant_time::verify_slices_are_equal(&expected.as_ref()[..MAC_BYTES], mac).ok()?;
-        let mut rest = body.strip_prefix(&[VERSION])?;
+        let (is_long, mut rest) = match body.split_first()? {
+            (&VERSION, rest) => (false, rest),
+            (&LONG_VERSION, rest) => (true, rest),
+            _ => return None,
+        };
         let mut number = || {
             let (bytes, after) = rest.split_first_chunk()?;
             rest = after;
@@ -120,6 +154,8 @@ impl Signer {
             credits: number()?,
             stored_at: number()?,
             expires_at: number()?,
+            lease_ms: is_long.then(&mut number).flatten().filter(|ms| *ms > 0),
+            key: (is_long.then(&mut number).flatten()).and_then(KeyHash::from_number),
             topic: TopicName::new(str::from_utf8(rest).ok()?).ok()?,
         })
     }
@@ -150,6 +186,15 @@ mod tests {
             credits: 4,
             stored_at: 6,
             expires_at: u64::MAX,
+            lease_ms: None,
+            key: None,
+        };
+        let short = signer.sign(&acme, &ticket);
+        assert_eq!(signer.verify(&acme, &short), Ok(ticket.clone()));
+        let ticket = Ticket {
+            lease_ms: Some(100),
+            key: KeyHash::from_number(9),
+            ..ticket
         };
         let token = signer.sign(&acme, &ticket);
         assert_eq!(signer.verify(&acme, &token), Ok(ticket));

@@ -1,5 +1,8 @@
-//! Groups: making and deleting them. `seek` moves them, and `progress` measures them.
+//! Groups: making and deleting them. `seek` moves them, `progress` measures them, `filter` says
+//! which messages they get, and `failing` lists and retries those that have failed.
 
+mod failing;
+mod filter;
 mod progress;
 mod seek;
 
@@ -10,11 +13,13 @@ use buslane_bus::{Org, Reserve};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::failing::{FailingMessage, FailingPage};
+pub use self::filter::MessageFilter;
 pub use self::progress::GroupInfo;
 pub use self::seek::Position;
 use crate::error::{Error, Result, check_duration, if_present};
 use crate::names::Id;
-use crate::topics::{Group, IfAbsent, Record, Topic};
+use crate::topics::{Feature, Group, IfAbsent, Record, Topic};
 use crate::{GroupName, Queue, TopicName, clock};
 
 const MAX_GROUPS: usize = 1000;
@@ -48,12 +53,20 @@ pub struct GroupSettings {
     pub dead_letter_topic: Option<TopicName>,
     /// Fixed when the group is made.
     pub start_at: Option<StartAt>,
+    /// The messages that it gets; it passes over the others. `Some(None)` lets all through again.
+    pub filter: Option<Option<MessageFilter>>,
+}
+
+/// Checks a lease, and gives it in milliseconds.
+pub(crate) fn check_lease(lease: Duration) -> Result<u64> {
+    check_duration("leaseMs", lease, MIN_LEASE..=MAX_LEASE)
 }
 
 impl GroupSettings {
     fn check(&self, topic: &TopicName) -> Result<()> {
-        if let Some(lease) = self.lease {
-            check_duration("leaseMs", lease, MIN_LEASE..=MAX_LEASE)?;
+        self.lease.map(check_lease).transpose()?;
+        if let Some(Some(filter)) = &self.filter {
+            filter.check()?;
         }
         if self.dead_letter_topic.as_ref() == Some(topic) {
             return Err(Error::invalid("deadLetterTopic must be another topic"));
@@ -70,6 +83,8 @@ impl GroupSettings {
                 .clone()
                 .unwrap_or(group.dead_letter_topic),
             start_at: self.start_at.unwrap_or(group.start_at),
+            filter: (self.filter.clone().unwrap_or(group.filter))
+                .filter(|filter| !filter.headers.is_empty()),
             ..group
         }
     }
@@ -109,6 +124,9 @@ impl Queue {
         settings: &GroupSettings,
     ) -> Result<()> {
         let mut record = topic.record.clone();
+        if matches!(settings.filter, Some(Some(_))) {
+            record.requires.insert(Feature::Filters);
+        }
         let Some(old) = topic.record.groups.get(name) else {
             let mut group = settings.applied_to(record.new_group(&topic.name)?);
             if group.start_at == StartAt::New {
@@ -124,24 +142,24 @@ impl Queue {
         }
         // The consumer goes first: if another change wins the record, both are done again.
         if settings.lease.is_some() {
-            let (consumer, filters) = (group.consumer.consumer_name()?, topic.filters(&group)?);
-            let config = group.consumer_config();
-            (self.jetstream().with_reserve(Reserve::Settle))
-                .update_consumer(&topic.stream, &consumer, &filters, config)
-                .await?;
+            self.update_consumer(&topic, &record, &group).await?;
         }
         record.groups.insert(name.clone(), group)?;
-        let written = self.write_record(&topic, record, Reserve::Settle);
-        written.await.map(drop)
+        let changed = self.write_record(&topic, record, Reserve::Settle).await?;
+        // A narrower filter frees messages.
+        if settings.filter.is_some() {
+            self.schedule_maintenance(Arc::new(changed));
+        }
+        Ok(())
     }
 
     /// Makes a group with the default settings, and its topic, unless it exists.
-    pub(crate) async fn ensure_group(
-        &self,
-        org: &Org,
-        topic: &TopicName,
-        name: &GroupName,
-    ) -> Result<()> {
+    pub async fn ensure_group(&self, org: &Org, topic: &TopicName, name: &GroupName) -> Result<()> {
+        let (queue, org, topic, name) = (self.clone(), org.clone(), topic.clone(), name.clone());
+        (self.detached(async move { queue.add_group(&org, &topic, &name).await })).await
+    }
+
+    async fn add_group(&self, org: &Org, topic: &TopicName, name: &GroupName) -> Result<()> {
         self.edit(org, topic, IfAbsent::Create, |topic| async move {
             if topic.record.groups.contains(name) {
                 return Ok(());
@@ -206,8 +224,11 @@ impl Queue {
     async fn delete_consumer(&self, topic: &Topic, consumer: Id) -> Result<()> {
         let name = consumer.consumer_name()?;
         if_present(self.jetstream().delete_consumer(&topic.stream, &name).await)?;
-        let claims = topic.consumer_claim_keys(consumer);
-        Ok(self.state(&topic.org)?.remove_all(&claims, None).await?)
+        let (state, claims) = (self.state(&topic.org)?, topic.consumer_claim_keys(consumer));
+        if topic.record.has_order() {
+            state.remove_all(&topic.order_keys(consumer), None).await?;
+        }
+        Ok(state.remove_all(&claims, None).await?)
     }
 
     /// Deletes a group and voids its tokens. Messages that only it held back may then go.

@@ -8,10 +8,11 @@ use buslane_bus::{Filter, Metadata, Org};
 use serde::Serialize;
 use utoipa::ToSchema;
 
+use crate::delivery::ClaimSummary;
 use crate::engine::try_concurrently;
 use crate::error::Result;
 use crate::topics::{Contents, Group, IfAbsent, Topic};
-use crate::{GroupName, Offset, Queue, StartAt, TopicName, clock};
+use crate::{GroupName, MessageFilter, Offset, Queue, StartAt, TopicName, clock};
 
 /// A group's settings and how far it has got.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
@@ -22,7 +23,7 @@ pub struct GroupInfo {
     /// Its name.
     #[schema(value_type = String)]
     pub name: GroupName,
-    /// Messages that it has yet to deliver, nacked ones included.
+    /// Messages that it has yet to deliver, with those that were nacked or wait behind their key.
     pub backlog: u64,
     /// Messages that were delivered and have been neither settled nor delivered again.
     pub in_flight: u64,
@@ -44,6 +45,9 @@ pub struct GroupInfo {
     pub dead_letter_topic: TopicName,
     /// Where it began.
     pub start_at: StartAt,
+    /// The messages that it gets, if not all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter: Option<MessageFilter>,
 }
 
 impl GroupInfo {
@@ -65,6 +69,7 @@ impl GroupInfo {
             max_deliveries: group.max_deliveries,
             dead_letter_topic: group.dead_letter_topic.clone(),
             start_at: group.start_at,
+            filter: group.filter.clone(),
         }
     }
 }
@@ -129,11 +134,20 @@ impl Queue {
         let group = topic.group(&info.name)?;
         let progress = self.progress(topic, group).await?;
         let (floor, unsettled) = (progress.ack_floor.stream_seq, progress.num_ack_pending);
-        let returned = match unsettled {
-            0 => 0,
-            _ => (Box::pin(self.count_returned(topic, group, floor)).await?).min(unsettled),
-        };
-        (info.backlog, info.in_flight) = (progress.num_pending + returned, unsettled - returned);
+        let may_be_settled_ahead = topic.record.takes_dead_letters && progress.num_pending > 0;
+        let (mut returned, mut settled_ahead) = (0, 0);
+        if unsettled > 0 || may_be_settled_ahead {
+            let undelivered = progress.delivered.stream_seq;
+            let count = |claims: &ClaimSummary| {
+                let ahead = claims.acked.above(undelivered).count() as u64;
+                (claims.waiting.above(floor).count() as u64, ahead)
+            };
+            (returned, settled_ahead) =
+                Box::pin(self.summarize_claims(topic, group, floor, count)).await?;
+        }
+        let (returned, pending) = (returned.min(unsettled), progress.num_pending);
+        info.backlog = pending.saturating_sub(settled_ahead) + returned;
+        info.in_flight = unsettled - returned;
         info.deliveries = Some(progress.delivered.consumer_seq).filter(|&count| count > 0);
         Ok((info, (group, floor)))
     }

@@ -18,7 +18,7 @@ use crate::engine::try_concurrently;
 use crate::envelope::Stored;
 use crate::error::{Error, Result};
 use crate::names::Id;
-use crate::topics::{Group, IfAbsent, Topic};
+use crate::topics::{Group, IfAbsent, Topic, TopicGroup};
 use crate::{GroupName, MAX_BATCH, Message, Offset, Queue, TopicName};
 
 const PAGE_BYTES: usize = 4 * 1024 * 1024;
@@ -61,7 +61,9 @@ impl Queue {
                     queue.floor(&topic, group).await?,
                 );
                 let settled = replayed.start..replayed.end.min(floor + 1);
-                queue.remove_repeats(&topic, group, settled).await
+                queue
+                    .remove_repeats(TopicGroup::new(topic, name)?, settled)
+                    .await
             };
             (queue.on_topic(org, topic, IfAbsent::Refuse, remove_settled)).await?;
             let seek = |topic: Arc<Topic>| async move {
@@ -69,10 +71,16 @@ impl Queue {
                 let replayed = queue.replayed(&topic, to).await?;
                 (group.consumer, group.start) = (Id::random()?, replayed.start);
                 (queue.set_group(&topic, topic.record.clone(), name, group.clone())).await?;
-                Ok((topic, group, replayed))
+                let moved = TopicGroup {
+                    topic,
+                    name: name.clone(),
+                    consumer: group.consumer.consumer_name()?,
+                    settings: group,
+                };
+                Ok((moved, replayed))
             };
-            let (topic, group, replayed) = queue.edit(org, topic, IfAbsent::Refuse, seek).await?;
-            match queue.remove_repeats(&topic, &group, replayed).await {
+            let (moved, replayed) = queue.edit(org, topic, IfAbsent::Refuse, seek).await?;
+            match queue.remove_repeats(moved, replayed).await {
                 Err(error) if error.is_missing() => Ok(()),
                 outcome => outcome,
             }
@@ -82,7 +90,7 @@ impl Queue {
     }
 
     /// The sequences from a position to the topic's end.
-    pub(super) async fn replayed(&self, topic: &Topic, position: Position) -> Result<Range<u64>> {
+    pub(crate) async fn replayed(&self, topic: &Topic, position: Position) -> Result<Range<u64>> {
         let info = self.jetstream().stream_info(&topic.stream).await?;
         let (start, end) = (topic.record.horizon, info.state.last_seq + 1);
         let sequence = match position {
@@ -105,8 +113,12 @@ impl Queue {
     }
 
     /// Removes the group's redriven copies in `range` that repeat an earlier message in it.
-    async fn remove_repeats(&self, topic: &Topic, group: &Group, range: Range<u64>) -> Result<()> {
-        let (filter, jetstream) = (topic.redrive_subject(group)?.into(), self.jetstream());
+    async fn remove_repeats(&self, group: TopicGroup, range: Range<u64>) -> Result<()> {
+        let (topic, readers) = (&group.topic, std::slice::from_ref(&group));
+        let (filter, jetstream) = (
+            topic.redrive_subject(&group.settings)?.into(),
+            self.jetstream(),
+        );
         let (mut from, mut kept) = (range.start, HashSet::new());
         while from < range.end {
             let page = jetstream.scan(&topic.stream, &filter, from, MAX_BATCH, PAGE_BYTES);
@@ -114,11 +126,13 @@ impl Queue {
             from = page.last().map_or(range.end, |last| last.seq + 1);
             let mut removals = Vec::new();
             for stored in page.into_iter().filter(|stored| stored.seq < range.end) {
-                let (sequence, copy) = (stored.seq, Stored::from(stored).into_message(topic));
+                let stored = Stored::from(stored);
+                let (sequence, key) = (stored.sequence, stored.order_key());
+                let copy = stored.into_message(topic);
                 if first_sequence(topic, &copy).is_some_and(|first| first >= range.start)
                     || kept.contains(&copy.message_id)
                 {
-                    removals.push(self.remove_message(topic, sequence));
+                    removals.push(self.withdraw(topic, readers, sequence, key));
                 } else if kept.len() < MAX_REMEMBERED {
                     kept.insert(copy.message_id);
                 }

@@ -49,7 +49,10 @@ impl Queue {
                 return Ok(Some(last_expiry));
             }
             let progress = self.progress(topic, group).await?;
-            if progress.num_ack_pending > 0 && progress.ack_floor.stream_seq < (block + 1) * BLOCK {
+            // A dead letter may have its claim before its first delivery.
+            let is_behind = topic.record.takes_dead_letters && progress.num_pending > 0;
+            let has_unsettled = progress.num_ack_pending > 0 || is_behind;
+            if has_unsettled && progress.ack_floor.stream_seq < (block + 1) * BLOCK {
                 return Ok(None);
             }
             state.remove_all(&keys, Some(newest.revision)).await?;

@@ -9,14 +9,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use buslane_bus::Purge;
 use buslane_bus::coordination::Lease;
-use buslane_bus::{Purge, Reserve};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::envelope::Stored;
 use crate::error::Result;
+use crate::lookup::NewCopy;
 use crate::topics::{Contents, Topic};
 use crate::{MAX_BATCH, Queue, clock};
 
@@ -49,22 +50,33 @@ impl Queue {
         if next.is_none_or(|time| time > self.now()) {
             return Ok(next);
         }
-        // Two movers would rely on the topic's deduplication window, which may be very short.
+        let work = |end| async move { self.move_due_slots(topic, &end).await };
+        let moved = self.as_mover(topic, work).await?;
+        Ok(moved.unwrap_or_else(|| Some(self.now() + BUSY_PAUSE_MS)))
+    }
+
+    /// Runs `work` as the topic's one mover, unless there is another. Two would rely on the topic's
+    /// deduplication window, which may be very short. The token says that the lease is lost.
+    pub(crate) async fn as_mover<T, Work: Future<Output = Result<T>>>(
+        &self,
+        topic: &Topic,
+        work: impl FnOnce(CancellationToken) -> Work,
+    ) -> Result<Option<T>> {
         let key = format!("mover.{}", topic.record.incarnation);
         let mut lease = Lease::new(self.state(&topic.org)?, key, LEASE);
         let expiry = |&(): &()| clock::after(self.now(), LEASE);
         if !lease.acquire(&expiry(&()), |_| false).await? {
-            return Ok(Some(self.now() + BUSY_PAUSE_MS));
+            return Ok(None);
         }
         let end = CancellationToken::new();
         let work = async {
             let _end = end.drop_guard_ref();
-            self.move_due_slots(topic, &end).await
+            work(end.clone()).await.map(Some)
         };
         tokio::join!(work, lease.hold(&end, watch::channel(()).1, expiry)).0
     }
 
-    async fn move_due_slots(
+    pub(crate) async fn move_due_slots(
         &self,
         topic: &Arc<Topic>,
         end: &CancellationToken,
@@ -100,17 +112,18 @@ impl Queue {
         let mut copies = Vec::with_capacity(batch.len());
         for message in batch.into_iter().map(Stored::from) {
             let mut envelope = message.envelope();
-            let subject = match envelope.due.and_then(|due| slot(due, now)) {
-                Some(next) => topic.slot_subject(next)?,
-                None => topic.main.clone(),
-            };
-            envelope
-                .original
-                .get_or_insert_with(|| (topic.message_id(message.sequence), message.time));
+            let next = envelope.due.and_then(|due| slot(due, now));
+            let subject = next.map_or(Ok(topic.main.clone()), |next| topic.slot_subject(next))?;
+            let first = || (topic.message_id(message.sequence), message.time);
+            let message_id = envelope.original.get_or_insert_with(first).0.clone();
             let id = format!("due.{}", message.sequence);
-            copies.push(envelope.outgoing(subject, message.payload, Some(id))?);
+            copies.push(NewCopy {
+                message: envelope.outgoing(topic, subject, message.payload, Some(id))?,
+                message_id,
+                is_delayed: next.is_some(),
+            });
         }
-        let receipts = self.append(topic, copies, Some(Reserve::Copy)).await;
+        let receipts = self.append_copies(topic, copies).await?;
         let copied = receipts
             .iter()
             .take_while(|receipt| receipt.is_ok())

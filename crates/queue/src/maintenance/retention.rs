@@ -9,13 +9,24 @@ use std::sync::Arc;
 use buslane_bus::Reserve;
 
 use super::{WATCH_MS, watch_empty_ms};
+use crate::envelope::Stored;
 use crate::error::Result;
-use crate::topics::{Contents, Topic};
-use crate::{Queue, clock};
+use crate::read::PAGE_BYTES;
+use crate::topics::{Contents, Group, Topic};
+use crate::{MAX_BATCH, Queue, clock};
 
 const SHORTEST_PAUSE_MS: u64 = 500;
 const LONGEST_PAUSE_MS: u64 = 60_000;
 const GROUPS_PER_STEP: usize = 32;
+/// One run reads at most this many pages to see what filters let go.
+const FILTERED_PAGES: usize = 12;
+
+/// What one purge came to.
+struct Purged {
+    has_removed: bool,
+    /// Whether it stopped short, so that another could remove more.
+    has_more: bool,
+}
 
 impl Queue {
     /// Purges what may go, and returns the time at which more might.
@@ -34,7 +45,11 @@ impl Queue {
             && may_have_expired(clock::of(first.time), retention_ms, now)
         {
             let cutoff = now.saturating_sub(retention_ms);
-            if self.purge_settled(topic, first.sequence, cutoff).await? {
+            let purged = self.purge_settled(topic, first.sequence, cutoff).await?;
+            if purged.has_removed && purged.has_more {
+                return Ok(Some(now));
+            }
+            if purged.has_removed {
                 oldest = self.peek_next(topic, &log, 1).await?;
             }
         }
@@ -42,16 +57,20 @@ impl Queue {
         Ok(next_run(oldest, retention_ms, set_at, now))
     }
 
-    /// Purges the settled messages that were stored up to the millisecond `cutoff`, and returns
-    /// whether there were any. `oldest` is the log's first sequence.
-    async fn purge_settled(&self, topic: &Arc<Topic>, oldest: u64, cutoff: u64) -> Result<bool> {
+    /// Purges the settled messages that were stored up to the millisecond `cutoff`. `oldest`
+    /// is the log's first sequence.
+    async fn purge_settled(&self, topic: &Arc<Topic>, oldest: u64, cutoff: u64) -> Result<Purged> {
         // Read first: whatever is stored after this lies above every bound below.
         let contents = self.contents(topic).await?;
-        let mut horizon = self.first_unsettled(topic, &contents, oldest).await?;
+        let (mut horizon, filtered) = self.first_unsettled(topic, &contents, oldest).await?;
         if topic.record.retention_ms > 0 && horizon > oldest {
             let settled = topic.record.horizon.min(horizon)..horizon;
             let expired_before = clock::timestamp(cutoff + 1);
             horizon = self.first_since(topic, settled, expired_before).await?;
+        }
+        let (mut horizon, has_more) = self.first_wanted(topic, filtered, horizon).await?;
+        if horizon > topic.record.horizon.max(oldest) {
+            horizon = self.spare_pinned(topic, horizon).await?;
         }
         if horizon > topic.record.horizon.max(oldest) {
             let mut record = topic.record.clone();
@@ -65,18 +84,23 @@ impl Queue {
             // has to cover all that a group reads, or JetStream would skip the rest for it.
             let filter = (!contents.slots.is_empty()).then_some(topic.log()?);
             self.purge_log(topic, filter.as_ref(), horizon).await?;
+            self.remove_old_index(topic, horizon).await?;
         }
-        Ok(oldest < horizon)
+        Ok(Purged {
+            has_removed: oldest < horizon,
+            has_more,
+        })
     }
 
-    /// The lowest sequence that some group has not settled. The search ends early at `oldest`.
-    async fn first_unsettled(
+    /// The lowest sequence that some group without a filter has not settled, and the same for each
+    /// group with one. The search ends early at `oldest`.
+    async fn first_unsettled<'a>(
         &self,
-        topic: &Topic,
+        topic: &'a Topic,
         contents: &Contents,
         oldest: u64,
-    ) -> Result<u64> {
-        let mut lowest = contents.state.last_seq + 1;
+    ) -> Result<(u64, Vec<(&'a Group, u64)>)> {
+        let (mut lowest, mut filtered) = (contents.state.last_seq + 1, Vec::new());
         for groups in topic.record.groups.values().chunks(GROUPS_PER_STEP) {
             let progress = self.progress_of_each(topic, groups).await?;
             let mut positions = Vec::new();
@@ -85,14 +109,49 @@ impl Queue {
             }
             positions.retain(|(group, floor)| group.start.max(floor + 1) < lowest);
             let firsts = self.first_after(topic, &positions, Some(contents)).await?;
-            for first in firsts.into_iter().flatten() {
-                lowest = lowest.min(first.sequence);
+            for ((group, _), first) in positions.into_iter().zip(firsts) {
+                match first.map(|first| first.sequence) {
+                    Some(first) if group.filter.is_some() => filtered.push((group, first)),
+                    Some(first) => lowest = lowest.min(first),
+                    None => {}
+                }
             }
             if lowest <= oldest {
                 break;
             }
         }
-        Ok(lowest)
+        Ok((lowest, filtered))
+    }
+
+    /// The first sequence below `end` that one of these groups wants, each from its own place on,
+    /// and whether the search stopped before it found out.
+    async fn first_wanted(
+        &self,
+        topic: &Topic,
+        groups: Vec<(&Group, u64)>,
+        end: u64,
+    ) -> Result<(u64, bool)> {
+        let (log, jetstream) = (topic.log()?, self.jetstream());
+        let mut from = groups.iter().map(|(_, first)| *first).fold(end, u64::min);
+        // Usually the very first is wanted, so the pages start small.
+        for pages in 0..FILTERED_PAGES {
+            if from >= end {
+                break;
+            }
+            let limit = MAX_BATCH.min(1 << (2 * pages));
+            let page = jetstream.scan(&topic.stream, &log, from, limit, PAGE_BYTES);
+            let page = page.await?;
+            from = page.last().map_or(end, |last| last.seq + 1);
+            for message in page.into_iter().map(Stored::from) {
+                let (sequence, headers) = (message.sequence, message.envelope().headers);
+                let wants =
+                    |(group, first): &(&Group, u64)| *first <= sequence && group.wants(&headers);
+                if groups.iter().any(wants) {
+                    return Ok((sequence.min(end), false));
+                }
+            }
+        }
+        Ok((from.min(end), from < end))
     }
 }
 

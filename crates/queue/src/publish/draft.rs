@@ -42,7 +42,7 @@ impl Draft {
         if let Some(id) = &message.dedup_id {
             check_count("the bytes in dedupId", id.len(), MAX_KEY_BYTES)?;
         }
-        let due = (!message.delay.is_zero()).then(|| clock::after(now, message.delay));
+        let due = due_time(&message, now)?;
         // Hashed, so that it is safe in a header and cannot pass for one of the engine's own.
         let hashed = |id: String| {
             BASE64_URL_SAFE_NO_PAD.encode(&digest(&SHA256, id.as_bytes()).as_ref()[..18])
@@ -51,14 +51,15 @@ impl Draft {
             headers: message.headers,
             key: message.partition_key,
             due,
+            encoding: message.payload.encoding,
             ..Envelope::default()
         };
         let dedup_id = message.dedup_id.map(hashed);
-        let headers = envelope.headers(dedup_id.clone())?;
-        check_size(&headers, &message.payload.0, ceiling)?;
+        let headers = envelope.headers(dedup_id.clone().or(message.own_dedup_id))?;
+        check_size(&headers, &message.payload.bytes, ceiling)?;
         Ok(Self {
             envelope,
-            payload: message.payload.0,
+            payload: message.payload.bytes,
             dedup_id,
             headers,
             slot: due.and_then(|due| delay::slot(due, now)),
@@ -80,6 +81,22 @@ impl Draft {
             (Some(_), None) => self.envelope.headers(None)?,
             _ => self.headers.clone(),
         };
+        let headers = self.envelope.with_order(topic, headers)?;
         Ok(Outgoing::new(subject, self.payload.clone()).with_headers(headers))
     }
+}
+
+/// When a message may be seen, unless that is at once.
+fn due_time(message: &NewMessage, now: u64) -> Result<Option<u64>> {
+    let Some(time) = message.deliver_at else {
+        return Ok((!message.delay.is_zero()).then(|| clock::after(now, message.delay)));
+    };
+    if !message.delay.is_zero() {
+        return Err(Error::invalid("give delayMs or deliverAt, not both"));
+    }
+    if time > clock::timestamp(clock::after(now, MAX_DELAY)) {
+        return Err(Error::invalid("deliverAt is at most 30 days from now"));
+    }
+    let rounded_up = || clock::of(time) + u64::from(clock::timestamp(clock::of(time)) < time);
+    Ok((time > clock::timestamp(now)).then(rounded_up))
 }

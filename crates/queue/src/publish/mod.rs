@@ -1,9 +1,12 @@
 //! Storing messages. A batch is sent without waiting, so all of it shares one sync.
+//!
+//! On an ordered topic a message must not be stored unless the one before it with its key was. So
+//! there a batch is sent in runs, in each of which no key comes twice.
 
 mod draft;
 mod limit;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use buslane_bus::wire::jetstream::{ErrorCode, PubAck};
@@ -31,6 +34,7 @@ impl Queue {
     }
 
     /// Stores messages in order. Each succeeds or fails alone; the outer error is the whole call's.
+    /// On an ordered topic, a failure also fails the later messages with the same key.
     pub async fn publish_batch(
         &self,
         org: &Org,
@@ -49,9 +53,57 @@ impl Queue {
         name: &TopicName,
         messages: Vec<NewMessage>,
     ) -> Result<Vec<Result<Published>>> {
+        let mut keyed = messages.iter().filter(|one| one.partition_key.is_some());
+        match keyed.nth(1).is_some() && self.is_ordered(org, name).await? {
+            true => Box::pin(self.store_in_runs(org, name, messages)).await,
+            false => self.store_at_once(org, name, messages, self.now()).await,
+        }
+    }
+
+    async fn store_in_runs(
+        &self,
+        org: &Org,
+        name: &TopicName,
+        messages: Vec<NewMessage>,
+    ) -> Result<Vec<Result<Published>>> {
+        let mut outcomes = vec![Err(Error::EarlierEntryFailed); messages.len()];
+        let (mut left, mut failed) = (messages.into_iter().enumerate().peekable(), HashSet::new());
+        // One time for all runs, or a `deliver_at` that passes meanwhile would split the batch.
+        let now = self.now();
+        while left.peek().is_some() {
+            let (mut keys, mut places, mut run) = (HashSet::new(), Vec::new(), Vec::new());
+            while let Some((index, message)) =
+                left.next_if(|(_, next)| !keys.contains(&next.partition_key))
+            {
+                if !failed.contains(&message.partition_key) {
+                    keys.extend(message.partition_key.clone().map(Some));
+                    places.push((index, message.partition_key.clone()));
+                    run.push(message);
+                }
+            }
+            let stored = match self.store_at_once(org, name, run, now).await {
+                Err(error) if !outcomes.iter().any(Result::is_ok) => return Err(error),
+                Err(error) => vec![Err(error); places.len()],
+                Ok(stored) => stored,
+            };
+            for ((index, key), outcome) in places.into_iter().zip(stored) {
+                failed.extend(key.filter(|_| outcome.is_err()).map(Some));
+                outcomes[index] = outcome;
+            }
+        }
+        Ok(outcomes)
+    }
+
+    async fn store_at_once(
+        &self,
+        org: &Org,
+        name: &TopicName,
+        messages: Vec<NewMessage>,
+        now: u64,
+    ) -> Result<Vec<Result<Published>>> {
         let mut outcomes = Vec::with_capacity(messages.len());
         let mut drafts = Vec::with_capacity(messages.len());
-        let (ceiling, now) = (self.0.bus.max_payload(), self.now());
+        let ceiling = self.0.bus.max_payload();
         for (index, message) in messages.into_iter().enumerate() {
             let failure = Draft::new(message, ceiling, now)
                 .map(|draft| drafts.push((index, draft)))

@@ -32,6 +32,8 @@ pub(super) struct PageCache {
     pub(super) bytes: usize,
     /// Whether a task is removing the pages that expire.
     pub(super) has_sweeper: bool,
+    /// Rises when a message is deleted, which a read that is under way may have seen.
+    pub(super) deletions: u64,
 }
 
 impl PageCache {
@@ -76,6 +78,14 @@ impl PageCache {
         if let Some(entry) = self.entries.remove(start) {
             self.order.remove(&entry.number);
             self.bytes -= entry.bytes;
+        }
+    }
+
+    pub(super) fn remove_topic(&mut self, stream: &Arc<str>) {
+        self.deletions += 1;
+        let all = (stream.clone(), 0)..=(stream.clone(), u64::MAX);
+        while let Some((start, _)) = self.entries.range(all.clone()).next() {
+            self.remove(&start.clone());
         }
     }
 

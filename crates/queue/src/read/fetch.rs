@@ -16,12 +16,12 @@ use super::in_use::{Handle, InUse};
 use super::page::{Check, Position, SharedPage, Slice, Tick, Ticks};
 use super::watch::Watch;
 use crate::envelope::Stored;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::topics::Topic;
 use crate::{MAX_WAIT, Message, Queue, TopicName};
 
 /// A page stops short at about this size, which is what a reader that has stalled costs.
-pub(super) const PAGE_BYTES: usize = 2 << 20;
+pub(crate) const PAGE_BYTES: usize = 2 << 20;
 /// What one org's reads under way may hold. Each counts as the largest page that it could return.
 pub(super) const ORG_READ_BYTES: usize = 64 << 20;
 /// About how much an org's readers are given to write before other tasks get a turn.
@@ -51,7 +51,7 @@ pub(super) struct OrgShare {
 }
 
 /// One of an org's reads under way. It is held until the page has been handed on.
-pub(super) struct ReadPermit {
+pub(crate) struct ReadPermit {
     _permit: OwnedSemaphorePermit,
     share: Handle<Org, OrgShare>,
 }
@@ -59,7 +59,7 @@ pub(super) struct ReadPermit {
 impl ReadPermit {
     /// Lets every other task that is ready run first. The org's readers pass here one at a time,
     /// so however many have a page to write, few are ever ahead of another org's request.
-    pub(super) async fn yield_turn(&self) {
+    pub(crate) async fn yield_turn(&self) {
         let _turn = self.share.turn.lock().await;
         tokio::task::yield_now().await;
     }
@@ -92,6 +92,10 @@ impl Request {
     }
 }
 
+fn too_many_reads() -> Error {
+    buslane_bus::Error::Unavailable("the org has too many reads under way".to_owned()).into()
+}
+
 pub(super) fn position(topic: &Topic, sequence: u64) -> Position {
     (topic.stream.as_str().into(), sequence)
 }
@@ -106,8 +110,7 @@ impl Queue {
         let queue = (readers.positions).get_or_insert(start.clone(), Default::default);
         let admission = async { (queue.lock().await, self.read_permit(&topic.org).await) };
         let Ok((_first_in_queue, Some(permit))) = timeout(MAX_WAIT, admission).await else {
-            let cause = "the org has too many reads under way".to_owned();
-            return Err(buslane_bus::Error::Unavailable(cause).into());
+            return Err(too_many_reads());
         };
         let cached = readers.cache.lock().find(&start);
         if let Some(page) = cached {
@@ -120,9 +123,22 @@ impl Queue {
                 return Ok((slice, permit));
             }
         }
+        let deletions = readers.cache.lock().deletions;
         let page = Arc::new(self.scan(topic, start, request.limit).await?);
-        self.cache_page(page.clone());
+        self.cache_page(page.clone(), deletions);
         Ok((page.slice(request.from, request.limit), permit))
+    }
+
+    /// A place among the org's reads under way, for work that holds a page at a time.
+    pub(crate) async fn read_turn(&self, org: &Org) -> Result<ReadPermit> {
+        let permit = timeout(MAX_WAIT, self.read_permit(org)).await;
+        permit.ok().flatten().ok_or_else(too_many_reads)
+    }
+
+    /// Call it once a message is deleted.
+    pub(crate) fn forget_pages(&self, topic: &Topic) {
+        let mut cache = self.0.readers.cache.lock();
+        cache.remove_topic(&position(topic, 0).0);
     }
 
     async fn read_permit(&self, org: &Org) -> Option<ReadPermit> {
@@ -165,7 +181,8 @@ impl Queue {
     }
 
     /// Whether the bus still holds a page's messages, found without reading them. Retention
-    /// removes the oldest first, so they are all there if the first is.
+    /// removes the oldest first, so they are all there if the first is. Deleting one message
+    /// empties its topic's part of the cache.
     async fn check_again(&self, topic: &Topic, page: &SharedPage) -> Result<bool> {
         let (tick, main) = (self.0.readers.ticks.next(), topic.main.clone().into());
         let next = |from| (self.jetstream()).peek(&topic.stream, Get::Next(&main, from));
@@ -188,8 +205,12 @@ impl Queue {
         Ok(true)
     }
 
-    fn cache_page(&self, page: Arc<SharedPage>) {
+    /// `deletions` is the cache's count from before the page was read.
+    fn cache_page(&self, page: Arc<SharedPage>, deletions: u64) {
         let mut cache = self.0.readers.cache.lock();
+        if cache.deletions != deletions {
+            return;
+        }
         cache.insert(page, Instant::now());
         if !std::mem::replace(&mut cache.has_sweeper, true) {
             self.0.tasks.spawn(self.clone().sweep_page_cache());

@@ -80,6 +80,16 @@ impl Follower {
         Ok(messages)
     }
 
+    /// Returns when the topic may have come to exist, after `wait`, or at shutdown.
+    pub async fn wait_for_topic(&self, wait: Duration) -> Result<()> {
+        let changed = self.queue.next_change(&self.org, &self.topic);
+        if self.queue.find(&self.org, &self.topic).await?.is_none() {
+            let changed = timeout_at(Instant::now() + wait, changed);
+            self.queue.0.shutdown.run_until_cancelled(changed).await;
+        }
+        Ok(())
+    }
+
     /// Idle followers come back together, after the cached record has expired. They look it up one
     /// at a time, so that only the first asks the bus.
     async fn refresh_record(&self) -> Result<()> {

@@ -9,7 +9,9 @@
 
 mod machine;
 mod model;
+mod order;
 mod schedule;
+mod ticks;
 mod workers;
 
 use std::ops::Range;

@@ -4,7 +4,9 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod cost;
+mod jobs;
 mod maintenance;
+mod schedules;
 mod timers;
 
 use std::sync::Arc;

@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicU64;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::lookup::Unindexed;
 use crate::names::Id;
 
 #[derive(Default)]
@@ -18,4 +19,6 @@ pub(crate) struct Activity {
     pub(crate) reserved_bytes: AtomicU64,
     /// The consumers that the record does not name, each with when that was first seen.
     pub(crate) unnamed_consumers: Mutex<HashMap<Id, Instant>>,
+    /// The copies that are on their way into the index of ids.
+    pub(crate) unindexed: Unindexed,
 }

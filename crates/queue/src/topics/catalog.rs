@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use buslane_bus::coordination::ABSENT;
+use buslane_bus::wire::jetstream::{ConsumerConfig, ConsumerInfo, ErrorCode};
 use buslane_bus::{Org, Reserve};
 
 use super::{Group, Record, Topic};
@@ -184,10 +185,22 @@ impl Queue {
     /// It works on a full disk, since a topic is drained through a group.
     pub(crate) async fn create_consumer(&self, topic: &Topic, group: &Group) -> Result<()> {
         let (name, filters) = (group.consumer.consumer_name()?, topic.filters(group)?);
-        (self.jetstream().with_reserve(Reserve::Settle))
-            .create_consumer(&topic.stream, &name, &filters, group.consumer_config())
-            .await?;
-        Ok(())
+        let jetstream = self.jetstream().with_reserve(Reserve::Settle);
+        let create = |config| jetstream.create_consumer(&topic.stream, &name, &filters, config);
+        within_server_limit(group.consumer_config(&topic.record), create).await
+    }
+
+    /// Gives a group's consumer the config that `record` calls for.
+    pub(crate) async fn update_consumer(
+        &self,
+        topic: &Topic,
+        record: &Record,
+        group: &Group,
+    ) -> Result<()> {
+        let (name, filters) = (group.consumer.consumer_name()?, topic.filters(group)?);
+        let jetstream = self.jetstream().with_reserve(Reserve::Settle);
+        let update = |config| jetstream.update_consumer(&topic.stream, &name, &filters, config);
+        within_server_limit(group.consumer_config(record), update).await
     }
 
     pub(super) async fn finish_deletion(&self, topic: &Topic) -> Result<()> {
@@ -200,6 +213,29 @@ impl Queue {
     async fn remove_state_of(&self, topic: &Topic) -> Result<()> {
         let state = self.state(&topic.org)?;
         state.remove_all(&topic.claim_keys(), None).await?;
+        if topic.record.has_order() {
+            state.remove_all(&topic.order_keys("*"), None).await?;
+        }
+        state.remove_all(&topic.index_keys(), None).await?;
         self.remove_all_pages(topic).await
     }
+}
+
+/// A nats-server may allow a consumer fewer unsettled messages than order asks for. It then gets
+/// that server's default.
+async fn within_server_limit<Put>(
+    config: ConsumerConfig,
+    put: impl Fn(ConsumerConfig) -> Put,
+) -> Result<()>
+where
+    Put: Future<Output = std::result::Result<ConsumerInfo, buslane_bus::Error>>,
+{
+    const ABOVE_LIMIT: ErrorCode = ErrorCode(10121);
+    match put(config.clone()).await {
+        Err(error) if error.code() == Some(ABOVE_LIMIT) => {}
+        outcome => return Ok(outcome.map(drop)?),
+    }
+    let mut lowered = config;
+    lowered.max_ack_pending = 0;
+    Ok(put(lowered).await.map(drop)?)
 }

@@ -7,7 +7,7 @@ use buslane_bus::wire::Timestamp;
 use buslane_bus::wire::jetstream::StreamState;
 use buslane_bus::{Filter, Get, Metadata, Subject};
 
-use super::Topic;
+use super::{Topic, slot_time};
 use crate::error::Result;
 use crate::{Queue, clock};
 
@@ -32,8 +32,7 @@ impl Queue {
         let mut state = info.await?.state;
         let (mut slots, mut log_subjects) = (Vec::new(), HashSet::new());
         for (subject, count) in std::mem::take(&mut state.subjects) {
-            let slot = (subject.rsplit_once('.')).filter(|(kind, _)| kind.ends_with(".wait"));
-            match slot.and_then(|(_, time)| time.parse().ok()) {
+            match slot_time(&subject) {
                 Some(time) => slots.push((time, count)),
                 None => drop(log_subjects.insert(subject)),
             }

@@ -31,8 +31,8 @@ pub(crate) use self::binding::{Bound, Status as BindingStatus};
 pub(crate) use self::cache::Cache;
 pub(crate) use self::catalog::IfAbsent;
 pub(crate) use self::contents::Contents;
-pub(crate) use self::record::{Group, Record, Topic, TopicGroup};
-use crate::engine::concurrently;
+pub(crate) use self::record::{Feature, Group, Record, TRANSIT_MS, Topic, TopicGroup, slot_time};
+use crate::engine::{concurrently, try_concurrently};
 use crate::error::{Error, Result, check_count, check_duration};
 use crate::retries::Retries;
 use crate::{GroupInfo, MAX_BATCH, Offset, Queue, TopicName};
@@ -69,6 +69,8 @@ pub struct TopicSettings {
     pub storage: Option<Storage>,
     /// The outside broker that it exchanges messages with. `Some(None)` unbinds it.
     pub binding: Option<Option<Binding>>,
+    /// Whether the messages that are published from now on are ordered by `partition_key`.
+    pub ordered: Option<bool>,
 }
 
 /// A topic's settings and what it holds.
@@ -101,6 +103,8 @@ pub struct TopicInfo {
     pub dedup_window_ms: u64,
     /// Where its messages live.
     pub storage: Storage,
+    /// Whether messages with one `partitionKey` are leased one at a time, in order.
+    pub ordered: bool,
     /// The outside broker that it exchanges messages with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub binding: Option<BindingInfo>,
@@ -132,6 +136,10 @@ impl TopicSettings {
         };
         record.max_bytes = self.max_bytes.unwrap_or(record.max_bytes);
         record.storage = self.storage.unwrap_or(record.storage);
+        record.ordered = self.ordered.unwrap_or(record.ordered);
+        record
+            .requires
+            .extend(record.ordered.then_some(Feature::Order));
         if let Some(wanted) = &self.binding {
             record.binding = Bound::after(record.binding, wanted.as_ref())?;
         }
@@ -182,6 +190,13 @@ impl Queue {
                 (self.jetstream().with_reserve(Reserve::Free))
                     .update_stream(&topic.stream, &subjects, config)
                     .await?;
+            }
+            if record.has_order() && !topic.record.has_order() {
+                let mut updates = Vec::new();
+                for group in record.groups.values() {
+                    updates.push(self.update_consumer(&topic, &record, group));
+                }
+                try_concurrently(updates).await?;
             }
             // A shorter retention is one way to free a full disk.
             let changed = self.write_record(&topic, record, Reserve::Free).await?;
@@ -297,6 +312,7 @@ fn unmeasured(topic: &Topic) -> TopicInfo {
         max_bytes: (record.max_bytes > 0).then_some(record.max_bytes),
         dedup_window_ms: record.dedup_window_ms,
         storage: record.storage,
+        ordered: record.ordered,
         binding: record.binding.as_ref().map(Bound::unmeasured),
     }
 }

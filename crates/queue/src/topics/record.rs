@@ -9,6 +9,7 @@
 //! | `log.<group>` | Dead letters that were redriven to one group |
 //! | `wait.<time>` | Delayed messages that are to be moved at that time |
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +23,8 @@ use super::group_table::GroupTable;
 use super::{Activity, Bound};
 use crate::error::{Error, Result};
 use crate::names::Id;
-use crate::{GroupName, Offset, StartAt, Storage, TopicName};
+use crate::order::MAX_UNSETTLED;
+use crate::{GroupName, MessageFilter, Offset, StartAt, Storage, TopicName};
 
 const DEFAULT_RETENTION_MS: u64 = 7 * 24 * 60 * 60 * 1000;
 const DEFAULT_DEDUP_WINDOW_MS: u64 = 120_000;
@@ -30,7 +32,7 @@ const DEFAULT_LEASE_MS: u64 = 30_000;
 const DEFAULT_MAX_DELIVERIES: u32 = 10;
 /// JetStream's timer starts when it sends a message, and the lease of a message that was waited
 /// for starts when it has arrived.
-const TRANSIT_MS: u64 = 25;
+pub(crate) const TRANSIT_MS: u64 = 25;
 const MAX_WAITING_CONSUMES: i64 = 10_000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,6 +58,27 @@ pub(crate) struct Record {
     pub(crate) deleted: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) binding: Option<Bound>,
+    /// Whether messages that are stored from now on are ordered by their keys.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) ordered: bool,
+    /// What the topic has ever used. Nothing leaves it, since messages outlive a setting.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) requires: BTreeSet<Feature>,
+    /// Whether every copy in the stream is in the index of ids. The first release kept none, and
+    /// drops this field when it writes the record.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_indexed: bool,
+}
+
+/// Something that a release must understand to serve a topic. One that meets a name which it does
+/// not know cannot read the record, and so refuses the topic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Feature {
+    Order,
+    Filters,
+    /// Dead letters that were settled before their group came to them.
+    SettledAhead,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +94,8 @@ pub(crate) struct Group {
     /// Zero is no cap.
     pub(crate) max_deliveries: u32,
     pub(crate) dead_letter_topic: TopicName,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) filter: Option<MessageFilter>,
 }
 
 impl Record {
@@ -89,6 +114,9 @@ impl Record {
             retired: Vec::new(),
             deleted: false,
             binding: None,
+            ordered: false,
+            requires: BTreeSet::new(),
+            is_indexed: true,
         };
         if record.takes_dead_letters {
             let group = record.new_group(name)?;
@@ -122,6 +150,7 @@ impl Record {
             groups: GroupTable::default(),
             retired: self.retired.clone(),
             binding: self.binding.clone(),
+            requires: self.requires.clone(),
             ..*self
         }
     }
@@ -139,7 +168,13 @@ impl Record {
                 DEFAULT_MAX_DELIVERIES
             },
             dead_letter_topic: topic.dead_letter_topic(),
+            filter: None,
         })
+    }
+
+    /// Whether the topic may hold ordered messages.
+    pub(crate) fn has_order(&self) -> bool {
+        self.requires.contains(&Feature::Order)
     }
 
     /// It has neither `max_age` nor `max_bytes`. The first drops unsettled messages; so does
@@ -164,18 +199,27 @@ impl Record {
 
 impl Group {
     /// JetStream caps neither deliveries, since it would keep an exhausted message in silence,
-    /// nor leases, since a message that waits out a nack holds one.
-    pub(crate) fn consumer_config(&self) -> ConsumerConfig {
+    /// nor leases, since a message that waits out a nack holds one. Only order needs a cap.
+    pub(crate) fn consumer_config(&self, record: &Record) -> ConsumerConfig {
         ConsumerConfig {
             deliver_policy: DeliverPolicy::ByStartSequence,
             opt_start_seq: self.start,
             ack_policy: AckPolicy::Explicit,
             ack_wait: Duration::from_millis(self.lease_ms + TRANSIT_MS).into(),
             max_deliver: -1,
-            max_ack_pending: -1,
+            max_ack_pending: if record.has_order() {
+                MAX_UNSETTLED
+            } else {
+                -1
+            },
             max_waiting: MAX_WAITING_CONSUMES,
             ..ConsumerConfig::default()
         }
+    }
+
+    /// Whether its filter lets a message with these headers through.
+    pub(crate) fn wants(&self, headers: &BTreeMap<String, String>) -> bool {
+        (self.filter.as_ref()).is_none_or(|filter| filter.matches(headers))
     }
 
     /// Whether the failure of delivery number `count` is the last that a message is allowed.
@@ -257,6 +301,11 @@ impl Topic {
         Ok(self.space.subject(&format!("wait.{time}"))?)
     }
 
+    /// Every slot of delayed messages.
+    pub(crate) fn slots(&self) -> Result<Filter> {
+        Ok(self.space.filter("wait.*")?)
+    }
+
     pub(crate) fn message_id(&self, sequence: u64) -> String {
         format!("{}-{sequence}", self.record.incarnation)
     }
@@ -277,6 +326,12 @@ impl Topic {
     }
 }
 
+/// The time of the slot that a physical subject is, if it is one.
+pub(crate) fn slot_time(subject: &str) -> Option<u64> {
+    let (kind, time) = subject.rsplit_once('.')?;
+    kind.ends_with(".wait").then(|| time.parse().ok())?
+}
+
 /// A group with its topic.
 pub(crate) struct TopicGroup {
     pub(crate) topic: Arc<Topic>,
@@ -286,6 +341,21 @@ pub(crate) struct TopicGroup {
 }
 
 impl TopicGroup {
+    pub(crate) fn new(topic: Arc<Topic>, name: &GroupName) -> Result<Self> {
+        let settings = topic.group(name)?.clone();
+        Ok(Self {
+            name: name.clone(),
+            consumer: settings.consumer.consumer_name()?,
+            settings,
+            topic,
+        })
+    }
+
+    /// Whether this is the group through which dead letters are redriven and discarded.
+    pub(crate) fn keeps_dead_letters(&self) -> bool {
+        self.topic.record.takes_dead_letters && self.name.as_str() == "default"
+    }
+
     /// The group that reads through a consumer, if one still does.
     pub(crate) fn of_consumer(topic: Arc<Topic>, consumer: Id) -> Option<Self> {
         let (name, group) = topic.group_of(consumer)?;

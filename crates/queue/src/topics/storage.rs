@@ -23,7 +23,8 @@ use crate::names::Id;
 use crate::{Queue, TopicName};
 
 /// Covers the record, the subjects, envelopes and claims. A later one is refused, never guessed at.
-/// Version 2 adds `pages`, and a record without pages is still written as version 1.
+/// Version 2 adds `pages` and `requires`, and a record with neither is still written as version 1.
+/// Whatever comes next adds a name to `requires`, and needs no new version.
 const VERSION: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
@@ -39,8 +40,9 @@ struct Stored {
 impl Stored {
     fn new(record: &Record) -> Self {
         let GroupTable { inline, pages } = &record.groups;
+        let is_plain = pages.is_empty() && record.requires.is_empty();
         Self {
-            version: if pages.is_empty() { 1 } else { VERSION },
+            version: if is_plain { 1 } else { VERSION },
             record: record.without_groups(),
             groups: inline.clone(),
             pages: pages.iter().map(|page| page.id).collect(),
@@ -239,6 +241,17 @@ mod tests {
         assert_eq!(topic.offset(3).to_string(), "1003");
         let later = open(&FIRST_RELEASE.replace(r#""version":1"#, r#""version":3"#));
         assert_eq!(later.err(), Some(Error::Damaged));
+    }
+
+    #[test]
+    fn a_feature_needs_version_2_and_an_unknown_one_is_refused() {
+        let requiring = |name: &str| {
+            let field = format!(r#""requires":["{name}"],"version":1"#);
+            open(&FIRST_RELEASE.replace(r#""version":1"#, &field))
+        };
+        let ordered = requiring("order").expect("readable");
+        assert_eq!(Stored::new(&ordered.record).version, 2);
+        assert_eq!(requiring("unheard_of").err(), Some(Error::Damaged));
     }
 
     #[test]

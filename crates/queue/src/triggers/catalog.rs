@@ -9,6 +9,7 @@ use buslane_bus::coordination::{ABSENT, Entry};
 use buslane_bus::{Org, Reserve};
 
 use super::Triggers;
+use super::attempts::Calls;
 use super::guard::{FORBIDDEN, parse_url};
 use super::record::{Config, Record, VERSION};
 use super::settings::{
@@ -18,14 +19,15 @@ use crate::engine::concurrently;
 use crate::error::{Error, Result, check_count};
 use crate::names::Id;
 use crate::retries::Retries;
-use crate::topics::{IfAbsent, Topic};
-use crate::{MAX_BATCH, clock};
+use crate::topics::{Feature, IfAbsent, Topic};
+use crate::{GroupSettings, MAX_BATCH, Position, clock};
 
 const MAX_TRIGGERS: usize = 1000;
 /// With the default backoff, about 18 hours of retries.
 const MAX_DELIVERIES: u32 = 30;
 const ALL_TRIGGERS: &str = "trigger.*";
-const UNREADABLE: &str = "the target was stored under another signing key; give it again";
+pub(super) const UNREADABLE: &str =
+    "the target was stored under another signing key; give it again";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Key {
@@ -34,7 +36,7 @@ pub(super) struct Key {
 }
 
 impl Key {
-    fn new(org: &Org, name: &TriggerName) -> Self {
+    pub(super) fn new(org: &Org, name: &TriggerName) -> Self {
         Self {
             org: org.clone(),
             name: name.clone(),
@@ -88,18 +90,50 @@ impl Triggers {
             None => (Record::new(&key.name, settings)?, ABSENT),
         };
         let secret = record.change(org, settings, &self.0.cipher)?;
+        let (old_config, now) = (
+            old.as_ref().map(|old| &old.value.config),
+            self.queue().now(),
+        );
+        (record.config).set_start(old_config, settings.start_at, now)?;
+        if let Some(filter) = &settings.filter {
+            filter.iter().try_for_each(|filter| filter.check())?;
+            let narrows = filter.clone().filter(|filter| !filter.headers.is_empty());
+            record.config.filter = narrows.map(Box::new);
+        }
+        let keeps_group = old_config.is_some_and(|old| old.has_group_of(&record.config));
+        let sets_filter =
+            settings.filter.is_some() || (!keeps_group && record.config.filter.is_some());
+        if sets_filter {
+            let own = old_config.filter(|_| keeps_group);
+            self.check_filter_is_own(org, &record.config, own).await?;
+        }
+        let calls = match old_config {
+            Some(old) => self.read_calls(org, old.id).await?,
+            None => Calls::default(),
+        };
         if old.is_none() && self.names(org).await?.len() >= MAX_TRIGGERS {
             return Err(Error::TooManyTriggers(MAX_TRIGGERS));
         }
         // A full disk refuses a new trigger, but not a change such as a pause.
         let reserve = old.is_some().then_some(Reserve::Free);
-        let left = old.filter(|old| !old.value.config.has_group_of(&record.config));
+        let left = old.filter(|_| !keeps_group);
         if left.is_some() {
             (record.made_group, record.status) = Default::default();
         }
-        let made = self.make_group(org, &record.config, IfAbsent::Create);
+        let made = self.make_group(org, &record.config, IfAbsent::Create, keeps_group);
         *made_group = made.await?.or(*made_group);
         record.made_group = made_group.or(record.made_group);
+        let config = &record.config;
+        if sets_filter {
+            let change = GroupSettings {
+                filter: Some(config.filter.as_deref().cloned()),
+                ..GroupSettings::default()
+            };
+            (self
+                .queue()
+                .put_group(org, &config.topic, &config.group, change))
+            .await?;
+        }
         self.register(key, record.config.id, reserve).await?;
         self.write(key, &record, revision, reserve).await?;
         self.announce_change(key).await;
@@ -111,15 +145,36 @@ impl Triggers {
         }
         Ok(TriggerInfo {
             secret,
-            ..self.describe(key, record)
+            ..self.describe(key, record, &calls)
         })
+    }
+
+    /// A group has one filter, so a trigger must not replace one that it did not set.
+    async fn check_filter_is_own(
+        &self,
+        org: &Org,
+        new: &Config,
+        old: Option<&Config>,
+    ) -> Result<()> {
+        let topic = self.queue().load(org, &new.topic).await?;
+        let group = (topic.as_ref()).and_then(|topic| topic.record.groups.get(&new.group));
+        let current = group.and_then(|group| group.filter.as_ref());
+        let is_own = |config: &Config| config.filter.as_deref() == current;
+        if current.is_none() || is_own(new) || old.is_some_and(is_own) {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "filter: the group {} has another; change it there, or use another consumerGroup",
+            new.group
+        )))
     }
 
     /// Describes a trigger.
     pub async fn get(&self, org: &Org, name: &TriggerName) -> Result<TriggerInfo> {
         let key = Key::new(org, name);
         let entry = self.load(&key).await?.ok_or(Error::TriggerNotFound)?;
-        Ok(self.describe(&key, entry.value))
+        let calls = self.read_calls(org, entry.value.config.id).await?;
+        Ok(self.describe(&key, entry.value, &calls))
     }
 
     /// Describes up to `limit` of the org's triggers, after skipping `offset` of them.
@@ -164,21 +219,25 @@ impl Triggers {
         Ok(names)
     }
 
-    fn describe(&self, key: &Key, record: Record) -> TriggerInfo {
+    fn describe(&self, key: &Key, record: Record, calls: &Calls) -> TriggerInfo {
         let Record { config, status, .. } = record;
         let (last_error, last_error_at) = status.last_error.unzip();
-        let url = self.0.cipher.open(&key.org, &config).map(|open| open.url);
-        let (state, last_error, last_error_at) = match url {
+        let secrets = self.0.cipher.open(&key.org, &config);
+        let (state, last_error, last_error_at) = match secrets {
             Some(_) => (status.state, last_error, last_error_at),
             None => (TriggerState::Blocked, Some(UNREADABLE.to_owned()), None),
         };
+        let secrets = secrets.unwrap_or_default();
         TriggerInfo {
             name: key.name.clone(),
+            start_at: config.start_at(),
+            filter: config.filter.map(|filter| *filter),
             topic: config.topic,
             consumer_group: config.group,
             target: TargetInfo {
                 kind: config.kind,
-                url: url.unwrap_or_default(),
+                url: secrets.url,
+                header_names: secrets.headers.into_keys().collect(),
                 workflow_id: config.workflow_id,
             },
             concurrency: config.concurrency,
@@ -191,6 +250,8 @@ impl Triggers {
             } else {
                 state
             },
+            successes: calls.successes,
+            failures: calls.failures,
             last_error,
             last_error_at: last_error_at.map(clock::timestamp),
             secret: None,
@@ -224,12 +285,20 @@ impl Triggers {
         reserve: Option<Reserve>,
     ) -> Result<()> {
         let state = self.queue().state(&key.org)?.with_reserve(reserve);
-        let written = state.put_if(&key.in_state(), record, revision).await?;
+        let stored = Record {
+            version: record.config.version(),
+            ..record.clone()
+        };
+        let written = state.put_if(&key.in_state(), &stored, revision).await?;
         written.map(drop).ok_or(Error::Contended)
     }
 
     /// Changes a record in place, and returns whether there was one.
-    async fn edit(&self, key: &Key, mut change: impl FnMut(&mut Record)) -> Result<bool> {
+    pub(super) async fn edit(
+        &self,
+        key: &Key,
+        mut change: impl FnMut(&mut Record),
+    ) -> Result<bool> {
         let mut retries = Retries::new();
         loop {
             let Some(old) = self.read(key).await?.filter(|old| !old.value.deleted) else {
@@ -270,16 +339,19 @@ impl Triggers {
 
     async fn finish_deletion(&self, key: &Key, entry: &Entry<Record>) -> Result<()> {
         self.leave_group(&key.org, &entry.value).await?;
+        self.remove_calls(&key.org, entry.value.config.id).await?;
         self.unregister(key, entry.value.config.id).await?;
         Ok(self.queue().state(&key.org)?.remove(entry.revision).await?)
     }
 
     /// Makes a trigger's group unless it exists, and returns the incarnation that it made.
+    /// `is_again` says that the trigger has had this group before.
     pub(super) async fn make_group(
         &self,
         org: &Org,
         config: &Config,
         if_absent: IfAbsent,
+        is_again: bool,
     ) -> Result<Option<Id>> {
         let queue = self.queue();
         let make = |topic: Arc<Topic>| async move {
@@ -288,7 +360,18 @@ impl Triggers {
             }
             let mut group = topic.record.new_group(&topic.name)?;
             group.max_deliveries = MAX_DELIVERIES;
-            let (made, record) = (group.incarnation, topic.record.clone());
+            if let Some(since) = config.new_since {
+                // The end would skip what came while it was gone, such as a new topic's first message.
+                let start = match is_again {
+                    true => Position::Time(clock::timestamp(since)),
+                    false => Position::End,
+                };
+                group.start_at = config.start_at();
+                group.start = queue.replayed(&topic, start).await?.start;
+            }
+            let (made, mut record) = (group.incarnation, topic.record.clone());
+            group.filter = config.filter.as_deref().cloned();
+            (record.requires).extend(group.filter.as_ref().map(|_| Feature::Filters));
             queue
                 .set_group(&topic, record, &config.group, group)
                 .await?;

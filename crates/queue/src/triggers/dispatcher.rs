@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::attempts::{Attempt, CallLog};
 use super::call_limiter::OrgLimiter;
 use super::catalog::Key;
 use super::client::Client;
@@ -20,9 +21,9 @@ use super::record::{Config, Record};
 use super::settings::TargetKind;
 use super::webhook::{self, Webhook};
 use super::{Triggers, hexadecimal};
-use crate::Message;
 use crate::delivery::Ticket;
 use crate::error::Result;
+use crate::{Message, clock};
 
 /// The least time between two writes of a trigger's status.
 const REPORT_PAUSE: Duration = Duration::from_millis(500);
@@ -33,6 +34,7 @@ pub(super) struct Dispatcher {
     pub(super) config: Config,
     pub(super) status: watch::Sender<Status>,
     throttle: Mutex<Throttle>,
+    log: CallLog,
     client: Client,
     protocol: Protocol,
     /// Held while the host is asked, so that a burst of runs asks once.
@@ -53,6 +55,7 @@ enum Protocol {
 /// What is sent for one run.
 pub(super) struct Call {
     run_id: String,
+    message_id: String,
     body: Bytes,
 }
 
@@ -67,7 +70,9 @@ impl Dispatcher {
         let config = record.config;
         let secrets = triggers.0.cipher.open(&key.org, &config)?;
         let protocol = match config.kind {
-            TargetKind::Webhook => Protocol::Webhook(Webhook::new(&secrets)?.into()),
+            TargetKind::Webhook => {
+                Protocol::Webhook(Webhook::new(&secrets, config.overlap_until)?.into())
+            }
             TargetKind::OpenWop => Protocol::OpenWop(Host::new(
                 secrets.api_key.as_deref(),
                 config.workflow_id.as_deref(),
@@ -82,6 +87,7 @@ impl Dispatcher {
             client: Client::new(dialer, key.org.clone(), url, limiter.lookups.clone()),
             key: key.clone(),
             throttle: Mutex::default(),
+            log: CallLog::start(triggers, key, config.id),
             host: tokio::sync::Mutex::new(KnownHost {
                 version: record.host_version,
                 last: None,
@@ -128,40 +134,55 @@ impl Dispatcher {
         let identity = format!("{org} {trigger} {message_id} {consumer} {sequence} {number}");
         Ok(Call {
             run_id: hexadecimal(digest(&SHA256, identity.as_bytes()).as_ref()),
+            message_id: message_id.clone(),
             body,
         })
     }
 
     pub(super) async fn call(&self, call: Call) -> Outcome {
+        let (now, began) = (self.triggers.queue().now(), Instant::now());
         let calling = async {
             match &self.protocol {
                 Protocol::Webhook(hook) => {
-                    let now = self.triggers.queue().now();
-                    hook.call(&self.client, &call.run_id, call.body, now).await
+                    (hook.call(&self.client, &call.run_id, call.body.clone(), now)).await
                 }
-                Protocol::OpenWop(host) => Box::pin(self.start_workflow(host, call)).await,
+                Protocol::OpenWop(host) => Box::pin(self.start_workflow(host, &call)).await,
             }
         };
         let limit = self.config.timeout_ms;
         let outcome = timeout(Duration::from_millis(limit), calling).await;
-        outcome.unwrap_or_else(|_| {
-            Outcome::outage(format!("timeout: the target did not answer in {limit} ms"))
-        })
+        let (outcome, status) = outcome.unwrap_or_else(|_| {
+            let error = format!("timeout: the target did not answer in {limit} ms");
+            (Outcome::outage(error), None)
+        });
+        let attempt = Attempt {
+            at: clock::timestamp(now),
+            message_id: call.message_id,
+            status,
+            error: None,
+            duration_ms: clock::milliseconds(began.elapsed()),
+        };
+        self.log.note(attempt, &outcome);
+        outcome
     }
 
-    async fn start_workflow(&self, host: &Host, call: Call) -> Outcome {
+    async fn start_workflow(&self, host: &Host, call: &Call) -> (Outcome, Option<u16>) {
         let version = match self.host_version().await {
             Ok(version) => version,
-            Err(outcome) => return outcome,
+            Err(outcome) => return (outcome, None),
         };
         let attempt = |version| host.call(&self.client, version, &call.run_id, call.body.clone());
         let reply = attempt(version).await;
         if !reply.may_be_wrong_route {
-            return reply.outcome;
+            return (reply.outcome, reply.status);
         }
+        let status = reply.status;
         match self.discover_again().await {
-            Ok(Some(current)) if current != version => attempt(current).await.outcome,
-            discovery => reply.given(discovery),
+            Ok(Some(current)) if current != version => {
+                let reply = attempt(current).await;
+                (reply.outcome, reply.status)
+            }
+            discovery => (reply.given(discovery), status),
         }
     }
 

@@ -3,6 +3,8 @@
 //! | Module | Job |
 //! |---|---|
 //! | `settings`, `record`, `catalog` | What a trigger is, how it is stored, and the calls that change it |
+//! | `rotation` | Replacing a webhook's secret |
+//! | `attempts` | The latest calls, and the counts of all |
 //! | `assignment` | Which instance runs which trigger |
 //! | `runner`, `call_limiter` | Leasing only as many messages as can be run now |
 //! | `dispatcher`, `run`, `health` | One message from its lease to its settling, and what is reported of it |
@@ -15,6 +17,7 @@
 //! `tests/product/triggers` checks this under faults.
 
 mod assignment;
+mod attempts;
 mod call_limiter;
 mod catalog;
 mod client;
@@ -25,6 +28,7 @@ mod manual;
 mod openwop;
 mod outcome;
 mod record;
+mod rotation;
 mod run;
 mod runner;
 mod settings;
@@ -34,6 +38,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+pub use self::attempts::Attempt;
 pub use self::guard::{Allowance, Network};
 pub use self::manual::Settler;
 pub use self::settings::{

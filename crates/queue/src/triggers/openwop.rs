@@ -6,19 +6,17 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use hyper::Method;
 use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::{RawValue, to_raw_value};
 
 use super::client::Client;
 use super::outcome::Outcome;
-use crate::Message;
 use crate::error::{Error, Result};
+use crate::{Message, Payload};
 
 const VERSION_HEADER: &str = "openwop-version";
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -26,6 +24,7 @@ const MAX_API_KEY_BYTES: usize = 4096;
 const MAX_WORKFLOW_ID_BYTES: usize = 256;
 const MAX_DISCOVERY_BYTES: usize = 1024 * 1024;
 const MAX_ANSWER_BYTES: usize = 64 * 1024;
+const UNSUPPORTED_VERSION: &str = "protocol_version_unsupported";
 /// Some hosts mean "in flight" by this code and others "another body", so it gets a few tries.
 const CONFLICT: &str = "idempotency_key_conflict";
 const MAX_CONFLICTS: u8 = 5;
@@ -131,27 +130,16 @@ impl Host {
         #[derive(Serialize)]
         #[serde(rename_all = "camelCase")]
         struct Inputs<'a> {
-            payload: &'a RawValue,
+            #[serde(flatten)]
+            payload: &'a Payload,
             message_id: &'a str,
             #[serde(skip_serializing_if = "BTreeMap::is_empty")]
             headers: &'a BTreeMap<String, String>,
         }
-        let as_string;
-        let bytes = message.payload.as_bytes();
-        let payload = match serde_json::from_slice(bytes) {
-            Ok(json) => json,
-            Err(_) => {
-                as_string = match str::from_utf8(bytes) {
-                    Ok(text) => to_raw_value(text)?,
-                    Err(_) => to_raw_value(&BASE64_STANDARD.encode(bytes))?,
-                };
-                &*as_string
-            }
-        };
         let body = Body {
             workflow_id: &self.workflow_id,
             inputs: Inputs {
-                payload,
+                payload: &message.payload,
                 message_id: handle.unwrap_or(&message.message_id),
                 headers: &message.headers,
             },
@@ -183,7 +171,7 @@ impl Host {
         let status = answer.status();
         let retry = Outcome::retry(status, answer.headers());
         let content = match status {
-            200..300 | 404 | 409 => Content::of(answer.body(MAX_ANSWER_BYTES).await),
+            200..300 | 400 | 404 | 409 => Content::of(answer.body(MAX_ANSWER_BYTES).await),
             _ => {
                 answer.discard().await;
                 Content::Unspecific
@@ -193,18 +181,25 @@ impl Host {
             error: format!("the target answered {status}, which is final"),
             reason: reason.to_owned(),
         };
+        let names_version = matches!(&content, Content::Error(code) if code == UNSUPPORTED_VERSION);
+        let refuses_version = matches!(status, 406 | 426) || (status == 400 && names_version);
         let outcome = match (status, &content) {
-            (200..300, Content::Run) => return Outcome::Started.into(),
+            (200..300, Content::Run) => {
+                return Reply {
+                    status: Some(status),
+                    ..Outcome::Started.into()
+                };
+            }
             (200..300, _) => Outcome::outage(format!(
-                "the target answered {status} without a runId, so no run is known to have started"
+                "the target answered {status} without a runId or with over 64 KiB, so no run is known to have started"
             )),
             (401 | 403, _) => Outcome::Blocked(format!(
                 "the target answered {status}: it does not accept the apiKey"
             )),
-            (406 | 426, _) => Outcome::Blocked(format!(
+            _ if refuses_version => Outcome::Blocked(format!(
                 "the target answered {status}: it does not accept the protocol version"
             )),
-            (404, Content::Page) => no_host(),
+            (400 | 404, Content::Page) => no_host(status),
             (400 | 404 | 413 | 422, _) => refused(&format!("http_{status}")),
             (409, Content::Error(code)) => match code.as_str() {
                 "idempotency_key_mismatch" | "idempotency_key_replay_mismatch" => refused(code),
@@ -215,7 +210,9 @@ impl Host {
         };
         Reply {
             outcome,
-            may_be_wrong_route: matches!(status, 200..400 | 403..=406 | 410 | 426 | 501),
+            status: Some(status),
+            may_be_wrong_route: refuses_version
+                || matches!(status, 200..400 | 403..=405 | 410 | 501),
             is_hosts_error: matches!(content, Content::Error(_)),
         }
     }
@@ -270,6 +267,8 @@ impl Content {
 /// How a request for a run ended.
 pub(super) struct Reply {
     pub(super) outcome: Outcome,
+    /// `None` if there was no answer.
+    pub(super) status: Option<u16>,
     /// Whether a host that has dropped this version, or its route, could answer so.
     pub(super) may_be_wrong_route: bool,
     is_hosts_error: bool,
@@ -279,6 +278,7 @@ impl From<Outcome> for Reply {
     fn from(outcome: Outcome) -> Self {
         Self {
             outcome,
+            status: None,
             may_be_wrong_route: false,
             is_hosts_error: false,
         }
@@ -291,12 +291,14 @@ impl Reply {
     pub(super) fn given(self, discovery: Discovery) -> Outcome {
         match (self.outcome, discovery) {
             (Outcome::Refused { .. }, Err(failure)) => failure,
-            (Outcome::Refused { .. }, Ok(None)) if !self.is_hosts_error => no_host(),
+            (Outcome::Refused { .. }, Ok(None)) if !self.is_hosts_error => no_host(404),
             (outcome, _) => outcome,
         }
     }
 }
 
-fn no_host() -> Outcome {
-    Outcome::outage("the target answered 404, and not as an OpenWOP host does".to_owned())
+fn no_host(status: u16) -> Outcome {
+    Outcome::outage(format!(
+        "the target answered {status}, and not as an OpenWOP host does"
+    ))
 }

@@ -18,10 +18,11 @@ use super::settings::{Settle, Target, TargetKind, TriggerName, TriggerSettings};
 use super::webhook;
 use crate::error::{Error, Result, check_count, check_duration};
 use crate::names::Id;
-use crate::{GroupName, TopicName};
+use crate::{GroupName, MessageFilter, StartAt, TopicName};
 
 /// Covers the record, its secrets and the state of manual runs. A later one is refused.
-pub(super) const VERSION: u32 = 1;
+/// Version 2 adds `new_since`, `filter` and a second secret, and a record without them is still version 1.
+pub(super) const VERSION: u32 = 2;
 const MAX_CONCURRENCY: usize = 1000;
 const HOUR: Duration = Duration::from_secs(60 * 60);
 
@@ -54,9 +55,48 @@ pub(super) struct Config {
     pub(super) backoff_ms: u64,
     pub(super) settle: Settle,
     pub(super) paused: bool,
+    /// With `startAt: new`: when the trigger was given its group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) new_since: Option<u64>,
+    /// Until when calls are signed with the previous secret too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) overlap_until: Option<u64>,
+    /// The group applies it. It is kept here for any group that the trigger gets later.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) filter: Option<Box<MessageFilter>>,
 }
 
 impl Config {
+    /// The lowest version whose readers know all that it uses.
+    pub(super) fn version(&self) -> u32 {
+        match self.new_since.is_some() || self.overlap_until.is_some() || self.filter.is_some() {
+            true => VERSION,
+            false => 1,
+        }
+    }
+
+    pub(super) fn start_at(&self) -> StartAt {
+        self.new_since.map_or(StartAt::Beginning, |_| StartAt::New)
+    }
+
+    /// Applies `startAt` after the other settings. `old` is what they were applied to, if anything.
+    pub(super) fn set_start(
+        &mut self,
+        old: Option<&Self>,
+        wanted: Option<StartAt>,
+        now: u64,
+    ) -> Result<()> {
+        let wanted = wanted.unwrap_or(self.start_at());
+        if !old.is_some_and(|old| old.has_group_of(self)) {
+            self.new_since = (wanted == StartAt::New).then_some(now);
+        } else if wanted != self.start_at() {
+            return Err(Error::invalid(
+                "startAt is fixed while a trigger keeps its group; seek moves the group",
+            ));
+        }
+        Ok(())
+    }
+
     pub(super) fn has_group_of(&self, other: &Self) -> bool {
         self.reads(&other.topic, &other.group)
     }
@@ -73,6 +113,9 @@ pub(super) struct Secrets {
     pub(super) headers: BTreeMap<String, String>,
     pub(super) api_key: Option<String>,
     pub(super) signing_secret: Option<String>,
+    /// The one that the last rotation replaced.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) previous_secret: Option<String>,
 }
 
 pub(super) struct Cipher(hmac::Tag);
@@ -87,7 +130,7 @@ impl Cipher {
         Self(derive(secret, "buslane trigger credentials"))
     }
 
-    fn seal(&self, org: &Org, id: Id, secrets: &Secrets) -> Result<String> {
+    pub(super) fn seal(&self, org: &Org, id: Id, secrets: &Secrets) -> Result<String> {
         let mut bytes = serde_json::to_vec(secrets)?;
         let nonce = RandomizedNonceKey::new(&AES_256_GCM, self.0.as_ref())
             .and_then(|key| key.seal_in_place_append_tag(binding(org, id), &mut bytes))
@@ -127,9 +170,12 @@ impl Record {
             backoff_ms: 1000,
             settle: Settle::Auto,
             paused: false,
+            new_since: None,
+            overlap_until: None,
+            filter: None,
         };
         Ok(Self {
-            version: VERSION,
+            version: config.version(),
             config,
             made_group: None,
             host_version: None,
@@ -193,7 +239,11 @@ impl Record {
             headers: target.headers.clone().unwrap_or(kept.headers),
             api_key: target.api_key.clone().or(kept.api_key),
             signing_secret: old.signing_secret.clone(),
+            previous_secret: old.previous_secret.clone(),
         };
+        if new.previous_secret.is_none() {
+            config.overlap_until = None;
+        }
         let foreign = |field, kind| {
             let rule = format!("target.{field} is not a field of {kind} target");
             Err(Error::invalid(rule))

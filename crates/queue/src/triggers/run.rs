@@ -20,6 +20,7 @@ use super::manual::Handle;
 use super::outcome::{Outcome, backoff};
 use super::settings::{Settle, TargetKind};
 use crate::delivery::{ClaimState, ENDED, Settlement, Ticket};
+use crate::envelope::last_error;
 use crate::error::{Error, Result};
 use crate::names::Id;
 use crate::topics::TopicGroup;
@@ -204,15 +205,19 @@ impl Run {
 
     async fn give_back(&self, outcome: Option<Outcome>) -> Result<()> {
         let settlement = match outcome {
-            Some(Outcome::Retry { not_before, .. }) => {
+            Some(Outcome::Retry {
+                error, not_before, ..
+            }) => {
                 let wait = backoff(
                     self.dispatcher.backoff(),
                     self.ticket().count(),
                     fastrand::f64(),
                 );
-                Settlement::Nack(wait.max(not_before))
+                Settlement::Nack(wait.max(not_before), last_error(&error))
             }
-            Some(Outcome::Refused { reason, .. }) => Settlement::DeadLetter(reason),
+            Some(Outcome::Refused { error, reason }) => {
+                Settlement::DeadLetter(reason, last_error(&error))
+            }
             _ => Settlement::Release(Duration::ZERO),
         };
         self.settle(settlement).await

@@ -22,6 +22,7 @@ use super::outcome::Outcome;
 use super::record::Record;
 use super::run::{CallTracker, Run};
 use super::settings::TriggerState;
+use crate::ConsumeOptions;
 use crate::GroupName;
 use crate::delivery::Leased;
 use crate::error::Result;
@@ -185,7 +186,7 @@ impl Runner {
         let Some(entry) = entry.filter(|entry| entry.value.config == *config) else {
             return Ok(());
         };
-        let made = triggers.make_group(&key.org, config, IfAbsent::Refuse);
+        let made = triggers.make_group(&key.org, config, IfAbsent::Refuse, true);
         let made_group = made.await?;
         let adopt = |record: &mut Record| record.made_group = made_group;
         if made_group.is_some() && !triggers.annotate(key, config, adopt).await? {
@@ -241,7 +242,10 @@ impl Runner {
     ) -> Result<Vec<Leased>> {
         let queue = self.triggers.queue();
         let stop = std::pin::pin!(self.superseded(topic, group));
-        match queue.pull_leases(topic, group, batch, wait, stop).await {
+        match queue
+            .pull_leases(topic, group, ConsumeOptions::new(batch, wait), stop)
+            .await
+        {
             Ok(pulled) => Ok(pulled.leases),
             Err(error) if error.is_missing() => {
                 Box::pin(queue.refresh(topic)).await?;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::error::{Error, Result};
-use crate::{GroupName, TopicName};
+use crate::{GroupName, MessageFilter, StartAt, TopicName};
 
 /// A trigger's name: 1 to 64 of `A-Z a-z 0-9 _ -`. By default it also names the trigger's group.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -19,8 +19,10 @@ pub struct TriggerName(pub(super) GroupName);
 impl TriggerName {
     /// Checks a name.
     pub fn new(name: &str) -> Result<Self> {
-        let rule = |_| Error::invalid("a trigger name is 1 to 64 of A-Z a-z 0-9 _ -");
-        GroupName::new(name).map(Self).map_err(rule)
+        // It is one token of its record's key, so unlike a group's name it has no dot.
+        let group = GroupName::new(name).ok().filter(|_| !name.contains('.'));
+        let rule = || Error::invalid("a trigger name is 1 to 64 of A-Z a-z 0-9 _ -");
+        group.map(Self).ok_or_else(rule)
     }
 
     /// The name as it was given.
@@ -112,6 +114,10 @@ pub struct TriggerSettings {
     pub settle: Option<Settle>,
     /// Whether it leaves new messages in the group.
     pub paused: Option<bool>,
+    /// Where its group begins, if the trigger makes that. It is fixed until the group changes.
+    pub start_at: Option<StartAt>,
+    /// The messages that it runs for. This sets its group's filter, and `Some(None)` removes that.
+    pub filter: Option<Option<MessageFilter>>,
 }
 
 /// How a trigger is doing.
@@ -144,6 +150,9 @@ pub struct TargetInfo {
     /// The workflow that an OpenWOP host runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workflow_id: Option<String>,
+    /// The names of the headers that a webhook is sent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub header_names: Vec<String>,
 }
 
 /// A trigger's settings and state.
@@ -173,8 +182,17 @@ pub struct TriggerInfo {
     pub settle: Settle,
     /// Whether it leaves new messages in the group.
     pub paused: bool,
+    /// Where a group that it makes begins.
+    pub start_at: StartAt,
+    /// The filter that it was given for its group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter: Option<MessageFilter>,
     /// How it is doing.
     pub state: TriggerState,
+    /// How many of its calls have started a run.
+    pub successes: u64,
+    /// How many have not.
+    pub failures: u64,
     /// The latest failure with this target. It never quotes an answer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,

@@ -40,6 +40,8 @@ const RESERVED_HEADERS: [&str; 15] = [
 pub(super) struct Webhook {
     headers: HeaderMap,
     key: hmac::Key,
+    /// The key that a rotation replaced, and until when it signs too.
+    previous: Option<(hmac::Key, u64)>,
 }
 
 pub(super) fn new_secret() -> Result<String> {
@@ -91,29 +93,33 @@ pub(super) fn body(message: &Message, delivery_token: Option<&str>) -> Result<By
 }
 
 impl Webhook {
-    pub(super) fn new(secrets: &Secrets) -> Option<Self> {
-        let secret = secrets.signing_secret.as_ref()?;
-        let key = BASE64_STANDARD.decode(secret.strip_prefix(SECRET_PREFIX)?);
+    pub(super) fn new(secrets: &Secrets, overlap_until: Option<u64>) -> Option<Self> {
+        let key = |secret: &Option<String>| {
+            let bytes = BASE64_STANDARD.decode(secret.as_ref()?.strip_prefix(SECRET_PREFIX)?);
+            Some(hmac::Key::new(hmac::HMAC_SHA256, &bytes.ok()?))
+        };
         Some(Self {
             headers: parse_headers(&secrets.headers).ok()?,
-            key: hmac::Key::new(hmac::HMAC_SHA256, &key.ok()?),
+            key: key(&secrets.signing_secret)?,
+            previous: key(&secrets.previous_secret).zip(overlap_until),
         })
     }
 
-    /// `run_id` is hexadecimal, with at least 32 digits. `now` is in milliseconds.
+    /// `run_id` is hexadecimal, with at least 32 digits. `now` is in milliseconds. The outcome
+    /// comes with the status, if there was an answer.
     pub(super) async fn call(
         &self,
         client: &Client,
         run_id: &str,
         body: Bytes,
         now: u64,
-    ) -> Outcome {
+    ) -> (Outcome, Option<u16>) {
         let id = format!("msg_{run_id:.32}");
         let timestamp = (now / 1000).to_string();
         let mut headers = self.headers.clone();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         for (name, value) in [
-            ("webhook-signature", self.sign(&id, &timestamp, &body)),
+            ("webhook-signature", self.sign(&id, &timestamp, &body, now)),
             ("webhook-id", id),
             ("webhook-timestamp", timestamp),
         ] {
@@ -122,21 +128,28 @@ impl Webhook {
         }
         let answer = match client.send(Method::POST, None, headers, body).await {
             Ok(answer) => answer,
-            Err(failure) => return failure.into(),
+            Err(failure) => return (failure.into(), None),
         };
-        let outcome = match answer.status() {
+        let status = answer.status();
+        let outcome = match status {
             200..300 => Outcome::Started,
             410 => Outcome::Blocked("the target answered 410: it wants no more calls".to_owned()),
             status => Outcome::retry(status, answer.headers()),
         };
         answer.discard().await;
-        outcome
+        (outcome, Some(status))
     }
 
-    fn sign(&self, id: &str, timestamp: &str, body: &[u8]) -> String {
-        let mut signing = hmac::Context::with_key(&self.key);
-        signing.update(format!("{id}.{timestamp}.").as_bytes());
-        signing.update(body);
-        format!("v1,{}", BASE64_STANDARD.encode(signing.sign()))
+    fn sign(&self, id: &str, timestamp: &str, body: &[u8], now: u64) -> String {
+        let sign = |key| {
+            let mut signing = hmac::Context::with_key(key);
+            signing.update(format!("{id}.{timestamp}.").as_bytes());
+            signing.update(body);
+            format!("v1,{}", BASE64_STANDARD.encode(signing.sign()))
+        };
+        match &self.previous {
+            Some((previous, until)) if now < *until => [&self.key, previous].map(sign).join(" "),
+            _ => sign(&self.key),
+        }
     }
 }

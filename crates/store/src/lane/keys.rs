@@ -151,10 +151,24 @@ impl Keys {
         sorted.chain(unsorted)
     }
 
-    /// Sorts some more keys. Once all are sorted, each new one is sorted as it comes.
+    /// The sorted names that are not less than `first`, in order.
+    pub(crate) fn sorted_from(&self, first: &str) -> impl Iterator<Item = &str> {
+        let numbers = (self.sorted).not_less_than(first, |number| self.name(number));
+        numbers.map(|number| self.name(number))
+    }
+
+    /// Sorts some more keys, if there are enough for that to speed up a search.
     pub(crate) fn sort_some(&mut self) {
-        if self.sorted_below == u32::MAX || self.len() < SORTED_FROM {
-            return;
+        if self.len() >= SORTED_FROM {
+            self.sort_step();
+        }
+    }
+
+    /// Sorts some more keys, and says whether all are sorted. From then on, each new one is sorted
+    /// as it comes.
+    pub(crate) fn sort_step(&mut self) -> bool {
+        if self.sorted_below == u32::MAX {
+            return true;
         }
         let end = self.by_number.len() as u32;
         let step_end = end.min(self.sorted_below.saturating_add(SORT_STEP));
@@ -164,6 +178,7 @@ impl Keys {
             }
         }
         self.sorted_below = if step_end == end { u32::MAX } else { step_end };
+        step_end == end
     }
 
     /// For a key with many entries: none lies at or after `from` and before the result.

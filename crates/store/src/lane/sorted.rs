@@ -61,9 +61,21 @@ impl SortedKeys {
         prefix: &str,
         name_of: impl Fn(u32) -> &'a str,
     ) -> impl Iterator<Item = u32> {
-        let (chunk, index) = self.locate(prefix, &name_of);
-        let numbers = self.chunks[chunk..].iter().flatten().skip(index).copied();
+        let numbers = self.starting_at(self.locate(prefix, &name_of));
         numbers.take_while(move |number| name_of(*number).starts_with(prefix))
+    }
+
+    /// The keys that are not less than `name`, in order.
+    pub(super) fn not_less_than<'a>(
+        &self,
+        name: &str,
+        name_of: impl Fn(u32) -> &'a str,
+    ) -> impl Iterator<Item = u32> {
+        self.starting_at(self.locate(name, name_of))
+    }
+
+    fn starting_at(&self, (chunk, index): (usize, usize)) -> impl Iterator<Item = u32> {
+        self.chunks[chunk..].iter().flatten().skip(index).copied()
     }
 }
 

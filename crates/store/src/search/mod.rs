@@ -176,6 +176,31 @@ impl Store {
         found
     }
 
+    /// The first `count` keys that begin with `prefix` and come after `after`, in order.
+    ///
+    /// `None` means that the lane's keys are not all sorted yet. Each call sorts a bounded number of
+    /// them, and they stay sorted while the store is open.
+    pub fn keys_in_order(
+        &mut self,
+        id: LaneId,
+        prefix: &str,
+        after: &str,
+        count: usize,
+    ) -> Result<Option<Vec<String>>> {
+        let keys = &mut self.lanes.get_mut(id)?.keys;
+        if !keys.sort_step() {
+            return Ok(None);
+        }
+        let found: Vec<_> = (keys.sorted_from(prefix.max(after)))
+            .skip_while(|name| *name == after)
+            .take_while(|name| name.starts_with(prefix))
+            .take(count)
+            .map(str::to_owned)
+            .collect();
+        self.segments.work.keys += found.len() as u64;
+        Ok(Some(found))
+    }
+
     /// A live entry's key, time and weight.
     #[inline]
     pub fn summary(&mut self, id: LaneId, sequence: u64) -> Result<Option<Summary<'_>>> {

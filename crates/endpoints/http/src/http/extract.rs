@@ -54,6 +54,19 @@ impl Query {
         (self.0.keys()).try_for_each(|given| check_spelling(given, known.iter().copied()))
     }
 
+    /// A parameter as it was given, even if it is empty.
+    pub(crate) fn given(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub(crate) fn switch(&self, name: &str) -> Result<bool, Problem> {
+        match self.text(name) {
+            None | Some("false") => Ok(false),
+            Some("true") => Ok(true),
+            Some(_) => Err(Problem::field(name, "expected true or false")),
+        }
+    }
+
     pub(crate) fn text(&self, name: &str) -> Option<&str> {
         let value = self.0.get(name).map(String::as_str);
         value.filter(|value| !value.is_empty())

@@ -1,6 +1,7 @@
 //! What the surfaces have in common: the caller, the input, the refusals and the span.
 
 mod body;
+pub(crate) mod cors;
 mod depth;
 pub(crate) mod duration;
 mod extract;
@@ -23,7 +24,7 @@ use utoipa::ToSchema;
 pub(crate) use self::body::{Body, ExtensibleBody, parse};
 pub(crate) use self::extract::{PageQuery, Path, Query};
 pub(crate) use self::problem::Problem;
-pub(crate) use self::tenant::{Api, Endpoint, Tenant, need};
+pub(crate) use self::tenant::{Api, Endpoint, EventReader, Tenant, need};
 pub(crate) use self::unknown::Extensible;
 use crate::metrics::Metrics;
 

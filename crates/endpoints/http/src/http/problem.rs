@@ -82,6 +82,7 @@ impl From<Refusal> for Problem {
             Refusal::NotFound(_) => (404, "not_found"),
             Refusal::TimedOut(_) => (408, "timeout"),
             Refusal::Conflict(_) => (409, "conflict"),
+            Refusal::RevisionMismatch(_) => (412, "revision_mismatch"),
             Refusal::OverQuota { .. } => (429, "quota_exceeded"),
             Refusal::OrgBusy(_) => (429, "too_many_requests"),
             Refusal::Bus(error) => {

@@ -12,11 +12,11 @@ use axum::extract::FromRequestParts;
 use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use buslane_gateway::{BodyPermit, Caller, Gateway, Refusal};
+use buslane_gateway::{Action, BodyPermit, Caller, Gateway, Refusal};
 use serde::Serialize;
 
-use self::need::Need;
-use super::Problem;
+use self::need::{Need, Read};
+use super::{Problem, Query};
 
 /// What every handler shares.
 pub(crate) struct Endpoint {
@@ -44,7 +44,7 @@ pub(crate) mod need {
         )*};
     }
 
-    needs!(Mint, Publish, Consume, Settle, Manage, Remove);
+    needs!(Mint, Read, Publish, Consume, Settle, Manage, Remove);
 }
 
 /// The verified caller of a request.
@@ -80,8 +80,7 @@ impl<N: Need> FromRequestParts<Api> for Tenant<N> {
             .ok_or(Refusal::Unauthenticated(
                 "send a token as Authorization: Bearer <token>",
             ))?;
-        let mut caller = api.gateway.authenticate(bearer).await?;
-        tracing::Span::current().record("org", caller.principal().org().as_str());
+        let mut caller = authenticate(api, bearer).await?;
         caller.begin(N::ACTION)?;
         if may_have_large_body(parts) {
             // The body's reader looks for it here.
@@ -89,6 +88,34 @@ impl<N: Need> FromRequestParts<Api> for Tenant<N> {
         }
         Ok(Self(caller, PhantomData))
     }
+}
+
+/// The caller of an event stream. A browser's `EventSource` can set no header, so the token may
+/// come in the query instead. Nothing logs a query.
+pub(crate) struct EventReader(pub(crate) Caller);
+
+impl FromRequestParts<Api> for EventReader {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Problem> {
+        let query = Query::from_request_parts(parts, api).await?;
+        // The header decides where there are both, as it does on every other route.
+        let in_query = query.text("access_token");
+        let Some(token) = in_query.filter(|_| !parts.headers.contains_key(AUTHORIZATION)) else {
+            let tenant = Tenant::<Read>::from_request_parts(parts, api).await?;
+            return Ok(Self(tenant.into_caller()));
+        };
+        let mut caller = authenticate(api, token).await?;
+        caller.check_fit_for_url()?;
+        caller.begin(Action::Read)?;
+        Ok(Self(caller))
+    }
+}
+
+async fn authenticate(api: &Api, token: &str) -> Result<Caller, Refusal> {
+    let caller = api.gateway.authenticate(token).await?;
+    tracing::Span::current().record("org", caller.principal().org().as_str());
+    Ok(caller)
 }
 
 fn may_have_large_body(parts: &Parts) -> bool {

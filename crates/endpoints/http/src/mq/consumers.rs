@@ -13,7 +13,7 @@ use utoipa_axum::routes;
 
 use super::consumer_config::{ConsumerSettings, ShownConsumerConfig};
 use super::messages::Messages;
-use crate::http::need::{Consume, Manage, Remove};
+use crate::http::need::{Consume, Manage, Read, Remove};
 use crate::http::{
     Api, Extensible, ExtensibleBody, PageQuery, Path, Problem, Query, Tenant, duration,
 };
@@ -116,7 +116,7 @@ impl Pull {
     ),
 )]
 async fn list_consumers(
-    tenant: Tenant<Consume>,
+    tenant: Tenant<Read>,
     Path(stream): Path<String>,
     query: Query,
 ) -> Result<Json<ConsumerList>, Problem> {
@@ -158,7 +158,7 @@ async fn create_consumer(
     ),
 )]
 async fn get_consumer(
-    tenant: Tenant<Consume>,
+    tenant: Tenant<Read>,
     Path(path): Path<ConsumerPath>,
 ) -> Result<Json<Consumer>, Problem> {
     let consumer = tenant.get_consumer(&path.stream, &path.name).await?;

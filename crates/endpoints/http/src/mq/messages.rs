@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::need::{Consume, Remove};
+use crate::http::need::{Read, Remove};
 use crate::http::{Api, Path, Problem, Query, Tenant, text};
 
 pub(super) fn routes() -> OpenApiRouter<Api> {
@@ -84,7 +84,7 @@ impl Messages {
     ),
 )]
 async fn read_messages(
-    tenant: Tenant<Consume>,
+    tenant: Tenant<Read>,
     Path(name): Path<String>,
     query: Query,
 ) -> Result<Response, Problem> {

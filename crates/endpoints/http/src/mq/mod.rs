@@ -17,7 +17,7 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::need::Consume;
+use crate::http::need::Read;
 use crate::http::{Api, Problem, Tenant};
 
 pub(crate) fn routes() -> OpenApiRouter<Api> {
@@ -74,7 +74,7 @@ async fn health(State(api): State<Api>) -> Json<Health> {
     get, path = "/v1/mq/info", tag = "mq", operation_id = "mq_info",
     responses((status = 200, body = Info, description = "The bus.")),
 )]
-async fn info(tenant: Tenant<Consume>) -> Result<Json<Info>, Problem> {
+async fn info(tenant: Tenant<Read>) -> Result<Json<Info>, Problem> {
     let info = tenant.bus_info().await?;
     let (server, streams) = (info.server, info.streams);
     Ok(Json(Info {

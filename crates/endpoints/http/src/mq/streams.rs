@@ -8,7 +8,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::stream_config::{ShownStreamConfig, StreamSettings};
-use crate::http::need::{Consume, Manage, Remove};
+use crate::http::need::{Manage, Read, Remove};
 use crate::http::{Api, Extensible, ExtensibleBody, PageQuery, Path, Problem, Query, Tenant};
 
 pub(super) fn routes() -> OpenApiRouter<Api> {
@@ -118,7 +118,7 @@ fn parse_settings(
     get, path = "/v1/mq/stream", tag = "mq", params(PageQuery),
     responses((status = 200, body = StreamList, description = "One page.")),
 )]
-async fn list_streams(tenant: Tenant<Consume>, query: Query) -> Result<Json<StreamList>, Problem> {
+async fn list_streams(tenant: Tenant<Read>, query: Query) -> Result<Json<StreamList>, Problem> {
     let listing = tenant.list_streams(query.paging()?).await?;
     Ok(Json(StreamList {
         streams: listing.entries.into_iter().map(Stream::from).collect(),
@@ -153,7 +153,7 @@ async fn create_stream(
     ),
 )]
 async fn get_stream(
-    tenant: Tenant<Consume>,
+    tenant: Tenant<Read>,
     Path(name): Path<String>,
 ) -> Result<Json<Stream>, Problem> {
     Ok(Json(tenant.get_stream(&name).await?.into()))

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use buslane_gateway::{Caller, Refusal, SentHeaders};
-use buslane_queue::{GroupName, MAX_BATCH, NewMessage, TopicName};
+use buslane_queue::{GroupName, MAX_BATCH, NewMessage, Offset, TopicName};
 use serde::de::{Error as _, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
@@ -80,6 +80,41 @@ pub(super) fn message(payload: Box<RawValue>, headers: Option<SentHeaders>) -> N
     let mut message = NewMessage::new(String::from(Box::<str>::from(payload)));
     message.headers = headers.unwrap_or_default();
     message
+}
+
+/// The reason of a nack. Whatever it is, it must not keep the message from being settled.
+pub(super) fn reason_text(reason: Option<&RawValue>) -> String {
+    /// Read as bytes, a string may hold half of a surrogate pair.
+    struct Lossy;
+
+    impl Visitor<'_> for Lossy {
+        type Value = String;
+
+        fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+            formatter.write_str("a string")
+        }
+
+        fn visit_bytes<E>(self, bytes: &[u8]) -> Result<String, E> {
+            Ok(String::from_utf8_lossy(bytes).into_owned())
+        }
+    }
+
+    let text = |json: &RawValue| {
+        json.deserialize_bytes(Lossy)
+            .unwrap_or_else(|_| json.to_string())
+    };
+    reason.map(text).unwrap_or_default()
+}
+
+/// Tells a `null` from an absent field.
+pub(super) fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    input: D,
+) -> Result<Option<Option<T>>, D::Error> {
+    Option::deserialize(input).map(Some)
+}
+
+pub(super) fn offset(field: &str, text: &str) -> Result<Offset, Problem> {
+    text.parse().map_err(|rule| Problem::field(field, rule))
 }
 
 pub(super) fn milliseconds(count: Option<u64>) -> Duration {

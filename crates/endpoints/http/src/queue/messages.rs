@@ -1,21 +1,24 @@
 //! Publishing, consuming and settling.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::response::Response;
-use buslane_gateway::{Refusal, SentHeaders};
-use buslane_queue::{Delivery, GroupName, Lease, NewMessage, Published, Redriven, TopicName};
+use buslane_gateway::{BadEntry, Refusal, SentHeaders};
+use buslane_queue::{
+    ConsumeOptions, Delivery, Encoding, GroupName, Lease, NewMessage, Payload, Published, TopicName,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::input::{Entries, Outcome, message, milliseconds};
-use crate::http::need::{Consume, Manage, Publish, Settle};
+use super::input::{Entries, Outcome, milliseconds, reason_text};
+use crate::http::need::{Consume, Publish, Settle};
 use crate::http::{Api, Body, Problem, Tenant, parse};
 
 pub(super) const REJECTED: &str = "rejected";
-const DEFAULT_REDRIVEN: usize = 1000;
 
 pub(super) fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
@@ -27,7 +30,6 @@ pub(super) fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(queue_nack))
         .routes(routes!(queue_extend))
         .routes(routes!(queue_dead_letter))
-        .routes(routes!(queue_redrive))
 }
 
 /// Declares a body that holds a message. `flatten` cannot keep a payload's bytes.
@@ -40,24 +42,33 @@ macro_rules! message_body {
             /// Any JSON value. It is returned byte for byte.
             #[schema(value_type = Value)]
             payload: Box<RawValue>,
+            /// Makes `payload` a string that stands for raw bytes.
+            encoding: Option<Encoding>,
             /// Names and values. No name starts with `Nats-`.
             #[schema(value_type = Option<HashMap<String, String>>)]
             headers: Option<SentHeaders>,
-            /// Carried with the message. It orders nothing.
+            /// On an ordered topic, messages with one key are leased one at a time, in order.
             partition_key: Option<String>,
             /// A repeat within the topic's `dedupWindowMs` stores nothing.
             dedup_id: Option<String>,
             /// How long the message stays unseen: up to 30 days.
             delay_ms: Option<u64>,
+            /// In place of `delayMs`: the time until which it does.
+            #[schema(format = DateTime)]
+            deliver_at: Option<String>,
         }
 
         impl $name {
-            fn into_message(self) -> NewMessage {
-                let mut message = message(self.payload, self.headers);
+            fn into_message(self) -> Result<NewMessage, Refusal> {
+                let mut message = NewMessage::default();
+                message.payload = Payload::from_json(self.payload, self.encoding)?;
+                message.headers = self.headers.unwrap_or_default();
+                message.deliver_at = (self.deliver_at.map(|time| time.parse()).transpose())
+                    .map_err(|rule| Refusal::field("deliverAt", rule))?;
                 message.partition_key = self.partition_key;
                 message.dedup_id = self.dedup_id;
                 message.delay = milliseconds(self.delay_ms);
-                message
+                Ok(message)
             }
         }
     };
@@ -82,8 +93,13 @@ struct QueuePublishBatch {
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct QueueConsume {
-    #[schema(value_type = String)]
-    topic: TopicName,
+    #[schema(value_type = Option<String>)]
+    topic: Option<TopicName>,
+    /// In place of `topic`: up to 16, most urgent first.
+    #[schema(value_type = Option<Vec<String>>)]
+    topics: Option<Vec<TopicName>>,
+    /// The lease of these deliveries, in place of the group's. From 100 to 12 hours.
+    lease_ms: Option<u64>,
     /// By default, `default`.
     #[schema(value_type = Option<String>)]
     consumer_group: Option<GroupName>,
@@ -97,6 +113,14 @@ struct QueueConsume {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct QueueToken {
     delivery_token: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct QueueExtend {
+    delivery_token: String,
+    /// This delivery's lease from now on. From 100 to 12 hours.
+    lease_ms: Option<u64>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -115,6 +139,9 @@ struct QueueNack {
     requeue: Option<bool>,
     /// How long until it is delivered again: up to 30 days.
     delay_ms: Option<u64>,
+    /// Why it failed. The first KiB is kept as the message's `lastError`.
+    #[schema(value_type = Option<String>)]
+    reason: Option<Box<RawValue>>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -123,16 +150,6 @@ struct QueueGiveUp {
     delivery_token: String,
     /// By default, `rejected`.
     reason: Option<String>,
-}
-
-#[derive(Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-struct QueueRedrive {
-    /// A dead-letter topic.
-    #[schema(value_type = String)]
-    topic: TopicName,
-    /// 1 to 100000; by default 1000.
-    max_messages: Option<usize>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -181,7 +198,8 @@ async fn queue_publish(
     Body(body): Body<QueuePublish>,
 ) -> Result<Json<Published>, Problem> {
     let topic = body.topic.clone();
-    Ok(Json(tenant.enqueue(&topic, body.into_message()).await?))
+    tenant.check_prefix(topic.as_str())?;
+    Ok(Json(tenant.enqueue(&topic, body.into_message()?).await?))
 }
 
 /// Publish messages in order. A bad one fails alone.
@@ -193,14 +211,33 @@ async fn queue_publish_batch(
     tenant: Tenant<Publish>,
     Body(body): Body<QueuePublishBatch>,
 ) -> Result<Json<QueuePublishResults>, Problem> {
-    let read = |entry: Box<RawValue>| match parse::<QueueEntry>(entry.get().as_bytes()) {
-        Ok(entry) => Ok(entry.into_message()),
-        Err(problem) => Err(Refusal::Invalid(problem.detail.into_owned())),
-    };
-    let entries = body.messages.0.into_iter().map(read).collect();
+    let entries = body
+        .messages
+        .0
+        .iter()
+        .map(|entry| read_entry(entry))
+        .collect();
     let outcomes = tenant.enqueue_batch(&body.topic, entries).await?;
     let results = outcomes.into_iter().map(Outcome::from).collect();
     Ok(Json(QueuePublishResults { results }))
+}
+
+fn read_entry(entry: &RawValue) -> Result<NewMessage, BadEntry> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Keyed {
+        partition_key: String,
+    }
+
+    let message = match parse::<QueueEntry>(entry.get().as_bytes()) {
+        Ok(entry) => entry.into_message(),
+        Err(problem) => Err(Refusal::Invalid(problem.detail.into_owned())),
+    };
+    message.map_err(|refusal| BadEntry {
+        refusal,
+        partition_key: (serde_json::from_str::<Keyed>(entry.get()).ok())
+            .map(|keyed| keyed.partition_key),
+    })
 }
 
 /// Lease messages, making the topic and the group if need be.
@@ -213,8 +250,16 @@ async fn queue_consume(
     Body(body): Body<QueueConsume>,
 ) -> Result<Response, Problem> {
     let group = body.consumer_group.unwrap_or_default();
-    let (count, wait) = (body.max_messages.unwrap_or(1), milliseconds(body.wait_ms));
-    let messages = tenant.consume(&body.topic, &group, count, wait).await?;
+    let topics = match (body.topic, body.topics) {
+        (Some(topic), None) => vec![topic],
+        (None, Some(topics)) => topics,
+        (None, None) => return Err(Problem::bad_request("missing field `topic`, or `topics`")),
+        (Some(_), Some(_)) => return Err(Problem::bad_request("give topic or topics, not both")),
+    };
+    let mut options =
+        ConsumeOptions::new(body.max_messages.unwrap_or(1), milliseconds(body.wait_ms));
+    options.lease = body.lease_ms.map(Duration::from_millis);
+    let messages = tenant.consume(&topics, &group, options).await?;
     Ok(tenant.answer(&QueueDeliveries { messages }))
 }
 
@@ -268,10 +313,11 @@ async fn queue_nack(
     Body(body): Body<QueueNack>,
 ) -> Result<Json<QueueDone>, Problem> {
     let (token, delay) = (&body.delivery_token, milliseconds(body.delay_ms));
+    let reason = reason_text(body.reason.as_deref());
     if body.requeue.unwrap_or(true) {
-        tenant.nack(token, delay).await?;
+        tenant.nack(token, delay, &reason).await?;
     } else if delay.is_zero() {
-        tenant.dead_letter(token, REJECTED).await?;
+        tenant.dead_letter(token, REJECTED, &reason).await?;
     } else {
         tenant.check_delivery_prefix(token)?;
         let rule = "a message that is not requeued cannot be delayed";
@@ -282,7 +328,7 @@ async fn queue_nack(
 
 /// Start a whole new lease from now.
 #[utoipa::path(
-    post, path = "/v1/queue/extend", tag = "queue", request_body = QueueToken,
+    post, path = "/v1/queue/extend", tag = "queue", request_body = QueueExtend,
     responses(
         (status = 200, body = Lease, description = "The token to use from now on."),
         (status = 404, description = "The token is not one of this org's."),
@@ -291,9 +337,10 @@ async fn queue_nack(
 )]
 async fn queue_extend(
     tenant: Tenant<Settle>,
-    Body(body): Body<QueueToken>,
+    Body(body): Body<QueueExtend>,
 ) -> Result<Json<Lease>, Problem> {
-    Ok(Json(tenant.extend(&body.delivery_token).await?))
+    let lease = body.lease_ms.map(Duration::from_millis);
+    Ok(Json(tenant.extend(&body.delivery_token, lease).await?))
 }
 
 /// Move a message to its group's dead-letter topic.
@@ -310,22 +357,6 @@ async fn queue_dead_letter(
     Body(body): Body<QueueGiveUp>,
 ) -> Result<Json<QueueDeadLettered>, Problem> {
     let reason = body.reason.as_deref().unwrap_or(REJECTED);
-    let topic = tenant.dead_letter(&body.delivery_token, reason).await?;
+    let topic = tenant.dead_letter(&body.delivery_token, reason, "").await?;
     Ok(Json(QueueDeadLettered { ok: true, topic }))
-}
-
-/// Send dead letters back, each to the one group that it came from.
-#[utoipa::path(
-    post, path = "/v1/queue/redrive", tag = "queue", request_body = QueueRedrive,
-    responses(
-        (status = 200, body = Redriven, description = "How many went back, and how many are left."),
-        (status = 404, description = "No such topic."),
-    ),
-)]
-async fn queue_redrive(
-    tenant: Tenant<Manage>,
-    Body(body): Body<QueueRedrive>,
-) -> Result<Json<Redriven>, Problem> {
-    let count = body.max_messages.unwrap_or(DEFAULT_REDRIVEN);
-    Ok(Json(tenant.redrive(&body.topic, count).await?))
 }

@@ -4,9 +4,11 @@
 //! not pass in silence. `tests/product/queue` covers it.
 
 mod discovery;
+mod failures;
 mod input;
 mod messages;
 mod reading;
+mod schedules;
 mod seam;
 mod topics;
 mod triggers;
@@ -18,8 +20,10 @@ use crate::http::Api;
 pub(crate) fn routes(conformance_seam: bool) -> OpenApiRouter<Api> {
     let routes = OpenApiRouter::new()
         .merge(messages::routes())
+        .merge(failures::routes())
         .merge(topics::routes())
         .merge(triggers::routes())
+        .merge(schedules::routes())
         .merge(reading::routes())
         .merge(discovery::routes());
     match conformance_seam {

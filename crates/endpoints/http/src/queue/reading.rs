@@ -11,16 +11,18 @@ use axum::http::HeaderMap;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use buslane_gateway::{ReadFrom, TopicFollower};
-use buslane_queue::{Message, Offset, Page};
+use buslane_queue::{Message, Page, Search, SearchPage, SearchState};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::input::{milliseconds, topic_name};
+use super::input::{milliseconds, offset, topic_name};
 use super::topics::TopicPath;
-use crate::http::need::Consume;
-use crate::http::{Api, Path, Problem, Query, Tenant};
+use crate::http::need::Read;
+use crate::http::{Api, EventReader, Path, Problem, Query, Tenant};
 
 const KEEP_ALIVE_AFTER: Duration = Duration::from_secs(15);
 const KEEP_ALIVE: Bytes = Bytes::from_static(b": keep-alive\n\n");
@@ -31,11 +33,35 @@ pub(super) fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(stream_topic))
 }
 
-fn offset(field: &str, text: &str) -> Result<Offset, Problem> {
-    text.parse().map_err(|rule| Problem::field(field, rule))
+/// The conditions of a search, if the query has any.
+fn search(query: &Query) -> Result<Option<Search>, Problem> {
+    let mut search = Search::default();
+    // A `+` that was not percent-encoded arrives as a space.
+    let from = query
+        .text("from")
+        .map(|time| time.replace(' ', "+").parse());
+    search.from = (from.transpose()).map_err(|rule| Problem::field("from", rule))?;
+    search.contains = query.text("contains").map(str::to_owned);
+    search.state = match query.text("state") {
+        None => None,
+        Some("delayed") => Some(SearchState::Delayed),
+        Some("waiting") => Some(SearchState::Waiting),
+        Some(_) => return Err(Problem::field("state", "expected delayed or waiting")),
+    };
+    let is_given = |name| query.given(name).is_some();
+    Ok((["from", "contains", "state"].into_iter().any(is_given)).then_some(search))
 }
 
-/// Read a page of a topic. It takes no lease and moves no group.
+/// A search also says whether it is `done`.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it only describes the answer")]
+enum QueueRead {
+    Search(SearchPage),
+    Page(Page),
+}
+
+/// Read a page of a topic, or search it. It takes no lease and moves no group.
 #[utoipa::path(
     get, path = "/v1/queue/topic/{topic}/message", tag = "queue",
     params(
@@ -43,25 +69,39 @@ fn offset(field: &str, text: &str) -> Result<Offset, Problem> {
         ("after" = Option<String>, Query, description = "An offset. By default, from the oldest."),
         ("limit" = Option<i64>, Query, description = "Outside 1 to 1000 it means 100."),
         ("waitMs" = Option<u64>, Query, description = "How long to wait for one: up to 30000."),
+        ("from" = Option<String>, Query, description = "Search from this RFC 3339 time on."),
+        ("state" = Option<String>, Query, description = "Search for `delayed` messages, or for `waiting` dead letters."),
+        ("contains" = Option<String>, Query, description = "Search for text in the payload, a header or a reason."),
     ),
     responses(
-        (status = 200, body = Page, description = "Oldest first."),
+        (status = 200, body = QueueRead, description = "Oldest first."),
         (status = 404, description = "No such topic."),
     ),
 )]
 async fn read_topic(
-    tenant: Tenant<Consume>,
+    tenant: Tenant<Read>,
     Path(topic): Path<String>,
     query: Query,
 ) -> Result<Response, Problem> {
     let topic = topic_name(&tenant, &topic)?;
-    query.check_spelling(&["after", "limit", "waitMs"])?;
+    query.check_spelling(&["after", "limit", "waitMs", "from", "state", "contains"])?;
     let after = query
         .text("after")
         .map(|text| offset("after", text))
         .transpose()?;
-    let from = after.map_or(ReadFrom::Beginning, ReadFrom::After);
     let wait = milliseconds(query.number("waitMs"));
+    if let Some(mut search) = search(&query)? {
+        if !wait.is_zero() {
+            return Err(Problem::field(
+                "waitMs",
+                "a search does not wait; read on from its next",
+            ));
+        }
+        search.after = after.unwrap_or_default();
+        let found = tenant.search_topic(&topic, &search, query.limit()).await?;
+        return Ok(tenant.answer(&found));
+    }
+    let from = after.map_or(ReadFrom::Beginning, ReadFrom::After);
     let page = tenant.read_topic(&topic, from, query.limit(), wait).await?;
     Ok(tenant.answer(&page))
 }
@@ -72,6 +112,12 @@ async fn read_topic(
     params(
         TopicPath,
         ("fromBeginning" = Option<bool>, Query, description = "Whether history comes first."),
+        ("wait" = Option<bool>, Query, description = "Whether to wait while there is no topic."),
+        (
+            "access_token" = Option<String>, Query,
+            description = "In place of the header, for `EventSource`: a token that has only the \
+                `read` scope and at most an hour left.",
+        ),
         ("Last-Event-ID" = Option<String>, Header, description = "Resume after this offset."),
     ),
     responses(
@@ -83,18 +129,14 @@ async fn read_topic(
     ),
 )]
 async fn stream_topic(
-    tenant: Tenant<Consume>,
+    EventReader(caller): EventReader,
     Path(topic): Path<String>,
     query: Query,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    let topic = topic_name(&tenant, &topic)?;
-    query.check_spelling(&["fromBeginning"])?;
-    let from_beginning = match query.text("fromBeginning") {
-        None | Some("false") => false,
-        Some("true") => true,
-        Some(_) => return Err(Problem::field("fromBeginning", "expected true or false")),
-    };
+    let topic = topic_name(&caller, &topic)?;
+    query.check_spelling(&["fromBeginning", "wait"])?;
+    let (from_beginning, waits) = (query.switch("fromBeginning")?, query.switch("wait")?);
     let resumed = headers.get("Last-Event-ID").filter(|id| !id.is_empty());
     let resumed = resumed
         .map(|id| offset("Last-Event-ID", id.to_str().unwrap_or("")))
@@ -104,7 +146,10 @@ async fn stream_topic(
         None if from_beginning => ReadFrom::Beginning,
         None => ReadFrom::End,
     };
-    let follower = tenant.into_caller().follow_topic(topic, from).await?;
+    let follower = match waits {
+        true => caller.follow_topic_or_wait(topic, from).await?,
+        false => caller.follow_topic(topic, from).await?,
+    };
     // The first bytes get the answer's head through proxies. A reader that starts live is told
     // where, by an id without an event, or a break before its first message would leave a gap.
     let opening = match from {

@@ -11,7 +11,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use buslane_gateway::{Caller, ReadFrom, Refusal, SentHeaders};
-use buslane_queue::{Error, GroupName, MAX_BATCH, MAX_WAIT, Message, TopicName};
+use buslane_queue::{ConsumeOptions, Error, GroupName, MAX_BATCH, MAX_WAIT, Message, TopicName};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -100,8 +100,8 @@ async fn run(caller: Caller, call: Call) -> Result<Value, Problem> {
         "nack" => {
             let (token, requeue) = (arguments.token()?, arguments.requeue.unwrap_or(true));
             let outcome = match requeue {
-                true => caller.nack(token, Duration::ZERO).await,
-                false => caller.dead_letter(token, REJECTED).await.map(drop),
+                true => caller.nack(token, Duration::ZERO, "").await,
+                false => caller.dead_letter(token, REJECTED, "").await.map(drop),
             };
             let nacked = if_held(outcome)?.is_some();
             Ok(json!({"nacked": nacked, "requeued": nacked && requeue}))
@@ -109,7 +109,7 @@ async fn run(caller: Caller, call: Call) -> Result<Value, Problem> {
         "deadLetter" => {
             let reason = arguments.reason.as_deref().unwrap_or(REJECTED);
             Ok(
-                match if_held(caller.dead_letter(arguments.token()?, reason).await)? {
+                match if_held(caller.dead_letter(arguments.token()?, reason, "").await)? {
                     Some(topic) => json!({"deadLettered": true, "dlqSubject": topic}),
                     None => json!({"deadLettered": false}),
                 },
@@ -143,7 +143,8 @@ async fn consume(caller: &Caller, arguments: &Arguments) -> Result<Value, Proble
         arguments.consumer_group.clone().unwrap_or_default(),
     );
     let wait = milliseconds(arguments.timeout_ms).min(MAX_WAIT);
-    let Some(delivery) = caller.consume(topic, &group, 1, wait).await?.pop() else {
+    let (topics, options) = (std::slice::from_ref(topic), ConsumeOptions::new(1, wait));
+    let Some(delivery) = caller.consume(topics, &group, options).await?.pop() else {
         return Ok(json!({"found": false}));
     };
     let mut payload = payload(&delivery.message)?;

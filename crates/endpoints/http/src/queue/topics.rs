@@ -5,16 +5,16 @@ use std::time::Duration;
 use axum::Json;
 use axum::http::StatusCode;
 use buslane_queue::{
-    Binding, GroupInfo, GroupSettings, Position, StartAt, Storage, TopicInfo, TopicList, TopicName,
-    TopicSettings,
+    Binding, GroupInfo, GroupSettings, MessageFilter, Position, StartAt, Storage, TopicInfo,
+    TopicList, TopicName, TopicSettings,
 };
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::input::{names, topic_name};
-use crate::http::need::{Consume, Manage, Remove};
+use super::input::{given, names, topic_name};
+use crate::http::need::{Manage, Read, Remove};
 use crate::http::{Api, Body, PageQuery, Path, Problem, Query, Tenant};
 
 pub(super) fn routes() -> OpenApiRouter<Api> {
@@ -36,8 +36,8 @@ pub(super) struct TopicPath {
 #[derive(IntoParams)]
 #[into_params(parameter_in = Path)]
 #[expect(dead_code, reason = "it only describes the path")]
-struct GroupPath {
-    /// 1 to 64 of `A-Z a-z 0-9 _ -`
+pub(super) struct GroupPath {
+    /// 1 to 64 of `A-Z a-z 0-9 _ - .`
     group: String,
 }
 
@@ -56,11 +56,8 @@ struct QueueTopicSettings {
     #[serde(default, deserialize_with = "given")]
     #[schema(value_type = Option<Binding>)]
     binding: Option<Option<Binding>>,
-}
-
-/// Tells a `null` from an absent field.
-fn given<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Option<Binding>>, D::Error> {
-    Option::deserialize(input).map(Some)
+    /// Whether messages with one `partitionKey` are leased one at a time, in order: false.
+    ordered: Option<bool>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -75,6 +72,10 @@ struct QueueGroupSettings {
     dead_letter_topic: Option<TopicName>,
     /// Fixed when the group is made.
     start_at: Option<StartAt>,
+    /// The messages that it gets; it passes over the others. `null` removes it.
+    #[serde(default, deserialize_with = "given")]
+    #[schema(value_type = Option<MessageFilter>)]
+    filter: Option<Option<MessageFilter>>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -101,7 +102,7 @@ fn position(to: &str) -> Option<Position> {
     get, path = "/v1/queue/topic", tag = "queue", params(PageQuery),
     responses((status = 200, body = TopicList, description = "One page.")),
 )]
-async fn list_topics(tenant: Tenant<Consume>, query: Query) -> Result<Json<TopicList>, Problem> {
+async fn list_topics(tenant: Tenant<Read>, query: Query) -> Result<Json<TopicList>, Problem> {
     Ok(Json(tenant.list_topics(query.paging()?).await?))
 }
 
@@ -114,7 +115,7 @@ async fn list_topics(tenant: Tenant<Consume>, query: Query) -> Result<Json<Topic
     ),
 )]
 async fn get_topic(
-    tenant: Tenant<Consume>,
+    tenant: Tenant<Read>,
     Path(topic): Path<String>,
 ) -> Result<Json<TopicInfo>, Problem> {
     Ok(Json(tenant.get_topic(&topic_name(&tenant, &topic)?).await?))
@@ -138,6 +139,7 @@ async fn put_topic(
     settings.dedup_window = body.dedup_window_ms.map(Duration::from_millis);
     settings.storage = body.storage;
     settings.binding = body.binding;
+    settings.ordered = body.ordered;
     Ok(Json(tenant.put_topic(&topic, settings).await?))
 }
 
@@ -167,7 +169,7 @@ async fn delete_topic(
     ),
 )]
 async fn get_group(
-    tenant: Tenant<Consume>,
+    tenant: Tenant<Read>,
     Path(path): Path<(String, String)>,
 ) -> Result<Json<GroupInfo>, Problem> {
     let (topic, group) = names(&tenant, path)?;
@@ -191,6 +193,7 @@ async fn put_group(
     settings.max_deliveries = body.max_deliveries;
     settings.dead_letter_topic = body.dead_letter_topic;
     settings.start_at = body.start_at;
+    settings.filter = body.filter;
     Ok(Json(tenant.put_group(&topic, &group, settings).await?))
 }
 

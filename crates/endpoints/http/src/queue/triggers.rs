@@ -5,20 +5,26 @@ use std::time::Duration;
 use axum::Json;
 use axum::http::StatusCode;
 use buslane_queue::{
-    GroupName, Settle, Target, TopicName, TriggerInfo, TriggerList, TriggerName, TriggerSettings,
+    Attempt, GroupName, MessageFilter, Settle, StartAt, Target, TopicName, TriggerInfo,
+    TriggerList, TriggerName, TriggerSettings,
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::input::given;
 use crate::http::need::{Manage, Remove};
 use crate::http::{Api, Body, PageQuery, Path, Problem, Query, Tenant};
+
+const DEFAULT_OVERLAP_MS: u64 = 24 * 60 * 60 * 1000;
 
 pub(super) fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
         .routes(routes!(list_triggers))
         .routes(routes!(get_trigger, put_trigger, delete_trigger))
+        .routes(routes!(list_trigger_attempts))
+        .routes(routes!(rotate_trigger_secret))
 }
 
 #[derive(IntoParams)]
@@ -50,6 +56,31 @@ struct QueueTriggerSettings {
     settle: Option<Settle>,
     /// Whether it leaves new messages in the group.
     paused: Option<bool>,
+    /// Where its group begins, if the trigger makes that. By default, `beginning`.
+    start_at: Option<StartAt>,
+    /// The messages that it runs for, as its group's filter. `null` removes it.
+    #[serde(default, deserialize_with = "given")]
+    #[schema(value_type = Option<MessageFilter>)]
+    filter: Option<Option<MessageFilter>>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct QueueAttempts {
+    /// Up to 50, newest first.
+    attempts: Vec<Attempt>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct QueueRotation {
+    /// How long calls also carry the old signature: a day. From 0 to 30 days.
+    overlap_ms: Option<u64>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct QueueSecret {
+    /// The key of the webhook's signatures. It is not shown again.
+    secret: String,
 }
 
 /// List the org's triggers by name.
@@ -100,6 +131,8 @@ async fn put_trigger(
     settings.backoff = body.backoff_ms.map(Duration::from_millis);
     settings.settle = body.settle;
     settings.paused = body.paused;
+    settings.start_at = body.start_at;
+    settings.filter = body.filter;
     Ok(Json(tenant.put_trigger(&name, settings).await?))
 }
 
@@ -117,4 +150,40 @@ async fn delete_trigger(
 ) -> Result<StatusCode, Problem> {
     tenant.delete_trigger(&TriggerName::new(&name)?).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// List a trigger's latest calls.
+#[utoipa::path(
+    get, path = "/v1/queue/trigger/{name}/attempts", tag = "queue", params(TriggerPath),
+    responses(
+        (status = 200, body = QueueAttempts, description = "The calls, without any answer's body."),
+        (status = 404, description = "No such trigger."),
+    ),
+)]
+async fn list_trigger_attempts(
+    tenant: Tenant<Manage>,
+    Path(name): Path<String>,
+) -> Result<Json<QueueAttempts>, Problem> {
+    let attempts = tenant.trigger_attempts(&TriggerName::new(&name)?).await?;
+    Ok(Json(QueueAttempts { attempts }))
+}
+
+/// Give a webhook a new signing secret.
+#[utoipa::path(
+    post, path = "/v1/queue/trigger/{name}/rotate-secret", tag = "queue", params(TriggerPath),
+    request_body = QueueRotation,
+    responses(
+        (status = 200, body = QueueSecret, description = "The new secret."),
+        (status = 404, description = "No such trigger."),
+    ),
+)]
+async fn rotate_trigger_secret(
+    tenant: Tenant<Manage>,
+    Path(name): Path<String>,
+    Body(body): Body<QueueRotation>,
+) -> Result<Json<QueueSecret>, Problem> {
+    let name = TriggerName::new(&name)?;
+    let overlap = Duration::from_millis(body.overlap_ms.unwrap_or(DEFAULT_OVERLAP_MS));
+    let secret = tenant.rotate_trigger_secret(&name, overlap).await?;
+    Ok(Json(QueueSecret { secret }))
 }

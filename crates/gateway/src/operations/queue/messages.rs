@@ -1,15 +1,25 @@
 //! Publishing, consuming and settling.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use buslane_queue::{
-    Delivery, GroupName, Lease, MAX_WAIT, NewMessage, Published, Redriven, TopicName,
+    ConsumeOptions, Delivery, Error, GroupName, Lease, NewMessage, Published, TopicName,
 };
 
 use super::batch::run_valid;
 use crate::operations::headers;
 use crate::quota::Admitted;
 use crate::{Action, Caller, Refusal};
+
+/// An entry of a batch that an endpoint could not parse.
+#[derive(Debug)]
+pub struct BadEntry {
+    /// Why.
+    pub refusal: Refusal,
+    /// Its key, if that much could be read. On an ordered topic, later entries with it fail too.
+    pub partition_key: Option<String>,
+}
 
 impl Caller {
     /// Stores a message, and creates its topic if need be. It is durable when this returns.
@@ -31,42 +41,63 @@ impl Caller {
     pub async fn enqueue_batch(
         &self,
         topic: &TopicName,
-        entries: Vec<Result<NewMessage, Refusal>>,
+        entries: Vec<Result<NewMessage, BadEntry>>,
     ) -> Result<Vec<Result<Published, Refusal>>, Refusal> {
         self.authorize(Action::Publish)?;
         self.check_prefix(topic.as_str())?;
         let (org, queue) = (self.org(), &self.services.queue);
-        let check = |message: &NewMessage| headers::check_for_queue(&message.headers);
+        let check = |message: NewMessage| match headers::check_for_queue(&message.headers) {
+            Ok(()) => Ok(message),
+            Err(refusal) => Err(BadEntry {
+                refusal,
+                partition_key: message.partition_key,
+            }),
+        };
+        let entries = Vec::from_iter(entries.into_iter().map(|entry| entry.and_then(check)));
+        let mut bad = entries.iter().filter_map(|entry| entry.as_ref().err());
+        let has_failed_key = bad.any(|entry| entry.partition_key.is_some());
+        let is_ordered = has_failed_key && queue.is_ordered(org, topic).await?;
+        let mut failed = HashSet::new();
+        let follow = |entry: Result<NewMessage, BadEntry>| match entry {
+            Ok(message) if failed.contains(&message.partition_key) => {
+                Err(Error::EarlierEntryFailed.into())
+            }
+            Ok(message) => Ok(message),
+            Err(bad) => {
+                failed.extend(bad.partition_key.filter(|_| is_ordered).map(Some));
+                Err(bad.refusal)
+            }
+        };
+        let entries = entries.into_iter().map(follow).collect();
         let publish = |messages: Vec<NewMessage>| async move {
             let _charges = self.admit_messages(topic, &messages).await?;
             Ok(queue.publish_batch(org, topic, messages).await?)
         };
-        run_valid(entries, check, publish).await
+        run_valid(entries, |_| Ok(()), publish).await
     }
 
-    /// Leases up to `count` messages, and creates the topic and the group if need be.
+    /// Leases messages from the first of `topics` that has any, and creates the topics and their
+    /// groups if need be.
     pub async fn consume(
         &self,
-        topic: &TopicName,
+        topics: &[TopicName],
         group: &GroupName,
-        count: usize,
-        wait: Duration,
+        options: ConsumeOptions,
     ) -> Result<Vec<Delivery>, Refusal> {
         self.authorize(Action::Consume)?;
+        (topics.iter()).try_for_each(|topic| self.check_prefix(topic.as_str()))?;
+        options.check(topics)?;
         let (org, queue) = (self.org(), &self.services.queue);
-        let consume = |wait| queue.consume(org, topic, group, count, wait);
-        let mut deliveries = Vec::new();
-        {
-            // A new group is created without waiting, or it would count twice during the wait.
+        self.admit_leases().await?;
+        for topic in topics {
+            // A new group is created before the wait, or it would count twice during it.
             let charges = self.admit_topic(topic, Some(group)).await?;
-            self.admit_leases().await?;
-            if !charges.iter().all(Admitted::is_empty) && !wait.is_zero() && wait <= MAX_WAIT {
-                deliveries = consume(Duration::ZERO).await?;
+            if !charges.iter().all(Admitted::is_empty) {
+                Box::pin(queue.ensure_group(org, topic, group)).await?;
             }
         }
-        if deliveries.is_empty() {
-            deliveries = self.park(wait, consume(wait)).await?;
-        }
+        let consume = queue.consume_from(org, topics, group, options);
+        let deliveries = self.park(options.wait, consume).await?;
         if !deliveries.is_empty() {
             self.account.note_leases();
         }
@@ -92,34 +123,43 @@ impl Caller {
         run_valid(entries, check, ack).await
     }
 
-    /// Gives a message back as failed, to be delivered again after `delay`.
-    pub async fn nack(&self, token: &str, delay: Duration) -> Result<(), Refusal> {
+    /// Gives a message back as failed, to be delivered again after `delay`. The start of `reason`
+    /// is kept as its last error.
+    pub async fn nack(&self, token: &str, delay: Duration, reason: &str) -> Result<(), Refusal> {
         self.authorize(Action::Settle)?;
         self.check_delivery_prefix(token)?;
-        Ok(self.services.settler.nack(self.org(), token, delay).await?)
+        Ok(self
+            .services
+            .settler
+            .nack_because(self.org(), token, delay, reason)
+            .await?)
     }
 
-    /// Starts a whole new lease from now.
-    pub async fn extend(&self, token: &str) -> Result<Lease, Refusal> {
+    /// Starts a whole new lease from now: `lease`, or else one as long as the last.
+    pub async fn extend(&self, token: &str, lease: Option<Duration>) -> Result<Lease, Refusal> {
         self.authorize(Action::Settle)?;
         self.check_delivery_prefix(token)?;
-        Ok(self.services.settler.extend(self.org(), token).await?)
+        Ok(self
+            .services
+            .settler
+            .extend_by(self.org(), token, lease)
+            .await?)
     }
 
-    /// Moves a message to its group's dead-letter topic, and returns that topic's name.
-    pub async fn dead_letter(&self, token: &str, reason: &str) -> Result<TopicName, Refusal> {
+    /// Moves a message to its group's dead-letter topic, and returns that topic's name. The start
+    /// of `error` is kept as its last error.
+    pub async fn dead_letter(
+        &self,
+        token: &str,
+        reason: &str,
+        error: &str,
+    ) -> Result<TopicName, Refusal> {
         self.authorize(Action::Settle)?;
         self.check_delivery_prefix(token)?;
         let settler = &self.services.settler;
-        Ok(settler.dead_letter(self.org(), token, reason).await?)
-    }
-
-    /// Sends up to `count` dead letters back, each to the one group that it came from.
-    pub async fn redrive(&self, topic: &TopicName, count: usize) -> Result<Redriven, Refusal> {
-        self.authorize(Action::Manage)?;
-        self.check_prefix(topic.as_str())?;
-        let redrive = self.services.queue.redrive(self.org(), topic, count);
-        Ok(redrive.await?)
+        Ok(settler
+            .dead_letter_because(self.org(), token, reason, error)
+            .await?)
     }
 
     /// Refuses a delivery from a topic outside the caller's prefix.

@@ -1,6 +1,6 @@
 //! Reading a topic as a stream, which takes no lease and moves no group.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use buslane_queue::{Follower, Message, Offset, Page, TopicName};
 use bytes::Bytes;
@@ -32,7 +32,7 @@ impl Caller {
         limit: usize,
         wait: Duration,
     ) -> Result<Page, Refusal> {
-        self.authorize(Action::Consume)?;
+        self.authorize(Action::Read)?;
         self.check_prefix(topic.as_str())?;
         let (org, queue) = (self.org(), &self.services.queue);
         let after = match from {
@@ -50,9 +50,30 @@ impl Caller {
         topic: TopicName,
         from: ReadFrom,
     ) -> Result<TopicFollower, Refusal> {
-        self.authorize(Action::Consume)?;
+        self.follow(topic, from, false).await
+    }
+
+    /// Like [`Self::follow_topic`], but it waits while the topic does not exist, and makes nothing.
+    pub async fn follow_topic_or_wait(
+        self,
+        topic: TopicName,
+        from: ReadFrom,
+    ) -> Result<TopicFollower, Refusal> {
+        self.follow(topic, from, true).await
+    }
+
+    async fn follow(
+        self,
+        topic: TopicName,
+        from: ReadFrom,
+        waits_for_topic: bool,
+    ) -> Result<TopicFollower, Refusal> {
+        self.authorize(Action::Read)?;
         self.check_prefix(topic.as_str())?;
-        let end = self.services.queue.end(self.org(), &topic).await?;
+        let end = match self.services.queue.end(self.org(), &topic).await {
+            Err(buslane_queue::Error::TopicNotFound) if waits_for_topic => Offset::default(),
+            end => end?,
+        };
         let after = match from {
             ReadFrom::Beginning => Offset::default(),
             ReadFrom::After(offset) => offset,
@@ -61,6 +82,7 @@ impl Caller {
         Ok(TopicFollower {
             _parked: self.account.park()?,
             follower: self.services.queue.follow(self.org(), &topic, after),
+            waits_for_topic,
             caller: self,
         })
     }
@@ -71,6 +93,7 @@ pub struct TopicFollower {
     caller: Caller,
     _parked: Parked,
     follower: Follower,
+    waits_for_topic: bool,
 }
 
 impl TopicFollower {
@@ -79,8 +102,8 @@ impl TopicFollower {
         self.follower.offset()
     }
 
-    /// The next messages as `write` encodes them, or `None` if none came within `wait`. A refusal
-    /// ends the follower.
+    /// The next messages as `write` encodes them, or `None` if none came within `wait` or the
+    /// topic was waited for. A refusal ends the follower.
     ///
     /// Followers that name the same `format` share one encoding of a page, which counts once among
     /// the org's unread answers.
@@ -97,8 +120,15 @@ impl TopicFollower {
         if caller.services.shutdown.is_cancelled() {
             return Err(Refusal::ShuttingDown);
         }
-        let reading = self.follower.next(MESSAGES_PER_PAGE, wait.min(time_left));
-        let messages = caller.unless_revoked(reading).await?;
+        let (wait, began) = (wait.min(time_left), Instant::now());
+        let reading = self.follower.next(MESSAGES_PER_PAGE, wait);
+        let messages = match caller.unless_revoked(reading).await {
+            Err(Refusal::Queue(buslane_queue::Error::TopicNotFound)) if self.waits_for_topic => {
+                let waiting = (self.follower).wait_for_topic(wait.saturating_sub(began.elapsed()));
+                return caller.unless_revoked(waiting).await.map(|()| None);
+            }
+            messages => messages?,
+        };
         if messages.as_slice().is_empty() {
             return Ok(None);
         }

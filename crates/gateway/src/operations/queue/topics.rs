@@ -10,7 +10,7 @@ use crate::{Action, Caller, Paging, Quota, Refusal};
 impl Caller {
     /// Lists the topics within the caller's prefix.
     pub async fn list_topics(&self, paging: Paging) -> Result<TopicList, Refusal> {
-        self.authorize(Action::Consume)?;
+        self.authorize(Action::Read)?;
         let (org, queue) = (self.org(), &self.services.queue);
         let listing = queue.topics_with_prefix(org, self.prefix(), paging.offset, paging.limit);
         Ok(listing.await?)
@@ -18,7 +18,7 @@ impl Caller {
 
     /// Describes a topic and its groups.
     pub async fn get_topic(&self, topic: &TopicName) -> Result<TopicInfo, Refusal> {
-        self.authorize(Action::Consume)?;
+        self.authorize(Action::Read)?;
         self.check_prefix(topic.as_str())?;
         Ok(self.services.queue.topic(self.org(), topic).await?)
     }
@@ -63,7 +63,7 @@ impl Caller {
         topic: &TopicName,
         group: &GroupName,
     ) -> Result<GroupInfo, Refusal> {
-        self.authorize(Action::Consume)?;
+        self.authorize(Action::Read)?;
         self.check_prefix(topic.as_str())?;
         Ok(self.services.queue.group(self.org(), topic, group).await?)
     }

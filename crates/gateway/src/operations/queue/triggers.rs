@@ -1,7 +1,10 @@
 //! Triggers. A trigger is within the caller's prefix if its topic is.
 
+use std::time::Duration;
+
 use buslane_queue::{
-    Error, GroupName, MAX_BATCH, TriggerInfo, TriggerList, TriggerName, TriggerSettings, Triggers,
+    Attempt, Error, GroupName, MAX_BATCH, TriggerInfo, TriggerList, TriggerName, TriggerSettings,
+    Triggers,
 };
 
 use crate::quota::Admitted;
@@ -60,15 +63,39 @@ impl Caller {
     /// Deletes a trigger, and its group if the trigger created that.
     pub async fn delete_trigger(&self, name: &TriggerName) -> Result<(), Refusal> {
         self.authorize(Action::Remove)?;
-        if !self.prefix().is_empty() {
-            self.find_trigger(name).await?;
-        }
+        self.check_trigger_prefix(name).await?;
         let deletion = self.triggers()?.delete(self.org(), name);
         Ok(self
             .account
             .ledger
             .delete(Quota::Triggers, deletion)
             .await?)
+    }
+
+    /// A trigger's latest calls, newest first.
+    pub async fn trigger_attempts(&self, name: &TriggerName) -> Result<Vec<Attempt>, Refusal> {
+        self.authorize(Action::Manage)?;
+        self.check_trigger_prefix(name).await?;
+        Ok(self.triggers()?.attempts(self.org(), name).await?)
+    }
+
+    /// Gives a webhook a new signing secret. Calls carry the old signature too for `overlap`.
+    pub async fn rotate_trigger_secret(
+        &self,
+        name: &TriggerName,
+        overlap: Duration,
+    ) -> Result<String, Refusal> {
+        self.authorize(Action::Manage)?;
+        self.check_trigger_prefix(name).await?;
+        let rotation = self.triggers()?.rotate_secret(self.org(), name, overlap);
+        Ok(rotation.await?)
+    }
+
+    async fn check_trigger_prefix(&self, name: &TriggerName) -> Result<(), Refusal> {
+        if !self.prefix().is_empty() {
+            (self.find_trigger(name).await?).ok_or(Error::TriggerNotFound)?;
+        }
+        Ok(())
     }
 
     fn triggers(&self) -> Result<&Triggers, Refusal> {

@@ -65,7 +65,7 @@ impl Caller {
         stream: &str,
         paging: Paging,
     ) -> Result<Listing<Consumer>, Refusal> {
-        self.authorize(Action::Consume)?;
+        self.authorize(Action::Read)?;
         let (jetstream, stream) = (&self.services.jetstream, self.stream_name(stream)?);
         let names = jetstream.consumer_names(&stream).await?;
         let total = names.len();
@@ -104,7 +104,7 @@ impl Caller {
 
     /// Describes a consumer.
     pub async fn get_consumer(&self, stream: &str, name: &str) -> Result<Consumer, Refusal> {
-        self.authorize(Action::Consume)?;
+        self.authorize(Action::Read)?;
         let (stream, name) = (self.stream_name(stream)?, ConsumerName::new(name)?);
         let info = self.services.jetstream.consumer_info(&stream, &name);
         Ok(Consumer::new(self.org(), info.await?))

@@ -61,7 +61,7 @@ pub struct BusInfo {
 impl Caller {
     /// Describes the bus, and counts the caller's streams.
     pub async fn bus_info(&self) -> Result<BusInfo, Refusal> {
-        self.authorize(Action::Consume)?;
+        self.authorize(Action::Read)?;
         let streams = self.stream_names().await?.len();
         let server = self.services.bus.info();
         Ok(BusInfo { server, streams })
@@ -69,7 +69,7 @@ impl Caller {
 
     /// Lists the streams within the caller's prefix.
     pub async fn list_streams(&self, paging: Paging) -> Result<Listing<Stream>, Refusal> {
-        self.authorize(Action::Consume)?;
+        self.authorize(Action::Read)?;
         let names = self.stream_names().await?;
         let total = names.len();
         let page = paging.of(names).into_iter();
@@ -110,7 +110,7 @@ impl Caller {
 
     /// Describes a stream.
     pub async fn get_stream(&self, name: &str) -> Result<Stream, Refusal> {
-        self.authorize(Action::Consume)?;
+        self.authorize(Action::Read)?;
         self.check_prefix(name)?;
         Ok(self.describe_stream(name.to_owned()).await?)
     }

@@ -87,7 +87,7 @@ impl Caller {
         stream: &str,
         selection: Selection<'_>,
     ) -> Result<Vec<StreamMessage>, Refusal> {
-        self.authorize(Action::Consume)?;
+        self.authorize(Action::Read)?;
         let (org, stream) = (self.org(), self.stream_name(stream)?);
         let messages = match selection {
             Selection::Sequence(sequence) => {

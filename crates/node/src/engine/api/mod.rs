@@ -2,6 +2,7 @@
 
 mod consumers;
 mod extension;
+mod keys;
 mod messages;
 mod streams;
 
@@ -267,6 +268,9 @@ fn route<'a>(tokens: &[&'a str]) -> (&'static str, &'a str, Handler) {
         }),
         ["BUSLANE", "PURGE", stream] => ("buslane_purge", stream, |engine, at, body| {
             engine.purge_step(at[2], body)
+        }),
+        ["BUSLANE", "KEYS", stream] => ("buslane_keys", stream, |engine, at, body| {
+            engine.list_keys(at[2], body)
         }),
         ["BUSLANE", "LIST", _] => ("buslane_list", "", |engine, at, body| {
             engine.list_by_prefix(at[2], body)

@@ -3,8 +3,8 @@
 use buslane_store::Work;
 
 use super::*;
-use crate::extension::{ListReply, PurgeReply, ReadReply};
-use crate::limits::{READ_BYTES, REMOVALS_PER_STEP, SEARCHED_MESSAGES};
+use crate::extension::{KeysReply, ListReply, PurgeReply, ReadReply};
+use crate::limits::{LIST_KEYS, READ_BYTES, REMOVALS_PER_STEP, SEARCHED_MESSAGES};
 
 const STEP: usize = REMOVALS_PER_STEP as usize;
 const PULL: &str = "$JS.API.CONSUMER.MSG.NEXT.S.c";
@@ -356,4 +356,24 @@ fn a_listing_visits_only_the_streams_with_its_prefix() {
     );
     let (names, pages) = list("t-a-b-");
     assert_eq!((names.len(), pages), (300, 3));
+}
+
+#[test]
+fn a_page_of_keys_costs_what_it_holds_and_reads_no_large_value() {
+    let mut rig = with_stream(json!({"max_msgs_per_subject": 1}));
+    rig.fill(20_000, |number| format!("s.{:05}", number * 7 % 20_000));
+    rig.publish("s.10002", &[("KV-Operation", "DEL")]);
+    (rig.try_publish("s.10003", &[], &"-".repeat(100_000))).unwrap();
+    let list = |rig: &mut Rig, limit: usize| -> KeysReply {
+        let request = json!({"prefix": "s.1", "after": "s.10000", "limit": limit});
+        serde_json::from_value(rig.call("BUSLANE.KEYS.S", request)).unwrap()
+    };
+    let sorting_steps = (0..).take_while(|_| list(&mut rig, 1).is_sorting).count();
+    assert_eq!(sorting_steps, 2);
+
+    let (page, visits, bytes) = rig.measure(|rig| list(rig, 4));
+    assert_eq!(page.subjects, ["s.10001", "s.10003", "s.10004"]);
+    assert_eq!(page.next.as_deref(), Some("s.10004"));
+    assert!(visits < 30 && bytes < 1000, "{visits} {bytes}");
+    assert_eq!(list(&mut rig, 1 << 30).subjects.len(), LIST_KEYS - 1);
 }

@@ -38,9 +38,11 @@ const POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// It is signed as a ticket that has always been expired, so it is of no use as a token.
 #[derive(Clone)]
 pub(super) struct Handle {
-    /// Only its topic, consumer and sequence are set.
+    /// Only its topic, consumer, sequence and key are set.
     message: Ticket,
     pub(super) number: u64,
+    /// The lease that an extension through this handle asks for, in place of the group's.
+    lease_ms: Option<u64>,
 }
 
 impl Handle {
@@ -53,7 +55,11 @@ impl Handle {
             expires_at: 0,
             ..ticket.clone()
         };
-        Self { message, number }
+        Self {
+            message,
+            number,
+            lease_ms: None,
+        }
     }
 
     pub(super) fn sign(&self, queue: &Queue, org: &Org) -> String {
@@ -109,7 +115,7 @@ impl Queue {
         let begin = |run: &mut _, now| Ok(run_state::begin(run, ticket, is_idempotent, now));
         match self.change_run(org, ticket, begin).await? {
             Beginning::Run(number) => return Ok(Some(Handle::new(ticket, number))),
-            Beginning::Unfinished(Ending::Nack { not_before }) => {
+            Beginning::Unfinished(Ending::Nack { not_before, .. }) => {
                 let release = Settlement::Release(self.delay_until(not_before));
                 self.settle(org, ticket, &release).await?;
             }
@@ -138,7 +144,8 @@ impl Queue {
         is_calling: bool,
     ) -> Result<u64> {
         let find = |run: &mut _, now| run_state::to_extend(run, handle, is_calling, now);
-        let (ticket, is_idempotent) = self.change_run(org, &handle.message, find).await?;
+        let (mut ticket, is_idempotent) = self.change_run(org, &handle.message, find).await?;
+        ticket.lease_ms = handle.lease_ms;
         let expires_at = match self.extend_ticket(org, &ticket).await {
             // The message awaits a retry, which will find this run and hold a lease for it.
             Err(error) if error == ENDED && is_idempotent => {
@@ -188,12 +195,12 @@ impl Queue {
                 let ack = |ticket: Ticket| async move { self.ack_ticket(org, &ticket).await };
                 self.on_any_delivery(org, ticket, ack).await.map(|()| None)
             }
-            Ending::Nack { not_before } => {
-                let nack = Settlement::Nack(self.delay_until(*not_before));
+            Ending::Nack { not_before, error } => {
+                let nack = Settlement::Nack(self.delay_until(*not_before), error.clone());
                 self.settle(org, ticket, &nack).await.map(|_| None)
             }
-            Ending::DeadLetter { reason } => {
-                let how = &Settlement::DeadLetter(reason.clone());
+            Ending::DeadLetter { reason, error } => {
+                let how = &Settlement::DeadLetter(reason.clone(), error.clone());
                 let settle = |ticket: Ticket| async move { self.settle(org, &ticket, how).await };
                 self.on_any_delivery(org, ticket, settle).await
             }

@@ -25,8 +25,16 @@ pub(super) struct RunState {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Ending {
     Ack,
-    Nack { not_before: u64 },
-    DeadLetter { reason: String },
+    Nack {
+        not_before: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
+    DeadLetter {
+        reason: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        error: Option<String>,
+    },
 }
 
 /// What a delivery leads to.
@@ -75,7 +83,7 @@ pub(super) fn begin(
         Some(old) if old.delivery.deliveries > ticket.deliveries => return Beginning::Stale,
         Some(old) => match &old.ending {
             None => (old.number + u64::from(!is_idempotent), old.last_nacked),
-            Some(Ending::Nack { not_before }) if *not_before <= now => {
+            Some(Ending::Nack { not_before, .. }) if *not_before <= now => {
                 (old.number + 1, Some(old.number))
             }
             Some(ending) => return Beginning::Unfinished(ending.clone()),

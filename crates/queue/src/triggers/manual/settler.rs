@@ -8,8 +8,9 @@ use super::run_state::Ending;
 use super::{Handle, PREFIX};
 use crate::delivery::return_time;
 use crate::engine::{concurrently, stopped};
-use crate::envelope::check_reason;
+use crate::envelope::{check_reason, last_error};
 use crate::error::{Result, check_count, check_duration};
+use crate::groups::check_lease;
 use crate::triggers::assignment::Notice;
 use crate::{Lease, MAX_BATCH, MAX_DELAY, Queue, TopicName, Triggers, clock};
 
@@ -57,20 +58,45 @@ impl Settler {
 
     /// As [`Queue::nack`]. The message's next delivery starts a new run.
     pub async fn nack(&self, org: &Org, token: &str, delay: Duration) -> Result<()> {
+        self.nack_because(org, token, delay, "").await
+    }
+
+    /// As [`Queue::nack_because`].
+    pub async fn nack_because(
+        &self,
+        org: &Org,
+        token: &str,
+        delay: Duration,
+        reason: &str,
+    ) -> Result<()> {
         check_duration("delayMs", delay, Duration::ZERO..=MAX_DELAY)?;
         let Some(handle) = Handle::read(&self.queue, org, token)? else {
-            return self.queue.nack(org, token, delay).await;
+            return self.queue.nack_because(org, token, delay, reason).await;
         };
         let not_before = return_time(self.queue.now(), delay);
-        let ending = Ending::Nack { not_before };
+        let ending = Ending::Nack {
+            not_before,
+            error: last_error(reason),
+        };
         self.end(org, handle, ending).await.map(drop)
     }
 
     /// As [`Queue::extend`]. A handle stays the same.
     pub async fn extend(&self, org: &Org, token: &str) -> Result<Lease> {
-        let Some(handle) = Handle::read(&self.queue, org, token)? else {
-            return self.queue.extend(org, token).await;
+        self.extend_by(org, token, None).await
+    }
+
+    /// As [`Queue::extend_by`]. For a handle, `lease` covers this one extension.
+    pub async fn extend_by(
+        &self,
+        org: &Org,
+        token: &str,
+        lease: Option<Duration>,
+    ) -> Result<Lease> {
+        let Some(mut handle) = Handle::read(&self.queue, org, token)? else {
+            return self.queue.extend_by(org, token, lease).await;
         };
+        handle.lease_ms = lease.map(check_lease).transpose()?;
         let expires_at = Box::pin(self.queue.extend_run(org, &handle, false)).await?;
         Ok(Lease {
             delivery_token: token.to_owned(),
@@ -80,12 +106,28 @@ impl Settler {
 
     /// As [`Queue::dead_letter`].
     pub async fn dead_letter(&self, org: &Org, token: &str, reason: &str) -> Result<TopicName> {
+        self.dead_letter_because(org, token, reason, "").await
+    }
+
+    /// As [`Queue::dead_letter_because`].
+    pub async fn dead_letter_because(
+        &self,
+        org: &Org,
+        token: &str,
+        reason: &str,
+        error: &str,
+    ) -> Result<TopicName> {
         check_reason(reason)?;
         let Some(handle) = Handle::read(&self.queue, org, token)? else {
-            return self.queue.dead_letter(org, token, reason).await;
+            return self
+                .queue
+                .dead_letter_because(org, token, reason, error)
+                .await;
         };
-        let reason = reason.to_owned();
-        let topic = self.end(org, handle, Ending::DeadLetter { reason }).await?;
+        let (reason, error) = (reason.to_owned(), last_error(error));
+        let topic = self
+            .end(org, handle, Ending::DeadLetter { reason, error })
+            .await?;
         topic.ok_or_else(stopped)
     }
 

@@ -91,3 +91,25 @@ fn a_record_of_the_first_release_opens() {
     let secrets = Cipher::new(&[1; 32]).open(&org("acme"), &record.config);
     assert_eq!(secrets.expect("readable").url, "https://a.test/hunter1");
 }
+
+#[test]
+fn a_record_stays_version_1_until_it_uses_what_the_first_release_does_not_know() {
+    let (cipher, acme) = (Cipher::new(&[1; 32]), org("acme"));
+    let hook = aimed_at(Target::new(TargetKind::Webhook, "https://a.test"));
+    let plain = made(&hook, &cipher).config;
+    let stored = serde_json::to_value(&plain).expect("JSON");
+    let fields = stored.as_object().expect("an object").len();
+    assert_eq!((plain.version(), fields), (1, 11));
+
+    let mut config = plain.clone();
+    (config.set_start(None, Some(StartAt::New), 5)).expect("a new trigger");
+    assert_eq!(config.version(), 2);
+
+    let mut config = plain;
+    for (overlap_until, version) in [(Some(5), 2), (None, 1)] {
+        (config.rotate(&acme, &cipher, "whsec_AA==", overlap_until)).expect("a webhook");
+        let secrets = cipher.open(&acme, &config).expect("readable");
+        assert_eq!(secrets.previous_secret.is_some(), overlap_until.is_some());
+        assert_eq!(config.version(), version);
+    }
+}

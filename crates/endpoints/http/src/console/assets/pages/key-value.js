@@ -1,4 +1,4 @@
-// The API lists neither buckets nor keys, so this page looks a key up and remembers what it found.
+// This page looks a key up and remembers what it found.
 
 import { get, isRefusal, path, write } from "../api.js";
 import { clock, parseCount, parseDuration, parseSize, size } from "../format.js";
@@ -85,7 +85,7 @@ function start(bucket) {
   if (bucket || !recent().length) {
     const advice = bucket
       ? `Type a key of ${bucket} to read it or to give it a value.`
-      : "Type a bucket and a key to see its value and history. Buckets and keys cannot be listed.";
+      : "Type a bucket and a key to see its value and history.";
     return empty("Look up a key", advice, !bucket && button("Create a bucket", bucketForm));
   }
   const rows = recent().map(([bucket, key]) => ({ name: `${bucket} ${key}`, bucket, key }));
@@ -224,7 +224,7 @@ function bucketForm() {
     title: "New bucket",
     submit: "Create",
     fields: [
-      { name: "name", label: "Name", required: true, half: true, hint: "Letters, digits and _" },
+      { name: "name", label: "Name", required: true, half: true, hint: "Letters, digits, _ and -" },
       {
         name: "history",
         label: "Revisions per key",

@@ -16,6 +16,7 @@ const QUOTAS = [
   ["buckets", "Buckets", count],
   ["consumers", "Consumers and groups", count],
   ["triggers", "Triggers", count],
+  ["schedules", "Schedules", count],
   ["parked_requests", "Waiting requests", count],
 ];
 

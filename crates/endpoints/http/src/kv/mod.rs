@@ -1,19 +1,25 @@
-//! `/v1/kv`: buckets of versioned text values. No route lists buckets or keys.
+//! `/v1/kv`: buckets of versioned text values.
+
+mod conditions;
+mod listing;
 
 use std::time::Duration;
 
 use axum::Json;
-use axum::http::StatusCode;
-use axum::response::Response;
+use axum::http::header::{CACHE_CONTROL, ETAG};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use buslane_bus::Operation;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::need::{Consume, Manage, Publish, Remove};
-use crate::http::{Api, Extensible, ExtensibleBody, Path, Problem, ServiceHealth, Tenant, text};
+use self::conditions::{ConditionHeaders, condition, entity_tag};
+use crate::http::need::{Manage, Publish, Read, Remove};
+use crate::http::{Api, Body, Extensible, ExtensibleBody, Path, Problem, Query, Tenant, text};
 
 pub(crate) fn routes() -> OpenApiRouter<Api> {
     // The health route's path would otherwise hide the bucket that is called `health`.
@@ -24,14 +30,14 @@ pub(crate) fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(create_bucket, delete_bucket))
         .routes(routes!(put_key, get_key, delete_key))
         .routes(routes!(get_key_history))
-        .routes(routes!(health))
+        .merge(listing::routes())
         .route("/v1/kv/health", bucket_called_health)
 }
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
 struct KeyPath {
-    /// 1 to 64 of `A-Z a-z 0-9 _`.
+    /// 1 to 64 of `A-Z a-z 0-9 _ -`.
     bucket: String,
     /// 1 to 1024 of `A-Z a-z 0-9 _ - / = .`, with `/` written `%2F`.
     key: String,
@@ -63,6 +69,14 @@ struct BucketCreated {
 struct PutKey {
     /// Stored as its UTF-8 bytes: text, not base64.
     value: Option<String>,
+    /// Set it only if this is its revision. 0 means that it has no value.
+    revision: Option<u64>,
+}
+
+/// A delete has no body, but a condition that was put there must not be passed over.
+#[derive(Deserialize)]
+struct DeleteKey {
+    revision: Option<IgnoredAny>,
 }
 
 impl Extensible for PutKey {
@@ -158,52 +172,94 @@ async fn delete_bucket(
 
 /// Set a key.
 #[utoipa::path(
-    put, path = "/v1/kv/{bucket}/{key}", tag = "kv", params(KeyPath),
+    put, path = "/v1/kv/{bucket}/{key}", tag = "kv", params(KeyPath, ConditionHeaders),
     request_body = Option<PutKey>,
     responses(
-        (status = 200, body = Revision, description = "Stored."),
+        (
+            status = 200, body = Revision, description = "Stored.",
+            headers(("ETag" = String, description = "The new revision, in quotes.")),
+        ),
         (status = 404, description = "No such bucket."),
+        (status = 412, description = "The condition does not hold, and nothing has changed."),
         (status = 413, description = "The body or the value is above its ceiling."),
     ),
 )]
 async fn put_key(
     tenant: Tenant<Publish>,
     Path(path): Path<KeyPath>,
+    headers: HeaderMap,
     ExtensibleBody(body): ExtensibleBody<PutKey>,
-) -> Result<Json<Revision>, Problem> {
-    let value = body.value.unwrap_or_default().into();
-    let revision = tenant.put_key(&path.bucket, &path.key, value).await?;
-    Ok(Json(Revision { revision }))
+) -> Result<Response, Problem> {
+    let (KeyPath { bucket, key }, value) = (path, body.value.unwrap_or_default().into());
+    let revision = match condition(body.revision, &headers)? {
+        Some(condition) => tenant.put_key_if(&bucket, &key, value, condition).await?,
+        None => tenant.put_key(&bucket, &key, value).await?,
+    };
+    let head = [(ETAG, entity_tag(revision))];
+    Ok((head, Json(Revision { revision })).into_response())
 }
 
 /// Read a key.
 #[utoipa::path(
     get, path = "/v1/kv/{bucket}/{key}", tag = "kv", params(KeyPath),
     responses(
-        (status = 200, body = Entry, description = "Its newest revision."),
+        (
+            status = 200, body = Entry, description = "Its newest revision.",
+            headers(("ETag" = String, description = "The revision, in quotes.")),
+        ),
         (status = 404, description = "No such bucket, or the key is unwritten, expired or deleted."),
     ),
 )]
-async fn get_key(tenant: Tenant<Consume>, Path(path): Path<KeyPath>) -> Result<Response, Problem> {
+async fn get_key(tenant: Tenant<Read>, Path(path): Path<KeyPath>) -> Result<Response, Problem> {
     let entry = tenant.get_key(&path.bucket, &path.key).await?;
-    Ok(tenant.answer(&Entry::new(&path.key, entry)))
+    // Revisions repeat across orgs and in a bucket that is made again, so no cache may go by them.
+    let head = [
+        (ETAG, entity_tag(entry.revision)),
+        (CACHE_CONTROL, "no-store".to_owned()),
+    ];
+    Ok((head, tenant.answer(&Entry::new(&path.key, entry))).into_response())
 }
 
 /// Delete a key by writing a marker. Its history stays.
 ///
 /// For a key that has no value, the marker is written only within the quotas.
 #[utoipa::path(
-    delete, path = "/v1/kv/{bucket}/{key}", tag = "kv", params(KeyPath),
+    delete, path = "/v1/kv/{bucket}/{key}", tag = "kv",
+    params(
+        KeyPath,
+        (
+            "revision" = Option<u64>, Query,
+            description = "Delete it only if this is its revision. 0 means that it has no value.",
+        ),
+        ConditionHeaders,
+    ),
     responses(
         (status = 204, description = "The key has no value."),
         (status = 404, description = "No such bucket."),
+        (status = 412, description = "The condition does not hold, and nothing has changed."),
     ),
 )]
 async fn delete_key(
     tenant: Tenant<Remove>,
     Path(path): Path<KeyPath>,
+    query: Query,
+    headers: HeaderMap,
+    body: Result<Body<DeleteKey>, Problem>,
 ) -> Result<StatusCode, Problem> {
-    tenant.delete_key(&path.bucket, &path.key).await?;
+    query.check_spelling(&["revision"])?;
+    if body.is_ok_and(|Body(body)| body.revision.is_some()) {
+        return Err(Problem::field(
+            "revision",
+            "give it in the query, not the body",
+        ));
+    }
+    let revision = query.given("revision").map(str::parse).transpose();
+    let revision = revision.map_err(|_| Problem::field("revision", "expected a whole number"))?;
+    let KeyPath { bucket, key } = path;
+    match condition(revision, &headers)? {
+        Some(condition) => tenant.delete_key_if(&bucket, &key, condition).await?,
+        None => tenant.delete_key(&bucket, &key).await?,
+    }
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -216,20 +272,11 @@ async fn delete_key(
     ),
 )]
 async fn get_key_history(
-    tenant: Tenant<Consume>,
+    tenant: Tenant<Read>,
     Path(path): Path<KeyPath>,
 ) -> Result<Response, Problem> {
     let entries = tenant.key_history(&path.bucket, &path.key).await?;
     let show = |entry| Entry::new(&path.key, entry);
     let data = entries.into_iter().map(show).collect();
     Ok(tenant.answer(&History { data }))
-}
-
-/// Say that the surface is mounted.
-#[utoipa::path(
-    get, path = "/v1/kv/health", tag = "kv", operation_id = "kv_health", security(()),
-    responses((status = 200, body = ServiceHealth, description = "It is.")),
-)]
-async fn health() -> Json<ServiceHealth> {
-    Json(ServiceHealth::of("kv"))
 }

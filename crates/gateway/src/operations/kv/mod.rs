@@ -1,5 +1,9 @@
 //! Buckets of versioned values.
 
+mod conditions;
+mod listing;
+mod value_limits;
+
 use std::time::Duration;
 
 use buslane_bus::wire::jetstream::ErrorCode;
@@ -9,9 +13,12 @@ use buslane_bus::{
 };
 use bytes::Bytes;
 
+pub use self::conditions::Condition;
+pub use self::listing::ListedBucket;
+pub(crate) use self::value_limits::ValueLimits;
 use super::lookup::exists;
-use crate::quota::Placement;
 use crate::quota::estimate::{BUCKET_INDEX, WriteSize};
+use crate::quota::{Admitted, Placement};
 use crate::{Action, Caller, Quota, Refusal};
 
 const MAX_HISTORY: u64 = 64;
@@ -64,8 +71,11 @@ impl Caller {
         let exists = || exists(jetstream.stream_info(&stream));
         let needs = [(Quota::Buckets, 1), (Quota::IndexBytes, BUCKET_INDEX)];
         let _admitted = self.admit_creation(&needs, exists).await?;
-        match jetstream.bucket(name).create(config).await? {
-            true => Ok(config),
+        match jetstream.bucket(name.clone()).create(config).await? {
+            true => {
+                self.services.value_limits.remember(name, config.max_value);
+                Ok(config)
+            }
             false => Err(Refusal::Conflict("a bucket of this name exists")),
         }
     }
@@ -82,16 +92,14 @@ impl Caller {
     pub async fn put_key(&self, bucket: &str, key: &str, value: Bytes) -> Result<u64, Refusal> {
         self.authorize(Action::Publish)?;
         let (key, name) = (Key::new(key)?, self.bucket_name(bucket)?);
-        let size = WriteSize::of_message(&name.subject(&key), HEADER_BYTES + value.len(), false);
-        let on_disk = || async { Ok(Some(Placement::default())) };
-        let _admitted = self.admit_write(size, on_disk).await?;
+        let _admitted = self.admit_value(&name, &key, &value, HEADER_BYTES).await?;
         let bucket = self.services.jetstream.bucket(name);
         bucket.put(&key, value).await.map_err(in_kv_terms)
     }
 
     /// The newest revision of a key that has a value.
     pub async fn get_key(&self, bucket: &str, key: &str) -> Result<Entry, Refusal> {
-        self.authorize(Action::Consume)?;
+        self.authorize(Action::Read)?;
         let (key, bucket) = (Key::new(key)?, self.bucket(bucket)?);
         let newest = bucket.get(&key).await.map_err(in_kv_terms)?;
         let entry = newest.filter(|entry| entry.operation == Operation::Put);
@@ -109,13 +117,31 @@ impl Caller {
 
     /// A key's retained revisions, oldest first, markers included.
     pub async fn key_history(&self, bucket: &str, key: &str) -> Result<Vec<Entry>, Refusal> {
-        self.authorize(Action::Consume)?;
+        self.authorize(Action::Read)?;
         let (key, bucket) = (Key::new(key)?, self.bucket(bucket)?);
         let entries = bucket.history(&key).await.map_err(in_kv_terms)?;
         if entries.is_empty() {
             return Err(NO_KEY);
         }
         self.finish_read(entries)
+    }
+
+    async fn admit_value(
+        &self,
+        name: &BucketName,
+        key: &Key,
+        value: &[u8],
+        header_bytes: usize,
+    ) -> Result<Admitted<'_>, Refusal> {
+        let size = WriteSize::of_message(&name.subject(key), header_bytes + value.len(), false);
+        let on_disk = || async { Ok(Some(Placement::default())) };
+        let admitted = self.admit_write(size, on_disk).await?;
+        let (jetstream, limits) = (&self.services.jetstream, &self.services.value_limits);
+        // The bus refuses what is above its own ceiling, in its own words.
+        if value.len() <= self.services.bus.max_payload() {
+            (limits.check(jetstream, name, value.len()).await).map_err(in_kv_terms)?;
+        }
+        Ok(admitted)
     }
 
     async fn remove_value(&self, name: BucketName, key: &Key) -> Result<(), Error> {

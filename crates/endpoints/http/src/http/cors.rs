@@ -1,0 +1,118 @@
+//! Letting pages on other origins call the API.
+//!
+//! A token is never a cookie, so a page can act only with a token that it was given, and no answer
+//! allows credentials. A list of origins is thus a courtesy of browsers, and no access control.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::header::{
+    ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN,
+    ACCESS_CONTROL_EXPOSE_HEADERS, ACCESS_CONTROL_MAX_AGE, ACCESS_CONTROL_REQUEST_HEADERS,
+    ACCESS_CONTROL_REQUEST_METHOD, ORIGIN, VARY,
+};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use url::{Position, Url};
+
+use super::Problem;
+
+const ANY: &str = "*";
+const METHODS: &str = "GET, POST, PUT, DELETE";
+const EXPOSED: &str = "ETag, Retry-After, WWW-Authenticate, Allow, Date";
+/// The longest that Chromium remembers a preflight, in seconds.
+const MAX_AGE: &str = "7200";
+
+/// An origin such as `https://app.example.com`, or `*` for any, or `none`, which matches nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CorsOrigin(Option<String>);
+
+impl FromStr for CorsOrigin {
+    type Err = &'static str;
+
+    /// Writes the origin as a browser would send it.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_origin = |url: &Url| {
+            url.host_str().is_some_and(|host| !host.contains('*'))
+                && url[Position::BeforeUsername..Position::BeforeHost].is_empty()
+                && matches!(&url[Position::BeforePath..], "" | "/")
+        };
+        match text.trim() {
+            "none" => Ok(Self(None)),
+            ANY => Ok(Self(Some(ANY.to_owned()))),
+            text => (Url::parse(text).ok().filter(is_origin))
+                .map(|url| Self(Some(url[..Position::BeforePath].to_owned())))
+                .ok_or("write *, none, or an origin with no path, like https://app.example.com"),
+        }
+    }
+}
+
+/// The origins whose pages may call the API. The default is any.
+#[derive(Clone, Debug, Default)]
+pub struct Cors {
+    listed: Option<Arc<[String]>>,
+}
+
+impl Cors {
+    /// Allows these, and no others.
+    pub fn allowing(origins: impl IntoIterator<Item = CorsOrigin>) -> Self {
+        let listed: Arc<[_]> = origins.into_iter().filter_map(|one| one.0).collect();
+        let listed = Some(listed).filter(|listed| !listed.iter().any(|one| one == ANY));
+        Self { listed }
+    }
+
+    /// Makes `router` answer preflights, and adds the headers to all its answers.
+    pub fn apply<S: Clone + Send + Sync + 'static>(&self, router: Router<S>) -> Router<S> {
+        router.layer(middleware::from_fn_with_state(self.clone(), answer))
+    }
+
+    /// The value of `Access-Control-Allow-Origin`, if the origin is allowed.
+    fn allowed(&self, origin: &HeaderValue) -> Option<HeaderValue> {
+        match &self.listed {
+            None => Some(HeaderValue::from_static(ANY)),
+            Some(listed) => (listed.iter().any(|one| one == origin)).then(|| origin.clone()),
+        }
+    }
+}
+
+async fn answer(State(cors): State<Cors>, request: Request, next: Next) -> Response {
+    let origin = request.headers().get(ORIGIN);
+    let allowed = origin.and_then(|origin| cors.allowed(origin));
+    let is_preflight = request.method() == Method::OPTIONS
+        && origin.is_some()
+        && (request.headers()).contains_key(ACCESS_CONTROL_REQUEST_METHOD);
+    let mut response = match (is_preflight, &allowed) {
+        (true, Some(_)) => preflight(request.headers()),
+        (true, None) => {
+            let detail = "this origin is not among the server's cors_origins";
+            Problem::new(StatusCode::FORBIDDEN, "forbidden", detail).into_response()
+        }
+        // The console's own requests name an origin too, so an unlisted one is still served.
+        (false, _) => next.run(request).await,
+    };
+    let headers = response.headers_mut();
+    if cors.listed.is_some() {
+        headers.append(VARY, HeaderValue::from_static("Origin"));
+    }
+    if let Some(origin) = allowed {
+        headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+        let exposed = HeaderValue::from_static(EXPOSED);
+        headers.insert(ACCESS_CONTROL_EXPOSE_HEADERS, exposed);
+    }
+    response
+}
+
+/// It passes on every path, so that a page can read the 404 or 405 that follows.
+fn preflight(request: &HeaderMap) -> Response {
+    let head = [
+        (ACCESS_CONTROL_ALLOW_METHODS, METHODS),
+        (ACCESS_CONTROL_MAX_AGE, MAX_AGE),
+    ];
+    // A `*` would not cover `Authorization`.
+    let asked = request.get(ACCESS_CONTROL_REQUEST_HEADERS);
+    let asked = asked.map(|names| [(ACCESS_CONTROL_ALLOW_HEADERS, names.clone())]);
+    (StatusCode::NO_CONTENT, head, asked, ()).into_response()
+}
