@@ -115,11 +115,14 @@ class Scene:
         return {one["payload"].split()[0]: one["deadLetter"]["reason"] for one in letters}
 
     def work(
-        self, concurrency: int = 1, topic: str = "t", **options: Any
+        self, concurrency: int = 1, topic: str = "t", lease_ms: int | None = None, **options: Any
     ) -> subprocess.Popen[bytes]:
         if WORKER in SDK_CLIENTS:
-            return self.run([*SDK_CLIENTS[WORKER], "work", topic, str(concurrency)], **options)
+            lease = [] if lease_ms is None else [str(lease_ms)]
+            arguments = ["work", topic, str(concurrency), *lease]
+            return self.run([*SDK_CLIENTS[WORKER], *arguments], **options)
         flags = ["--text", "--concurrency", str(concurrency)]
+        flags += [] if lease_ms is None else ["--lease", f"{lease_ms}ms"]
         return self.run([BUSLANE, "work", topic, *flags, "--", PROGRAMS / "handler.sh"], **options)
 
     def read(self, **options: Any) -> subprocess.Popen[bytes]:

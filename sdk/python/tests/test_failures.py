@@ -187,7 +187,7 @@ async def test_input_is_sent_as_meant_or_refused(bus):
     with pytest.raises(TypeError, match="str"):
         await bus.kv.put("b", "k", None)
     with pytest.raises(TypeError, match="bytes"):
-        await bus.queue.publish("t", b"binary")
+        await bus.queue.publish("t", {"nested": b"binary"})
 
     await bus.queue.publish("t", 1)
     (delivery,) = await bus.queue.consume("t", wait_ms=30_000)

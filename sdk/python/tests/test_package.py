@@ -26,6 +26,8 @@ async def publish() -> None:
 def mistakes(bus: buslane.Client, other: buslane.AsyncClient) -> None:
     bus.queue.publish("t", 1, delay="1s")  # type: ignore[call-arg]
     bus.kv.put("b", "k", 1)  # type: ignore[arg-type]
+    assert_type(bus.queue.get_message("t", "id").payload_bytes(), bytes)
+    other.queue.run_schedule("s")  # type: ignore[unused-coroutine]
     other.kv.get("b", "k")  # type: ignore[unused-coroutine]
 
 asyncio.run(publish())

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import buslane
 import pytest
 import standardwebhooks
-from buslane import OpenWop, Outgoing, Target, Webhook
+from buslane import Filter, OpenWop, Outgoing, Target, Webhook
 from harness import http_server, settled, until
 
 MESSAGES = 1000
@@ -109,7 +109,8 @@ async def test_a_trigger_is_made_resumed_listed_and_deleted(bus, receiver):
     made = await bus.queue.put_trigger(
         "hook", topic="t", target=target, group="g", concurrency=2, timeout_ms=60_000, paused=True
     )
-    assert (made.state, made.target) == ("paused", Target(kind="webhook", url=receiver.url))
+    shown = Target(kind="webhook", url=receiver.url, header_names=["X-Key"])
+    assert (made.state, made.target) == ("paused", shown)
     assert made.secret.startswith("whsec_")
     assert made.secret not in repr(made)
     assert "hush" not in repr(target)
@@ -162,3 +163,44 @@ async def test_an_openwop_target_is_shown_without_its_key(bus, receiver):
 async def test_a_target_that_is_not_allowed_is_a_bad_request(bus, receiver):
     with pytest.raises(buslane.BadRequestError):
         await bus.queue.put_trigger("hook", topic="t", target=Webhook(receiver.url))
+
+
+async def test_a_trigger_skips_the_backlog_filters_and_lists_its_attempts(bus, receiver):
+    statuses = iter([500])
+    receiver.respond = lambda: next(statuses, 204)
+    wanted = Filter({"type": ["wanted"]})
+    await bus.queue.publish("t", "old", headers={"type": "wanted"})
+    made = await bus.queue.put_trigger(
+        "hook", topic="t", target=Webhook(receiver.url), start_at="new", filter=wanted, backoff_ms=1
+    )
+    assert (made.start_at, made.filter) == ("new", wanted)
+    await bus.queue.publish("t", "unwanted")
+    sent = await bus.queue.publish("t", "new", headers={"type": "wanted"})
+
+    async def has_succeeded():
+        return (await bus.queue.get_trigger("hook")).successes
+
+    await until(has_succeeded)
+    attempts = await bus.queue.list_attempts("hook")
+    assert [(one.message_id, one.status) for one in attempts] == [
+        (sent.message_id, 204),
+        (sent.message_id, 500),
+    ]
+    changed = await bus.queue.put_trigger("hook", filter=Filter({}))
+    assert (changed.filter, changed.successes, changed.failures) == (None, 1, 1)
+
+
+async def test_a_replaced_secret_signs_for_the_overlap(bus, receiver):
+    first = (await bus.queue.put_trigger("hook", topic="t", target=Webhook(receiver.url))).secret
+    second = await bus.queue.rotate_secret("hook")
+    await bus.queue.publish("t", 1)
+    (call,) = await until(lambda: receiver.calls)
+    assert first != second
+    assert verified(first, call) == verified(second, call)
+
+    third = await bus.queue.rotate_secret("hook", overlap_ms=0)
+    await bus.queue.publish("t", 2)
+    (call,) = await until(lambda: receiver.calls[1:])
+    assert verified(third, call)["payload"] == 2
+    with pytest.raises(standardwebhooks.WebhookVerificationError):
+        verified(second, call)

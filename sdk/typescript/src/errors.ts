@@ -43,10 +43,12 @@ export class ForbiddenError extends ApiError {}
 export class NotFoundError extends ApiError {}
 /** 408: no reply or message came within the wait. */
 export class WaitTimeoutError extends ApiError {}
-/** 409: the name is taken. */
+/** 409: the name is taken, or an earlier entry of the batch with this key failed. */
 export class ConflictError extends ApiError {}
 /** 410: the lease has run out or was voided. The message was left alone. */
 export class LeaseExpiredError extends ApiError {}
+/** 412: the key is not at the revision that was given, and nothing changed. */
+export class RevisionMismatchError extends ApiError {}
 /** 413: the body or payload is above the ceiling. */
 export class TooLargeError extends ApiError {}
 /** 429: over a rate (`retryAfterMs` is set) or a quota, or the topic is full. */
@@ -64,6 +66,7 @@ const BY_STATUS: Partial<Record<number, typeof ApiError>> = {
   408: WaitTimeoutError,
   409: ConflictError,
   410: LeaseExpiredError,
+  412: RevisionMismatchError,
   413: TooLargeError,
   429: LimitError,
   502: UnavailableError,

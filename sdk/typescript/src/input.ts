@@ -1,9 +1,10 @@
 // What a caller passes is sent as it was meant, or refused before anything is sent.
 
-/** Of a dead letter's reason, as JSON writes it. */
+/** Of a reason, as JSON writes it. */
 const MAX_REASON_BYTES = 4096;
 /** The objects that `JSON.stringify` writes in full. */
 const JSON_KINDS = new Set(["Object", "Array", "String", "Number", "Boolean"]);
+const NESTED_BINARY = "binary data; send it as base64 text, or as the whole payload of a queue";
 
 /** The caller's mistake, as against a `TypeError` from its token function or its `fetch`. */
 export class InputError extends TypeError {}
@@ -32,10 +33,10 @@ function flawOf(given: unknown, value: unknown): string | undefined {
   if (typeof value === "number") return Number.isFinite(value) ? undefined : String(value);
   if (typeof value !== "object") return `a ${typeof value}; send it as text`;
   if (value === null) return given instanceof Date ? "an invalid Date" : undefined;
-  if (ArrayBuffer.isView(given)) return "binary data; send it as base64 text";
+  if (ArrayBuffer.isView(given)) return NESTED_BINARY;
   const kind = Object.prototype.toString.call(value).slice("[object ".length, -1);
   if (JSON_KINDS.has(kind)) return undefined;
-  if (kind.endsWith("ArrayBuffer")) return "binary data; send it as base64 text";
+  if (kind.endsWith("ArrayBuffer")) return NESTED_BINARY;
   // A class may name itself with `Symbol.toStringTag`, and still be plain data.
   const isOpaque = value instanceof Error || value instanceof Promise || Symbol.iterator in value;
   const isData = !isOpaque && Object.keys(value).length > 0;
@@ -77,7 +78,7 @@ export function plainHeaders<T>(headers: Record<string, T> | undefined): Record<
   return { ...headers };
 }
 
-/** Any value as a reason that the server takes, so that none can prevent a dead letter. */
+/** Any value as a reason that the server takes, so that none can prevent a settlement. */
 export function reasonText(reason: unknown): string | undefined {
   if (reason === undefined || reason === null) return undefined;
   const encoder = new TextEncoder();

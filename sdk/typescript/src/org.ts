@@ -1,7 +1,7 @@
 import { known, signalOf } from "./input.js";
 import type { CallOptions, Transport } from "./transport.js";
 
-export type Scope = "publish" | "consume" | "admin";
+export type Scope = "read" | "publish" | "consume" | "admin";
 
 /** What is absent stays as it is in the client's own token. */
 export interface TokenSettings {
@@ -21,6 +21,14 @@ export interface MintedToken {
   prefix?: string;
 }
 
+export interface TokenInfo {
+  org: string;
+  /** As the token names them: `admin` includes all, and `consume` includes `read`. */
+  scopes: Scope[];
+  prefix?: string;
+  expiresAt: string;
+}
+
 export type Quota =
   | "disk_bytes"
   | "memory_bytes"
@@ -30,6 +38,7 @@ export type Quota =
   | "buckets"
   | "consumers"
   | "triggers"
+  | "schedules"
   | "parked_requests";
 
 export interface Usage {
@@ -52,6 +61,11 @@ export class Org {
   async mintToken(options: TokenSettings & CallOptions = {}): Promise<MintedToken> {
     const { signal, ...body } = known(options, ["scopes", "scope", "prefix", "ttl", "signal"]);
     return this.#transport.call("POST", "/v1/token", { body, expects: "token", signal });
+  }
+
+  /** What the client's own token allows. */
+  async describeToken(options: CallOptions = {}): Promise<TokenInfo> {
+    return this.#transport.call("GET", "/v1/token", { expects: "org", signal: signalOf(options) });
   }
 
   /** What the org holds now, and its quotas. */

@@ -17,7 +17,8 @@ test("a payload that JSON would empty or change is refused, at any depth", async
   const opaque = [new Map([[1, 2]]), new Set([1]), new Error("x"), /x/, Promise.resolve(1)];
   const others = [NaN, Infinity, 1n, Symbol("x"), () => 1, new Date(NaN), [undefined], cycle];
   for (const value of [...binary, ...opaque, ...others]) {
-    await assert.rejects(queue.publish("t", value), TypeError);
+    if (!binary.includes(value)) await assert.rejects(queue.publish("t", value), TypeError);
+    await assert.rejects(queue.publish("t", [value]), TypeError);
     await assert.rejects(queue.publishBatch("t", [{ payload: { deep: [value] } }]), TypeError);
   }
 
@@ -37,6 +38,9 @@ test("an option that would be ignored is refused by name", async () => {
     ["group", (options) => queue.work("t", assert.fail, options)],
     ["group", (options) => queue.subscribe("t", options)],
     ["from", (options) => queue.read("t", options)],
+    ["since", (options) => queue.search("t", options)],
+    ["offset", (options) => kv.listKeys("b", options)],
+    ["ifMatch", (options) => kv.delete("b", "k", options)],
     ["skip", (options) => queue.listTopics(options)],
     ["delayMs", (options) => queue.publishBatch("t", [{ payload: 1 }], options)],
     ["ttl", (options) => kv.put("b", "k", "v", options)],
@@ -73,9 +77,13 @@ test("every call refuses what is not an object in place of its options", async (
     request: ["s", ""],
     work: ["t", assert.fail],
   };
-  const required = ["mq.updateStream", "mq.read", "queue.putTrigger"];
+  const required = ["mq.updateStream", "mq.read", "queue.putTrigger", "queue.putSchedule"];
+  const methods = (prototype) =>
+    prototype === Object.prototype
+      ? []
+      : [...Object.getOwnPropertyNames(prototype), ...methods(Object.getPrototypeOf(prototype))];
   for (const [surface, calls] of Object.entries(client)) {
-    for (const name of Object.getOwnPropertyNames(Object.getPrototypeOf(calls))) {
+    for (const name of methods(Object.getPrototypeOf(calls))) {
       if (name === "constructor") continue;
       const call = `${surface}.${name}`;
       const count = calls[name].length - (required.includes(call) ? 1 : 0);

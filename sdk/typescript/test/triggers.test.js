@@ -4,7 +4,7 @@ import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
 import { test } from "node:test";
 
-import { BadRequestError, createQueueBus, NotFoundError } from "buslane";
+import { BadRequestError, createQueueBus, NotFoundError, payloadBytes } from "buslane";
 import { Webhook } from "standardwebhooks";
 
 import { drained, Server, take, until } from "./harness.js";
@@ -38,13 +38,16 @@ test("a trigger is made, read, listed, changed and deleted", async (t) => {
     name: "hook",
     topic: "t",
     consumerGroup: "hook",
-    target: { kind: "webhook", url },
+    target: { kind: "webhook", url, headerNames: ["X-Key"] },
     concurrency: 8,
     timeoutMs: 30_000,
     backoffMs: 1000,
     settle: "auto",
     paused: true,
+    startAt: "beginning",
     state: "paused",
+    successes: 0,
+    failures: 0,
   });
   assert.deepEqual(await queue.getTrigger("hook"), made);
   assert.deepEqual(await queue.listTriggers(), { triggers: [made], total: 1 });
@@ -123,4 +126,43 @@ test("a run that the server starts on a host settles through the pack's nodes", 
   await drained(queue, "t", "hook");
   const [letter] = await take(queue, "t.dlq");
   assert.deepEqual([letter.payload, letter.deadLetter.reason, runs.size], ["second", "odd", 3]);
+});
+
+test("a trigger skips the backlog, filters, and lists its attempts", async (t) => {
+  const { queue } = server.tenant();
+  const statuses = [500];
+  const url = await listen(t, () => [statuses.pop() ?? 200]);
+  const [headers, filter] = [{ type: "wanted" }, { headers: { type: ["wanted"] } }];
+  await queue.publish("t", "old", { headers });
+  const made = await trigger(t, queue, url, { startAt: "new", filter, backoffMs: 1 });
+  assert.deepEqual([made.startAt, made.filter], ["new", filter]);
+  await queue.publish("t", "unwanted");
+  const { messageId } = await queue.publish("t", "new", { headers });
+  await until("a call has succeeded", async () => (await queue.getTrigger("hook")).successes);
+  assert.deepEqual(
+    (await queue.listAttempts("hook")).map((each) => `${each.messageId} ${each.status}`),
+    [`${messageId} 200`, `${messageId} 500`],
+  );
+  assert.equal((await queue.putTrigger("hook", { filter: null })).filter, undefined);
+});
+
+test("a replaced secret signs for the overlap", async (t) => {
+  const { queue } = server.tenant();
+  const calls = [];
+  const url = await listen(t, ({ headers }, body) => {
+    calls.push(({ secret }) => new Webhook(secret).verify(body, headers));
+    return [200];
+  });
+  const first = await trigger(t, queue, url);
+  const second = await queue.rotateSecret("hook");
+  await queue.publish("t", Uint8Array.of(255));
+  const verify = await until("the first call", () => calls[0]);
+  assert.notEqual(first.secret, second.secret);
+  for (const key of [first, second]) assert.deepEqual([...payloadBytes(verify(key))], [255]);
+
+  const third = await queue.rotateSecret("hook", { overlapMs: 0 });
+  await queue.publish("t", 2);
+  const verifyLater = await until("the second call", () => calls[1]);
+  assert.equal(verifyLater(third).payload, 2);
+  assert.throws(() => verifyLater(second), /signature/);
 });

@@ -1,4 +1,4 @@
-// `work TOPIC CONCURRENCY` or `read TOPIC`. See handler.sh.
+// `work TOPIC[,TOPIC...] CONCURRENCY [LEASE_MS]` or `read TOPIC`. See handler.sh.
 
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
@@ -17,6 +17,7 @@ async function handle({ payload, deliveryCount, topic, partitionKey = "none" }, 
   appendFileSync("started", `${name} ${deliveryCount} ${process.pid} ${topic} ${partitionKey}\n`);
   while (existsSync(`hold-${name}`)) await sleep(50);
   if (action === "fail") throw new Error("it failed");
+  if (action === "fail-oddly") throw REASONS[name];
   if (action === "exit") throw undefined;
   if (action === "reject") await lease.deadLetter(REASONS[name] ?? name);
   if (action === "children") {
@@ -26,10 +27,11 @@ async function handle({ payload, deliveryCount, topic, partitionKey = "none" }, 
   }
 }
 
-const [mode, topic, concurrency] = process.argv.slice(2);
+const [mode, topic, concurrency, lease] = process.argv.slice(2);
 const { queue } = new Buslane();
 if (mode === "work") {
-  const worker = queue.work(topic, handle, Number(concurrency));
+  const options = { concurrency: Number(concurrency), leaseMs: lease && Number(lease) };
+  const worker = queue.work(topic.includes(",") ? topic.split(",") : topic, handle, options);
   for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => void worker.stop());
   await worker.done;
 } else {

@@ -1,4 +1,7 @@
-"""`work TOPIC CONCURRENCY` or `read TOPIC`, after `sync` or `async`. See handler.sh."""
+"""`work TOPIC[,TOPIC...] CONCURRENCY [LEASE_MS]` or `read TOPIC`, after `sync` or `async`.
+
+See handler.sh.
+"""
 
 import asyncio
 import multiprocessing
@@ -7,6 +10,7 @@ import signal
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 from buslane import AsyncClient, Client, Delivery, Reject
 
@@ -31,6 +35,8 @@ def act(name: str, action: str) -> None:
     match action:
         case "fail":
             raise OSError("it failed")
+        case "fail-oddly":
+            raise OSError(REASONS[name])
         case "exit":
             sys.exit(0)
         case "reject":
@@ -77,11 +83,19 @@ async def read_async(topic: str) -> None:
             print(message.payload)
 
 
+def settings(topic: str, concurrency: str, lease_ms: str | None = None) -> dict[str, Any]:
+    return {
+        "topic": topic.split(",") if "," in topic else topic,
+        "concurrency": int(concurrency),
+        "lease_ms": int(lease_ms) if lease_ms else None,
+    }
+
+
 match sys.argv[1:]:
-    case ["sync", "work", topic, concurrency]:
-        Client().queue.work(topic, handle, int(concurrency))
-    case ["async", "work", topic, concurrency]:
-        asyncio.run(AsyncClient().queue.work(topic, handle_async, int(concurrency)))
+    case ["sync", "work", *arguments]:
+        Client().queue.work(handler=handle, **settings(*arguments))
+    case ["async", "work", *arguments]:
+        asyncio.run(AsyncClient().queue.work(handler=handle_async, **settings(*arguments)))
     case ["sync", "read", topic]:
         with Client().queue.stream(topic, from_beginning=True) as messages:
             for message in messages:

@@ -13,11 +13,22 @@ from ._errors import (
     NotFoundError,
     OverLimitError,
     ProtocolError,
+    RevisionMismatchError,
     TooLargeError,
     UnauthenticatedError,
     UnavailableError,
 )
-from ._kv import Bucket, Entry
+from ._failures import (
+    DeadLetterReason,
+    DeadLetterSummary,
+    Discarded,
+    FailingMessage,
+    FailingPage,
+    MessageInfo,
+    MessageStatus,
+    SearchPage,
+)
+from ._kv import Bucket, BucketPage, Entry, KeyPage, ListedBucket
 from ._mq import (
     Consumer,
     ConsumerConfig,
@@ -31,13 +42,15 @@ from ._mq import (
     StreamPage,
     StreamState,
 )
-from ._org import MintedToken, Usage
+from ._org import MintedToken, TokenInfo, Usage
 from ._pubsub import Receipt, Reply
 from ._queue_types import (
+    Attempt,
     Binding,
     BindingInfo,
     DeadLetter,
     Delivery,
+    Filter,
     Group,
     Lease,
     Message,
@@ -53,15 +66,18 @@ from ._queue_types import (
     TriggerPage,
     Webhook,
 )
+from ._schedules import Schedule, SchedulePage
 from ._worker import Reject
 
 __all__ = [
     "ApiError",
     "AsyncClient",
+    "Attempt",
     "BadRequestError",
     "Binding",
     "BindingInfo",
     "Bucket",
+    "BucketPage",
     "BuslaneError",
     "Client",
     "ConflictError",
@@ -69,16 +85,26 @@ __all__ = [
     "ConsumerConfig",
     "ConsumerPage",
     "DeadLetter",
+    "DeadLetterReason",
+    "DeadLetterSummary",
     "Delivery",
+    "Discarded",
     "Entry",
+    "FailingMessage",
+    "FailingPage",
+    "Filter",
     "ForbiddenError",
     "Group",
     "Health",
     "Info",
+    "KeyPage",
     "Lease",
     "LeaseExpiredError",
+    "ListedBucket",
     "Message",
+    "MessageInfo",
     "MessagePage",
+    "MessageStatus",
     "MintedToken",
     "NetworkError",
     "NoReplyError",
@@ -93,12 +119,17 @@ __all__ = [
     "Redriven",
     "Reject",
     "Reply",
+    "RevisionMismatchError",
+    "Schedule",
+    "SchedulePage",
+    "SearchPage",
     "Stream",
     "StreamConfig",
     "StreamMessage",
     "StreamPage",
     "StreamState",
     "Target",
+    "TokenInfo",
     "TooLargeError",
     "Topic",
     "TopicPage",

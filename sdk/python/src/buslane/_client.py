@@ -2,7 +2,7 @@
 
 import inspect
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from typing import Self
 
@@ -27,20 +27,29 @@ _NEEDS_ASYNC = "an async handler needs AsyncClient"
 
 class Queue(QueueOperations[Transport]):
     def stream(
-        self, topic: str, *, after: str | None = None, from_beginning: bool = False
+        self,
+        topic: str,
+        *,
+        after: str | None = None,
+        from_beginning: bool = False,
+        wait: bool = False,
     ) -> AbstractContextManager[Iterator[Message]]:
-        """Follows a topic from now, from an offset or from its start, with no gap or repeat."""
-        return follow(self._transport, Cursor(topic, after, from_beginning))
+        """Follows a topic from now, from an offset or from its start, with no gap or repeat.
+
+        With `wait`, a topic that does not exist is waited for.
+        """
+        return follow(self._transport, Cursor(topic, after, from_beginning, wait))
 
     def work(
         self,
-        topic: str,
+        topic: str | Sequence[str],
         handler: Callable[[Delivery], object],
         concurrency: int = 1,
         *,
         group: str = "default",
         backoff_ms: int = 1000,
         max_backoff_ms: int = 3_600_000,
+        lease_ms: int | None = None,
         stop: Stop | None = None,
     ) -> None:
         """Runs `handler` on each message, on up to `concurrency` threads, until told to stop.
@@ -49,6 +58,8 @@ class Queue(QueueOperations[Transport]):
         that starts at `backoff_ms` and doubles up to `max_backoff_ms`. The lease is extended while
         the handler runs. Setting `stop` ends the work once running handlers finish, and so does
         `sys.exit` in a handler. With no `stop`, SIGINT and SIGTERM do that.
+
+        `topic` may be a list, most urgent first. `lease_ms` takes the place of the group's lease.
         """
         _check_work(handler, concurrency, backoff_ms, max_backoff_ms)
         if inspect.iscoroutinefunction(handler):
@@ -76,6 +87,7 @@ class Queue(QueueOperations[Transport]):
                     attempt=lambda call, is_new: calls.run(self._transport.attempt, call, is_new),
                     topic=topic,
                     group=group,
+                    lease_ms=lease_ms,
                     handler=lambda delivery: handlers.run(handle, delivery),
                     concurrency=concurrency,
                     backoff_ms=backoff_ms,
@@ -90,20 +102,29 @@ class Queue(QueueOperations[Transport]):
 
 class AsyncQueue(QueueOperations[AsyncTransport]):
     def stream(
-        self, topic: str, *, after: str | None = None, from_beginning: bool = False
+        self,
+        topic: str,
+        *,
+        after: str | None = None,
+        from_beginning: bool = False,
+        wait: bool = False,
     ) -> AbstractAsyncContextManager[AsyncIterator[Message]]:
-        """Follows a topic from now, from an offset or from its start, with no gap or repeat."""
-        return follow_async(self._transport, Cursor(topic, after, from_beginning))
+        """Follows a topic from now, from an offset or from its start, with no gap or repeat.
+
+        With `wait`, a topic that does not exist is waited for.
+        """
+        return follow_async(self._transport, Cursor(topic, after, from_beginning, wait))
 
     async def work(
         self,
-        topic: str,
+        topic: str | Sequence[str],
         handler: Callable[[Delivery], Awaitable[object]],
         concurrency: int = 1,
         *,
         group: str = "default",
         backoff_ms: int = 1000,
         max_backoff_ms: int = 3_600_000,
+        lease_ms: int | None = None,
         stop: Stop | None = None,
     ) -> None:
         """Like `Queue.work`, with a task for each message. Cancelling also stops it gracefully."""
@@ -114,6 +135,7 @@ class AsyncQueue(QueueOperations[AsyncTransport]):
                 attempt=self._transport.attempt,
                 topic=topic,
                 group=group,
+                lease_ms=lease_ms,
                 handler=handler,
                 concurrency=concurrency,
                 backoff_ms=backoff_ms,

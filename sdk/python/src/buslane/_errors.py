@@ -61,11 +61,15 @@ class NoReplyError(ApiError):
 
 
 class ConflictError(ApiError):
-    """409: the name is taken."""
+    """409: the name is taken, or an earlier entry of the batch with this key failed."""
 
 
 class LeaseExpiredError(ApiError):
     """410: the delivery token is no longer good, and the message was left alone."""
+
+
+class RevisionMismatchError(ApiError):
+    """412: the key is not at the revision that was given, and nothing changed."""
 
 
 class TooLargeError(ApiError):
@@ -89,6 +93,7 @@ _BY_STATUS: dict[int, type[ApiError]] = {
     408: NoReplyError,
     409: ConflictError,
     410: LeaseExpiredError,
+    412: RevisionMismatchError,
     413: TooLargeError,
     429: OverLimitError,
 }

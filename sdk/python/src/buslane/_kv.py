@@ -17,6 +17,26 @@ class Bucket:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ListedBucket(Bucket):
+    max_value: int
+    bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class BucketPage:
+    buckets: list[ListedBucket]
+    total: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeyPage:
+    """`next` is the `after` of the following page. Only None means the end: a page may be short."""
+
+    keys: list[str]
+    next: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Entry:
     key: str
     value: str
@@ -39,12 +59,29 @@ class Kv(Surface[Via]):
         return Call("DELETE", path("/v1/kv/{}", bucket), nothing)
 
     @operation
-    def put(self, bucket: str, key: str, value: str) -> Call[int]:
-        """Returns the new revision."""
+    def list_buckets(self, *, limit: int = 100, offset: int = 0) -> Call[BucketPage]:
+        return Call("GET", "/v1/kv", reader(BucketPage), query=present(limit=limit, offset=offset))
+
+    @operation
+    def list_keys(
+        self, bucket: str, *, prefix: str = "", after: str | None = None, limit: int = 100
+    ) -> Call[KeyPage]:
+        """The keys that have a value, sorted."""
+        # With no query at all, the bucket "health" would be the server's probe.
+        query = present(prefix=prefix or None, after=after, limit=limit)
+        return Call("GET", path("/v1/kv/{}", bucket), reader(KeyPage), query=query)
+
+    @operation
+    def put(self, bucket: str, key: str, value: str, *, revision: int | None = None) -> Call[int]:
+        """Returns the new revision.
+
+        Raises `RevisionMismatchError` unless the key is at `revision`. 0 means that it has no value.
+        """
         # The server would read None as no value, and store an empty one.
         if not isinstance(value, str):
             raise TypeError(f"a value must be a str, not {type(value).__name__}")
-        return Call("PUT", _key(bucket, key), reader(int, "revision"), {"value": value})
+        body = present(value=value, revision=revision)
+        return Call("PUT", _key(bucket, key), reader(int, "revision"), body)
 
     @operation
     def get(self, bucket: str, key: str) -> Call[Entry]:
@@ -52,8 +89,9 @@ class Kv(Surface[Via]):
         return Call("GET", _key(bucket, key), reader(Entry))
 
     @operation
-    def delete(self, bucket: str, key: str) -> Call[None]:
-        return Call("DELETE", _key(bucket, key), nothing)
+    def delete(self, bucket: str, key: str, *, revision: int | None = None) -> Call[None]:
+        """`revision` is a condition, as for `put`."""
+        return Call("DELETE", _key(bucket, key), nothing, query=present(revision=revision))
 
     @operation
     def history(self, bucket: str, key: str) -> Call[list[Entry]]:

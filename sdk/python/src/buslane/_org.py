@@ -8,7 +8,7 @@ from typing import Literal
 from ._call import Call, Surface, Via, operation
 from ._wire import present, reader
 
-Scope = Literal["publish", "consume", "admin"]
+Scope = Literal["read", "publish", "consume", "admin"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,16 @@ class MintedToken:
     expires_at: datetime
     scopes: list[Scope]
     prefix: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenInfo:
+    """`scopes` is as the token names them: `admin` includes all, and `consume` includes `read`."""
+
+    org: str
+    scopes: list[Scope]
+    prefix: str | None = None
+    expires_at: datetime
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +53,11 @@ class Org(Surface[Via]):
         """A token no wider and no longer-lived than the client's own. `ttl` is like "15m"."""
         body = present(scopes=scopes, prefix=prefix, ttl=ttl)
         return Call("POST", "/v1/token", reader(MintedToken), body, repeatable=True)
+
+    @operation
+    def describe_token(self) -> Call[TokenInfo]:
+        """What the client's own token allows."""
+        return Call("GET", "/v1/token", reader(TokenInfo))
 
     @operation
     def usage(self) -> Call[Usage]:

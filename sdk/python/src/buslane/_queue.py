@@ -1,34 +1,23 @@
-"""The single calls of /v1/queue. In every `put_`, a setting left as `None` stays as it is."""
+"""The single calls of /v1/queue. Those that publish, consume and settle are written here."""
 
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
-from ._call import Call, Surface, Via, operation, path
+from ._call import Call, Via, operation
 from ._errors import ApiError, refusal
-from ._queue_types import (
-    Binding,
-    Delivery,
-    Group,
-    Lease,
-    MessagePage,
-    OpenWop,
-    Outgoing,
-    Published,
-    Redriven,
-    Topic,
-    TopicPage,
-    Trigger,
-    TriggerPage,
-    Webhook,
-)
+from ._failures import FailureOperations
+from ._management import ManagementOperations, topic_path
+from ._payload import Encoding, payload_fields
+from ._queue_types import Delivery, Lease, MessagePage, Outgoing, Published
+from ._schedules import ScheduleOperations
 from ._wire import Reader, confirmed, nothing, present, reader, reason_text, timestamp
 
 T = TypeVar("T")
 
 
-class QueueOperations(Surface[Via]):
+class QueueOperations(ManagementOperations[Via], FailureOperations[Via], ScheduleOperations[Via]):
     @operation
     def publish(
         self,
@@ -39,9 +28,12 @@ class QueueOperations(Surface[Via]):
         partition_key: str | None = None,
         dedup_id: str | None = None,
         delay_ms: int | None = None,
+        deliver_at: datetime | None = None,
+        encoding: Encoding | None = None,
     ) -> Call[Published]:
-        """Stores any JSON value. Retries share a `dedup_id`, a random one if none is given.
+        """Stores any JSON value, or bytes. Retries share a `dedup_id`, random if none is given.
 
+        With an `encoding`, `payload` is a str that stands for bytes, as a message's is.
         A topic that sends to an outside broker takes none, so there it is not tried again.
         """
         message = Outgoing(
@@ -50,6 +42,8 @@ class QueueOperations(Surface[Via]):
             partition_key=partition_key,
             dedup_id=dedup_id,
             delay_ms=delay_ms,
+            deliver_at=deliver_at,
+            encoding=encoding,
         )
         plain = _outgoing(message)
         return _publishing(
@@ -74,10 +68,23 @@ class QueueOperations(Surface[Via]):
 
     @operation
     def consume(
-        self, topic: str, *, group: str = "default", max_messages: int = 1, wait_ms: int = 0
+        self,
+        topic: str | Sequence[str],
+        *,
+        group: str = "default",
+        max_messages: int = 1,
+        wait_ms: int = 0,
+        lease_ms: int | None = None,
     ) -> Call[list[Delivery]]:
-        """Leases what is ready, waiting up to `wait_ms` for a first message."""
-        body = present(topic=topic, consumerGroup=group, maxMessages=max_messages, waitMs=wait_ms)
+        """Leases what is ready, waiting up to `wait_ms` for a first message.
+
+        Of several topics, most urgent first, it takes from the first that has anything.
+        `lease_ms` is the lease of these deliveries, in place of the group's.
+        """
+        source = {"topic": topic} if isinstance(topic, str) else {"topics": list(topic)}
+        body = source | present(
+            consumerGroup=group, maxMessages=max_messages, waitMs=wait_ms, leaseMs=lease_ms
+        )
         read = reader(list[Delivery], "messages")
         return Call("POST", "/v1/queue/consume", read, body, repeatable=True, wait_ms=wait_ms)
 
@@ -94,16 +101,24 @@ class QueueOperations(Surface[Via]):
 
     @operation
     def nack(
-        self, lease: Lease | str, *, requeue: bool = True, delay_ms: int | None = None
+        self,
+        lease: Lease | str,
+        *,
+        requeue: bool = True,
+        delay_ms: int | None = None,
+        reason: str | None = None,
     ) -> Call[None]:
-        """Brings the message back after `delay_ms`. Without `requeue`, dead-letters it."""
-        body = _about(lease, requeue=requeue, delayMs=delay_ms)
+        """Brings the message back after `delay_ms`. Without `requeue`, dead-letters it.
+
+        `reason` becomes its `last_error`.
+        """
+        body = _about(lease, requeue=requeue, delayMs=delay_ms, reason=reason_text(reason))
         return _repeatable("nack", confirmed(nothing), body)
 
     @operation
-    def extend(self, lease: Lease | str) -> Call[Lease]:
-        """Starts a whole new lease. Use the one returned from now on."""
-        return _repeatable("extend", reader(Lease), _about(lease))
+    def extend(self, lease: Lease | str, *, lease_ms: int | None = None) -> Call[Lease]:
+        """Starts a whole new lease, of `lease_ms` if given. Use the one returned from now on."""
+        return _repeatable("extend", reader(Lease), _about(lease, leaseMs=lease_ms))
 
     @operation
     def dead_letter(self, lease: Lease | str, reason: str | None = None) -> Call[str]:
@@ -115,12 +130,6 @@ class QueueOperations(Surface[Via]):
         return _repeatable("dead-letter", reader(str, "topic"), body)
 
     @operation
-    def redrive(self, topic: str, *, max_messages: int | None = None) -> Call[Redriven]:
-        """Sends the messages of a dead-letter topic back to the groups they came from."""
-        body = present(topic=topic, maxMessages=max_messages)
-        return Call("POST", "/v1/queue/redrive", reader(Redriven), body)
-
-    @operation
     def read(
         self, topic: str, *, after: str | None = None, limit: int = 100, wait_ms: int = 0
     ) -> Call[MessagePage]:
@@ -128,133 +137,6 @@ class QueueOperations(Surface[Via]):
         query = present(after=after, limit=limit, waitMs=wait_ms)
         route = topic_path(topic) + "/message"
         return Call("GET", route, reader(MessagePage), query=query, wait_ms=wait_ms)
-
-    @operation
-    def list_topics(self, *, limit: int = 100, offset: int = 0) -> Call[TopicPage]:
-        query = present(limit=limit, offset=offset)
-        return Call("GET", "/v1/queue/topic", reader(TopicPage), query=query)
-
-    @operation
-    def get_topic(self, topic: str) -> Call[Topic]:
-        return Call("GET", topic_path(topic), reader(Topic))
-
-    @operation
-    def put_topic(
-        self,
-        topic: str,
-        *,
-        retention_ms: int | None = None,
-        max_bytes: int | None = None,
-        dedup_window_ms: int | None = None,
-        storage: Literal["file", "memory"] | None = None,
-        binding: Binding | None = None,
-    ) -> Call[Topic]:
-        """Creates the topic, or changes the settings that are given."""
-        body = present(
-            retentionMs=retention_ms,
-            maxBytes=max_bytes,
-            dedupWindowMs=dedup_window_ms,
-            storage=storage,
-            binding=binding
-            and present(backend=binding.backend, direction=binding.direction, name=binding.name),
-        )
-        return Call("PUT", topic_path(topic), reader(Topic), body, repeatable=True)
-
-    @operation
-    def unbind_topic(self, topic: str) -> Call[Topic]:
-        """Ends the exchange with the topic's outside broker. Both keep what they hold."""
-        return Call("PUT", topic_path(topic), reader(Topic), {"binding": None}, repeatable=True)
-
-    @operation
-    def delete_topic(self, topic: str) -> Call[None]:
-        return Call("DELETE", topic_path(topic), nothing)
-
-    @operation
-    def get_group(self, topic: str, group: str = "default") -> Call[Group]:
-        return Call("GET", _group(topic, group), reader(Group))
-
-    @operation
-    def put_group(
-        self,
-        topic: str,
-        group: str = "default",
-        *,
-        lease_ms: int | None = None,
-        max_deliveries: int | None = None,
-        dead_letter_topic: str | None = None,
-        start_at: Literal["beginning", "new"] | None = None,
-    ) -> Call[Group]:
-        """Creates the group and its topic, or changes the settings that are given."""
-        body = present(
-            leaseMs=lease_ms,
-            maxDeliveries=max_deliveries,
-            deadLetterTopic=dead_letter_topic,
-            startAt=start_at,
-        )
-        return Call("PUT", _group(topic, group), reader(Group), body, repeatable=True)
-
-    @operation
-    def delete_group(self, topic: str, group: str) -> Call[None]:
-        return Call("DELETE", _group(topic, group), nothing)
-
-    @operation
-    def seek(self, topic: str, group: str, to: str | datetime) -> Call[Group]:
-        """Moves a group to "beginning", "end", an offset or a time, and voids its leases."""
-        body = {"to": timestamp(to) if isinstance(to, datetime) else to}
-        return Call("POST", _group(topic, group) + "/seek", reader(Group), body)
-
-    @operation
-    def list_triggers(self, *, limit: int = 100, offset: int = 0) -> Call[TriggerPage]:
-        query = present(limit=limit, offset=offset)
-        return Call("GET", "/v1/queue/trigger", reader(TriggerPage), query=query)
-
-    @operation
-    def get_trigger(self, name: str) -> Call[Trigger]:
-        return Call("GET", _trigger(name), reader(Trigger))
-
-    @operation
-    def put_trigger(
-        self,
-        name: str,
-        *,
-        topic: str | None = None,
-        target: Webhook | OpenWop | None = None,
-        group: str | None = None,
-        concurrency: int | None = None,
-        timeout_ms: int | None = None,
-        backoff_ms: int | None = None,
-        settle: Literal["auto", "manual"] | None = None,
-        paused: bool | None = None,
-    ) -> Call[Trigger]:
-        """Creates the trigger, which takes `topic` and `target`, or changes what is given."""
-        body = present(
-            topic=topic,
-            target=None if target is None else _target(target),
-            consumerGroup=group,
-            concurrency=concurrency,
-            timeoutMs=timeout_ms,
-            backoffMs=backoff_ms,
-            settle=settle,
-            paused=paused,
-        )
-        # Not repeatable: a second attempt would succeed without the secret that the first one got.
-        return Call("PUT", _trigger(name), reader(Trigger), body)
-
-    @operation
-    def delete_trigger(self, name: str) -> Call[None]:
-        return Call("DELETE", _trigger(name), nothing)
-
-
-def topic_path(topic: str) -> str:
-    return path("/v1/queue/topic/{}", topic)
-
-
-def _group(topic: str, group: str) -> str:
-    return topic_path(topic) + path("/group/{}", group)
-
-
-def _trigger(name: str) -> str:
-    return path("/v1/queue/trigger/{}", name)
 
 
 def _repeatable(verb: str, read: Reader[T], body: Mapping[str, Any]) -> Call[T]:
@@ -270,11 +152,12 @@ def _about(lease: Lease | str, **fields: Any) -> dict[str, Any]:
 
 
 def _outgoing(message: Outgoing) -> dict[str, Any]:
-    return {"payload": message.payload} | present(
+    return payload_fields(message.payload, message.encoding) | present(
         headers=dict(message.headers) if message.headers else None,
         partitionKey=message.partition_key,
         dedupId=message.dedup_id,
         delayMs=message.delay_ms,
+        deliverAt=None if message.deliver_at is None else timestamp(message.deliver_at),
     )
 
 
@@ -296,15 +179,6 @@ def _publishing(
         return Call("POST", route, read, plain_body) if is_of_no_use else None
 
     return Call("POST", route, read, body, repeatable=True, instead=instead)
-
-
-def _target(target: Webhook | OpenWop) -> dict[str, Any]:
-    if isinstance(target, Webhook):
-        headers = None if target.headers is None else dict(target.headers)
-        return present(kind="webhook", url=target.url, headers=headers)
-    return present(
-        kind="openwop", url=target.url, apiKey=target.api_key, workflowId=target.workflow_id
-    )
 
 
 def _results(read: Reader[T]) -> Reader[list[T | ApiError]]:

@@ -5,6 +5,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+from ._payload import Encoding, decoded
+
 
 @dataclass(frozen=True)
 class Outgoing:
@@ -16,6 +18,8 @@ class Outgoing:
     partition_key: str | None = None
     dedup_id: str | None = None
     delay_ms: int | None = None
+    deliver_at: datetime | None = None
+    encoding: Encoding | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,11 +39,12 @@ class DeadLetter:
     consumer_group: str
     delivery_count: int
     at: datetime
+    last_error: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Message:
-    """`encoding` is set when the payload came from outside and was not JSON."""
+    """With an `encoding`, `payload` is a str that stands for raw bytes."""
 
     message_id: str
     topic: str
@@ -50,6 +55,12 @@ class Message:
     partition_key: str | None = None
     encoding: str | None = None
     dead_letter: DeadLetter | None = None
+    # Only while it is delayed.
+    deliver_at: datetime | None = None
+
+    def payload_bytes(self) -> bytes:
+        """The raw bytes that `payload` stands for. Raises `TypeError` if it has no `encoding`."""
+        return decoded(self.payload, self.encoding)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +90,16 @@ class Redriven:
     remaining: int
 
 
+@dataclass(frozen=True)
+class Filter:
+    """Passes a message that has each header with one of its values. A value may end in `*`.
+
+    `Filter({})` passes everything, so setting it removes a filter.
+    """
+
+    headers: Mapping[str, list[str]] = field(hash=False)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Group:
     name: str
@@ -91,6 +112,7 @@ class Group:
     max_deliveries: int
     dead_letter_topic: str
     start_at: Literal["beginning", "new"]
+    filter: Filter | None = None
 
 
 @dataclass(frozen=True)
@@ -124,6 +146,7 @@ class Topic:
     dedup_window_ms: int
     storage: Literal["file", "memory"]
     binding: BindingInfo | None = None
+    ordered: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,6 +181,7 @@ class Target:
     kind: str
     url: str
     workflow_id: str | None = None
+    header_names: list[str] = field(default_factory=list, hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,9 +201,24 @@ class Trigger:
     last_error: str | None = None
     last_error_at: datetime | None = None
     secret: str | None = field(default=None, repr=False)
+    start_at: Literal["beginning", "new"] = "beginning"
+    filter: Filter | None = None
+    successes: int = 0
+    failures: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
 class TriggerPage:
     triggers: list[Trigger]
     total: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    """One call of a trigger. It has a `status` if the target answered."""
+
+    at: datetime
+    message_id: str
+    status: int | None = None
+    error: str | None = None
+    duration_ms: int

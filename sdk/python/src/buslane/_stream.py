@@ -11,7 +11,7 @@ import httpx
 
 from ._call import Call
 from ._errors import BuslaneError, NetworkError, ProtocolError
-from ._queue import topic_path
+from ._management import topic_path
 from ._queue_types import Message
 from ._transport import AsyncTransport, Transport, network_errors, pause_after, refusal_in
 from ._wire import load, nothing, present, reader
@@ -24,10 +24,12 @@ _SILENCE_MS = 30_000
 class Cursor:
     """A reader's place in a topic. It does no I/O, and moves only on a complete event."""
 
-    def __init__(self, topic: str, after: str | None, from_beginning: bool) -> None:
+    def __init__(
+        self, topic: str, after: str | None, from_beginning: bool, wait: bool = False
+    ) -> None:
         self._topic = topic
         self._after = after
-        self._from_beginning = from_beginning
+        self._query = present(fromBeginning=from_beginning or None, wait=wait or None)
         self._failures = 0
         self._created = time.monotonic()
         self._has_begun = False
@@ -40,7 +42,7 @@ class Cursor:
             "GET",
             topic_path(self._topic) + "/stream",
             nothing,
-            query={"fromBeginning": "true"} if self._from_beginning else None,
+            query=self._query,
             headers=present(**{"Accept": "text/event-stream", "Last-Event-ID": self._after}),
             wait_ms=_SILENCE_MS,
         )

@@ -17,7 +17,7 @@ Reader = Callable[[Any], T]
 
 # The server's time for something that has not happened.
 _NEVER = "0001-01-01T00:00:00Z"
-# Of a dead letter's reason, as JSON writes it.
+# Of a reason, as JSON writes it.
 _MAX_REASON_BYTES = 4096
 
 
@@ -55,7 +55,7 @@ def timestamp(time: datetime) -> str:
 
 
 def reason_text(reason: object) -> str | None:
-    """Any value as a reason that the server takes, so that none can prevent a dead letter."""
+    """Any value as a reason that the server takes, so that none can prevent a settlement."""
     if reason is None:
         return None
     try:
@@ -96,6 +96,9 @@ def _reader(kind: Any) -> Reader[Any]:
     if get_origin(kind) is list:
         item = _reader(get_args(kind)[0])
         return lambda values: [item(value) for value in values]
+    if get_origin(kind) is dict and dataclasses.is_dataclass(get_args(kind)[1]):
+        member = _reader(get_args(kind)[1])
+        return lambda values: {name: member(value) for name, value in values.items()}
     if kind is datetime:
         return datetime.fromisoformat
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):

@@ -8,7 +8,7 @@ import asyncio
 import itertools
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -61,8 +61,9 @@ class _Held:
 class Worker:
     transport: Transport | AsyncTransport
     attempt: Attempt
-    topic: str
+    topic: str | Sequence[str]
     group: str
+    lease_ms: int | None
     handler: Callable[[Delivery], Awaitable[object]]
     concurrency: int
     backoff_ms: int
@@ -117,7 +118,13 @@ class Worker:
         failures = itertools.count(1)
         while not self._is_stopping():
             room = min(self.concurrency - len(self._running), self._largest_batch)
-            call = _CALLS.consume(self.topic, group=self.group, max_messages=room, wait_ms=_POLL_MS)
+            call = _CALLS.consume(
+                self.topic,
+                group=self.group,
+                max_messages=room,
+                wait_ms=_POLL_MS,
+                lease_ms=self.lease_ms,
+            )
             try:
                 return await self.attempt(call, False)
             except BuslaneError as error:
@@ -164,7 +171,8 @@ class Worker:
             _logger.exception("the handler failed on %s, delivery %d", delivery.message_id, count)
             longest = min(self.max_backoff_ms, _LONGEST_DELAY_MS)
             delay_ms = round(backoff(count, self.backoff_ms, longest))
-            return lambda lease: _CALLS.nack(lease, delay_ms=delay_ms)
+            failure = _describe(error)
+            return lambda lease: _CALLS.nack(lease, delay_ms=delay_ms, reason=failure)
         return _CALLS.ack
 
     async def _keep_leased(self, held: _Held, handling: asyncio.Task[Any]) -> None:
@@ -218,3 +226,9 @@ class Worker:
 
     def _deadline(self, lease: Lease) -> float:
         return time.monotonic() + self.transport.seconds_until(lease.lease_expires_at)
+
+
+def _describe(error: BaseException) -> str:
+    """Like the last line of a traceback."""
+    kind, text = type(error).__name__, reason_text(error)
+    return kind if text in (None, kind) else f"{kind}: {text}"

@@ -3,9 +3,10 @@ import { asOptions, InputError, plainHeaders, reasonText, toJson } from "../inpu
 import { HeldLease, PROOFS, type Verb } from "../queue/lease.js";
 import type { Queue } from "../queue/queue.js";
 import type { Subscription } from "../queue/subscription.js";
-import type { Message } from "../queue/types.js";
+import type { Message, Topics } from "../queue/types.js";
 import { PollingWorker, report, type Worker, type WorkOptions } from "../queue/worker.js";
 import { type ProtocolVersion, translate } from "./errors.js";
+import { groupFor } from "./group-name.js";
 import { alreadyEnded, invalid, LeaseIndex } from "./leases.js";
 import { ensureGroup, streamTriggerData, tail } from "./stream-trigger.js";
 import type { HostQueueBus, QueueBus, QueueBusOptions, RunContext, Settle } from "./types.js";
@@ -18,7 +19,7 @@ export function createQueueBus(client: Buslane, options: QueueBusOptions = {}): 
   const shared = surface(queue, version, leases);
 
   const work = (
-    topic: string,
+    topic: Topics,
     config: WorkOptions,
     run: (context: RunContext) => unknown,
   ): Worker =>
@@ -35,6 +36,8 @@ export function createQueueBus(client: Buslane, options: QueueBusOptions = {}): 
 
   return {
     ...shared,
+
+    groupFor: (topic, workflowId) => translating(version, () => groupFor(queue, topic, workflowId)),
 
     consumeTrigger: (given, run) => {
       try {
@@ -153,9 +156,16 @@ function surface(
   };
 
   return {
-    publish: ({ topic, payload, headers, partitionKey, dedupId, delayMs }) =>
+    publish: ({ topic, payload, encoding, headers, partitionKey, dedupId, delayMs, deliverAt }) =>
       translating(version, async () => {
-        const options = { headers: textHeaders(headers), partitionKey, dedupId, delayMs };
+        const options = {
+          encoding,
+          headers: textHeaders(headers),
+          partitionKey,
+          dedupId,
+          delayMs,
+          deliverAt,
+        };
         const { messageId } = await queue.publish(topic, payload, options);
         return { messageId };
       }),
@@ -163,14 +173,23 @@ function surface(
     consume: (args) =>
       translating(version, async () => {
         checkGroup(args);
-        const { topic, consumerGroup, maxMessages, waitMs } = args;
-        const messages = await queue.consume(topic, { consumerGroup, maxMessages, waitMs });
+        const { topic, consumerGroup, maxMessages, waitMs, leaseMs } = args;
+        const messages = await queue.consume(topic, {
+          consumerGroup,
+          maxMessages,
+          waitMs,
+          leaseMs,
+        });
         for (const each of messages) leases.addConsumed(each, new HeldLease(queue.transport, each));
         return { messages };
       }),
 
     ack: settler("ack", "acked", () => ({})),
-    nack: settler("nack", "nacked", ({ requeue, delayMs }) => ({ requeue, delayMs })),
+    nack: settler("nack", "nacked", ({ requeue, delayMs, reason }) => ({
+      requeue,
+      delayMs,
+      reason: reasonText(reason),
+    })),
     deadLetter: settler("dead-letter", "routed", ({ reason }) => ({ reason: reasonText(reason) })),
 
     streamPublish: ({ stream, record, partitionKey }) =>
@@ -180,10 +199,10 @@ function surface(
       }),
 
     streamSubscribe: (args) => {
-      const { fromBeginning, after, signal } = args;
+      const { fromBeginning, after, wait, signal } = args;
       const topic = "topic" in args ? args.topic : args.stream;
       try {
-        return translated(version, queue.subscribe(topic, { fromBeginning, after, signal }));
+        return translated(version, queue.subscribe(topic, { fromBeginning, after, wait, signal }));
       } catch (error) {
         throw translate(error, version);
       }

@@ -78,9 +78,9 @@ export async function tail(
 /** A workflow is often deployed before its stream's first record, so the topic is made if need be. */
 async function subscribe(
   queue: Queue,
-  { stream, fromBeginning }: StreamTriggerConfig,
+  { stream, fromBeginning, wait }: StreamTriggerConfig,
 ): Promise<Subscription<Message>> {
-  let subscription = queue.subscribe(stream, { fromBeginning });
+  let subscription = queue.subscribe(stream, { fromBeginning, wait });
   try {
     await subscription.ready;
   } catch (error) {

@@ -2,7 +2,7 @@
 // pack's schemas forbid extra keys. A call is answered in the vocabulary that it was made in.
 
 import type { SubscribeOptions, Subscription } from "../queue/subscription.js";
-import type { Delivery, Message } from "../queue/types.js";
+import type { Delivery, Encoding, Message, Topics } from "../queue/types.js";
 import type { Worker, WorkOptions } from "../queue/worker.js";
 import type { ProtocolVersion } from "./errors.js";
 
@@ -13,19 +13,24 @@ export interface QueueBusOptions {
 
 export interface PublishArgs {
   topic: string;
+  /** Any JSON value, or binary data. */
   payload: unknown;
+  /** Makes `payload` a string that stands for raw bytes. */
+  encoding?: Encoding | undefined;
   /** A value that is not a string is sent as its JSON text. */
   headers?: Record<string, unknown> | undefined;
   partitionKey?: string | undefined;
   dedupId?: string | undefined;
   delayMs?: number | undefined;
+  deliverAt?: Date | string | undefined;
 }
 
 export interface ConsumeArgs {
-  topic: string;
+  topic: Topics;
   consumerGroup?: string | undefined;
   maxMessages?: number | undefined;
   waitMs?: number | undefined;
+  leaseMs?: number | undefined;
 }
 
 export interface StreamPublishArgs {
@@ -44,6 +49,7 @@ export interface Settle<Fields, Flag extends string> {
 
 /** The outputs of the `core.messaging.consume` node. */
 export interface ConsumeTriggerData {
+  /** Raw bytes are a string here. `payloadBytes(context.message)` gives them. */
   payload: unknown;
   messageId: string;
   headers: Record<string, string>;
@@ -62,12 +68,14 @@ export interface RunContext {
 export type Run<Data> = (triggerData: Data, context: RunContext) => unknown;
 
 export interface ConsumeTriggerConfig extends WorkOptions {
-  topic: string;
+  topic: Topics;
 }
 
 export interface StreamTriggerConfig extends WorkOptions {
   stream: string;
   fromBeginning?: boolean | undefined;
+  /** With no `consumerGroup`: waits for a missing stream instead of making it, which needs `admin`. */
+  wait?: boolean | undefined;
 }
 
 /** `ctx.queueBus`, bound to one org. Calls reject with `QueueBusError`. */
@@ -75,7 +83,10 @@ export interface QueueBus {
   publish: (args: PublishArgs) => Promise<{ messageId: string }>;
   consume: (args: ConsumeArgs) => Promise<{ messages: Delivery[] }>;
   ack: Settle<object, "acked">;
-  nack: Settle<{ requeue?: boolean | undefined; delayMs?: number | undefined }, "nacked">;
+  nack: Settle<
+    { requeue?: boolean | undefined; delayMs?: number | undefined; reason?: string | undefined },
+    "nacked"
+  >;
   deadLetter: Settle<{ reason?: string | undefined }, "routed">;
   /** Resolves with no `offset`: the server tells a publisher none. */
   streamPublish: (args: StreamPublishArgs) => Promise<Record<string, never>>;
@@ -91,4 +102,9 @@ export interface HostQueueBus extends QueueBus {
    * kept on the bus and failed runs are retried. Resolves once no new record can be missed.
    */
   streamTrigger: (config: StreamTriggerConfig, run: Run<object>) => Promise<Worker>;
+  /**
+   * A workflow's consumer group on a topic: its id, dots included. It is `groupName(workflowId)` if
+   * the topic has that group already, or if the id is no valid name.
+   */
+  groupFor: (topic: string, workflowId: string) => Promise<string>;
 }

@@ -85,9 +85,11 @@ export class HeldLease implements Lease {
   // Arrow functions, so that a handler can destructure its lease.
   readonly ack = (): Promise<void> => this.settle("ack", {});
   // It throws at once: a handler need not await it, and would go on to return and be acked.
-  readonly nack = (options: NackOptions = {}): Promise<void> =>
+  readonly nack = (options: NackOptions = {}): Promise<void> => {
     // The error of `.catch(lease.nack)` is not meant as options.
-    this.settle("nack", options instanceof Error ? {} : asOptions(options));
+    const fields = options instanceof Error ? { reason: options } : asOptions(options);
+    return this.settle("nack", { ...fields, reason: reasonText(fields.reason) });
+  };
   readonly deadLetter = (reason?: string): Promise<void> =>
     this.settle("dead-letter", { reason: reasonText(reason) });
 

@@ -3,17 +3,25 @@
 import { BadRequestError, ConnectionError, isTransient, type Problem, refusal } from "../errors.js";
 import { pause } from "../time.js";
 import { type CallOptions, retryDelay, type Transport } from "../transport.js";
+import { encoded, encodedBlob, hasBlob } from "./payload.js";
 import type { BatchResult, OutgoingMessage, Published } from "./types.js";
 
 /** One entry of a batch's answer, as the server sends it. */
 export type WireResult<T> = (T & { error?: undefined }) | { error: Problem };
 
+/** On an ordered topic, the refusal of an entry that follows a failed one with its key. */
+const EARLIER_ENTRY_FAILED = "queue_earlier_entry_failed";
+
+/** What follows an entry's failure. */
+type Remedy = "resend" | "resend without our dedupId" | "none";
+
 export async function publish(
   transport: Transport,
   topic: string,
-  message: OutgoingMessage,
+  given: OutgoingMessage,
   { signal }: CallOptions,
 ): Promise<Published> {
+  const message = hasBlob(given) ? await encodedBlob(given) : encoded(given);
   const send = (sent: OutgoingMessage): Promise<Published> =>
     transport.call("POST", "/v1/queue/publish", {
       body: { ...sent, topic },
@@ -32,9 +40,12 @@ export async function publish(
 export async function publishBatch(
   transport: Transport,
   topic: string,
-  messages: readonly OutgoingMessage[],
+  given: readonly OutgoingMessage[],
   { signal }: CallOptions,
 ): Promise<BatchResult<Published>[]> {
+  const messages = given.some(hasBlob)
+    ? await Promise.all(given.map(encodedBlob))
+    : given.map(encoded);
   const deadline = performance.now() + transport.retryMs;
   const results: BatchResult<Published>[] = [];
   let unsent = messages.map((message, index) => ({ index, message, sent: withDedupId(message) }));
@@ -56,6 +67,8 @@ export async function publishBatch(
     // An entry can fail alone, and only this function knows the dedupId to send it again with.
     const delayMs = retryDelay(failures, undefined);
     const hasTime = performance.now() + delayMs <= deadline;
+    // The entries that failed for the sake of an earlier one go with it, which keeps their order.
+    const remedyOfKey = new Map<string | undefined, Remedy>();
     unsent = unsent.flatMap((entry, position) => {
       const { index, message, sent } = entry;
       const outcome = answer.results[position];
@@ -66,9 +79,17 @@ export async function publishBatch(
       }
       const error = refusal(outcome.error);
       results[index] = { error };
-      if (sent !== message && refusesOurDedupId(message, error))
-        return [{ ...entry, sent: message }];
-      return hasTime && isRepeatable(sent) && isTransient(error) ? [entry] : [];
+      let remedy: Remedy = "none";
+      if (error.code === EARLIER_ENTRY_FAILED) {
+        remedy = remedyOfKey.get(message.partitionKey) ?? "none";
+      } else if (sent !== message && refusesOurDedupId(message, error)) {
+        remedy = "resend without our dedupId";
+      } else if (hasTime && isRepeatable(sent) && isTransient(error)) {
+        remedy = "resend";
+      }
+      remedyOfKey.set(message.partitionKey, remedy);
+      if (remedy === "none") return [];
+      return [remedy === "resend" ? entry : { ...entry, sent: message }];
     });
     if (unsent.length === 0) return results;
     await pause(delayMs, signal);

@@ -1,29 +1,24 @@
 import { refusal } from "../errors.js";
 import { asOptions, known, reasonText, signalOf } from "../input.js";
-import { type CallOptions, type Page, paged, path, type Transport } from "../transport.js";
+import { type CallOptions, path } from "../transport.js";
+import type * as failures from "./failure-types.js";
 import { PROOFS } from "./lease.js";
+import { groupRoute, QueueManagement } from "./management.js";
 import { publish, publishBatch, type WireResult } from "./publish.js";
 import { type SubscribeOptions, type Subscription, TopicSubscription } from "./subscription.js";
 import type * as wire from "./types.js";
 import {
   type Handler,
   PollingWorker,
+  topicFields,
   WORK_OPTIONS,
   type Worker,
   type WorkOptions,
 } from "./worker.js";
 
-/** `/v1/queue`: durable topics, leases, dead letters, stream reads and triggers. */
-export class Queue {
-  /** @internal */
-  readonly transport: Transport;
-
-  /** @internal */
-  constructor(transport: Transport) {
-    this.transport = transport;
-  }
-
-  /** Stores any JSON value, once however often the request has to be sent. */
+/** `/v1/queue`: durable topics, leases, dead letters, stream reads, triggers and schedules. */
+export class Queue extends QueueManagement {
+  /** Stores any JSON value or binary data, once however often the request has to be sent. */
   async publish(
     topic: string,
     payload: unknown,
@@ -33,7 +28,10 @@ export class Queue {
     return publish(this.transport, topic, { ...fields, payload }, { signal });
   }
 
-  /** Up to 1000 messages. Each has its own result, in order. One that had to be sent again is stored after the others. */
+  /**
+   * Up to 1000 messages. Each has its own result, in order. One that had to be sent again is stored
+   * after the others, though on an ordered topic not after those with its key.
+   */
   async publishBatch(
     topic: string,
     messages: readonly wire.OutgoingMessage[],
@@ -44,7 +42,7 @@ export class Queue {
 
   /** Runs `handler` for each message until stopped. A number is the concurrency. */
   work<T = unknown>(
-    topic: string,
+    topic: wire.Topics,
     handler: Handler<T>,
     options: number | WorkOptions = {},
   ): Worker {
@@ -54,11 +52,11 @@ export class Queue {
 
   /** Leases messages, which the caller must settle before `leaseExpiresAt`. */
   async consume<T = unknown>(
-    topic: string,
+    topic: wire.Topics,
     options: wire.ConsumeOptions = {},
   ): Promise<wire.Delivery<T>[]> {
     const { signal, ...fields } = asOptions(options);
-    const body = { ...fields, topic };
+    const body = { ...fields, ...topicFields(topic) };
     const call = { body, waitMs: fields.waitMs, repeatable: true, expects: "messages", signal };
     const route = "/v1/queue/consume";
     const answer = this.transport.call<{ messages: wire.Delivery<T>[] }>("POST", route, call);
@@ -85,13 +83,20 @@ export class Queue {
 
   async nack(deliveryToken: string, options: wire.NackOptions & CallOptions = {}): Promise<void> {
     const { signal, ...fields } = asOptions(options);
-    await this.#settle("nack", { ...fields, deliveryToken }, signal);
+    await this.#settle(
+      "nack",
+      { ...fields, reason: reasonText(fields.reason), deliveryToken },
+      signal,
+    );
   }
 
-  /** Starts a whole new lease. Settle it with the token that this returns. */
-  async extend(deliveryToken: string, options: CallOptions = {}): Promise<wire.Extension> {
-    const signal = signalOf(options);
-    return this.#settle("extend", { deliveryToken }, signal);
+  /** Starts a whole new lease, of `leaseMs` if given. Settle it with the token that this returns. */
+  async extend(
+    deliveryToken: string,
+    options: { leaseMs?: number | undefined } & CallOptions = {},
+  ): Promise<wire.Extension> {
+    const { signal, leaseMs } = known(options, ["leaseMs", "signal"]);
+    return this.#settle("extend", { deliveryToken, leaseMs }, signal);
   }
 
   /** Resolves with the topic that the message went to. A reason is cut to 4 KiB. */
@@ -108,11 +113,86 @@ export class Queue {
   /** Sends the messages of a dead-letter topic back to the groups they came from. */
   async redrive(
     topic: string,
-    options: { maxMessages?: number } & CallOptions = {},
+    options: { maxMessages?: number } & failures.DeadLetterChoice & CallOptions = {},
   ): Promise<{ moved: number; remaining: number }> {
     const { signal, ...fields } = asOptions(options);
     const call = { body: { ...fields, topic }, signal };
     return this.transport.call("POST", "/v1/queue/redrive", call);
+  }
+
+  /** Settles the messages of a dead-letter topic without sending them back. */
+  async discard(
+    topic: string,
+    options: failures.DeadLetterChoice & CallOptions = {},
+  ): Promise<{ discarded: number; remaining: number }> {
+    const { signal, ...fields } = asOptions(options);
+    return this.transport.call("POST", "/v1/queue/discard", { body: { ...fields, topic }, signal });
+  }
+
+  /** What waits in a dead-letter topic, by reason. */
+  async countDeadLetters(
+    topic: string,
+    options: CallOptions = {},
+  ): Promise<failures.DeadLetterSummary> {
+    const call = { expects: "reasons", signal: signalOf(options) };
+    return this.transport.call("GET", path`/v1/queue/topic/${topic}/dead-letters`, call);
+  }
+
+  /** A group's messages that have failed and are not settled. The last page has no `next`. */
+  async listFailing<T = unknown>(
+    topic: string,
+    group: string,
+    options: failures.CursorOptions = {},
+  ): Promise<{ messages: failures.FailingMessage<T>[]; next?: string }> {
+    const { signal, ...query } = known(options, ["after", "limit", "signal"]);
+    const call = { query, expects: "messages", signal };
+    return this.transport.call("GET", `${groupRoute(topic, group)}/failing`, call);
+  }
+
+  /** Ends the backoff of these failing messages, or of all. */
+  async retry(
+    topic: string,
+    group: string,
+    options: { messageIds?: readonly string[] } & CallOptions = {},
+  ): Promise<{ retried: number }> {
+    const { signal, ...body } = asOptions(options);
+    return this.transport.call("POST", `${groupRoute(topic, group)}/retry`, { body, signal });
+  }
+
+  /** The message, with its state in each group. Rejects with `NotFoundError` once it is gone. */
+  async getMessage<T = unknown>(
+    topic: string,
+    messageId: string,
+    options: CallOptions = {},
+  ): Promise<failures.MessageInfo<T>> {
+    const call = { expects: "messageId", signal: signalOf(options) };
+    return this.transport.call("GET", messageRoute(topic, messageId), call);
+  }
+
+  /** No group or reader gets the message afterwards, delayed or not. */
+  async deleteMessage(topic: string, messageId: string, options: CallOptions = {}): Promise<void> {
+    const call = { signal: signalOf(options) };
+    await this.transport.call("DELETE", messageRoute(topic, messageId), call);
+  }
+
+  /** One page of the messages that meet every condition. */
+  async search<T = unknown>(
+    topic: string,
+    options: failures.SearchOptions = {},
+  ): Promise<failures.SearchPage<T>> {
+    const { signal, ...given } = known(options, [
+      "contains",
+      "state",
+      "from",
+      "after",
+      "limit",
+      "signal",
+    ]);
+    // With no condition it would be a plain read, whose answer has no `done`.
+    const from = given.from ?? (given.contains || given.state ? undefined : new Date(0));
+    const query = { ...given, from: from instanceof Date ? from.toISOString() : from };
+    const call = { query, expects: "messages", signal };
+    return this.transport.call("GET", path`/v1/queue/topic/${topic}/message`, call);
   }
 
   /** One page of a topic. It takes no lease and moves no group. */
@@ -133,96 +213,8 @@ export class Queue {
     return new TopicSubscription(
       this.transport,
       topic,
-      known(options, ["fromBeginning", "after", "signal"]),
+      known(options, ["fromBeginning", "after", "wait", "signal"]),
     );
-  }
-
-  async listTopics(page: Page = {}): Promise<{
-    topics: wire.Topic[];
-    total: number;
-  }> {
-    return this.transport.call("GET", "/v1/queue/topic", paged(page));
-  }
-
-  async getTopic(topic: string, options: CallOptions = {}): Promise<wire.Topic> {
-    return this.transport.call("GET", path`/v1/queue/topic/${topic}`, {
-      signal: signalOf(options),
-    });
-  }
-
-  /** Creates or updates; absent settings stay as they are. So do `putGroup` and `putTrigger`. */
-  async putTopic(
-    topic: string,
-    options: wire.TopicSettings & CallOptions = {},
-  ): Promise<wire.Topic> {
-    const { signal, ...body } = asOptions(options);
-    const call = { body, repeatable: true, signal };
-    return this.transport.call("PUT", path`/v1/queue/topic/${topic}`, call);
-  }
-
-  async deleteTopic(topic: string, options: CallOptions = {}): Promise<void> {
-    await this.transport.call("DELETE", path`/v1/queue/topic/${topic}`, {
-      signal: signalOf(options),
-    });
-  }
-
-  async getGroup(topic: string, group: string, options: CallOptions = {}): Promise<wire.Group> {
-    return this.transport.call("GET", groupRoute(topic, group), { signal: signalOf(options) });
-  }
-
-  async putGroup(
-    topic: string,
-    group: string,
-    options: wire.GroupSettings & CallOptions = {},
-  ): Promise<wire.Group> {
-    const { signal, ...body } = asOptions(options);
-    return this.transport.call("PUT", groupRoute(topic, group), { body, repeatable: true, signal });
-  }
-
-  async deleteGroup(topic: string, group: string, options: CallOptions = {}): Promise<void> {
-    await this.transport.call("DELETE", groupRoute(topic, group), { signal: signalOf(options) });
-  }
-
-  /** Moves a group to `"beginning"`, `"end"`, an offset or a time, and voids its leases. */
-  async seek(
-    topic: string,
-    group: string,
-    to: string | Date,
-    options: CallOptions = {},
-  ): Promise<wire.Group> {
-    const signal = signalOf(options);
-    return this.transport.call("POST", `${groupRoute(topic, group)}/seek`, {
-      body: { to },
-      signal,
-    });
-  }
-
-  async listTriggers(page: Page = {}): Promise<{
-    triggers: wire.Trigger[];
-    total: number;
-  }> {
-    return this.transport.call("GET", "/v1/queue/trigger", paged(page));
-  }
-
-  async getTrigger(name: string, options: CallOptions = {}): Promise<wire.Trigger> {
-    return this.transport.call("GET", path`/v1/queue/trigger/${name}`, {
-      signal: signalOf(options),
-    });
-  }
-
-  /** Not sent again after a lost answer, since only the first answer holds a webhook's secret. */
-  async putTrigger(
-    name: string,
-    options: wire.TriggerSettings & CallOptions,
-  ): Promise<wire.Trigger> {
-    const { signal, ...body } = asOptions(options);
-    return this.transport.call("PUT", path`/v1/queue/trigger/${name}`, { body, signal });
-  }
-
-  async deleteTrigger(name: string, options: CallOptions = {}): Promise<void> {
-    await this.transport.call("DELETE", path`/v1/queue/trigger/${name}`, {
-      signal: signalOf(options),
-    });
   }
 
   #settle<T>(verb: keyof typeof PROOFS, body: object, signal: AbortSignal | undefined): Promise<T> {
@@ -231,6 +223,6 @@ export class Queue {
   }
 }
 
-function groupRoute(topic: string, group: string): string {
-  return path`/v1/queue/topic/${topic}/group/${group}`;
+function messageRoute(topic: string, messageId: string): string {
+  return path`/v1/queue/topic/${topic}/message/${messageId}`;
 }

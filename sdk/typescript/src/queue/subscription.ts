@@ -3,7 +3,7 @@
 
 import { ConnectionError, isTransient } from "../errors.js";
 import { onAbort, pause } from "../time.js";
-import { abortAfter, path, retryDelay, type Transport } from "../transport.js";
+import { abortAfter, type Call, path, retryDelay, type Transport } from "../transport.js";
 import { EventParser, type ServerEvent } from "./events.js";
 import type { Message } from "./types.js";
 
@@ -12,6 +12,8 @@ export interface SubscribeOptions {
   fromBeginning?: boolean | undefined;
   /** Starts after this offset. */
   after?: string | undefined;
+  /** Waits for a topic that does not exist, which is otherwise a `NotFoundError`. */
+  wait?: boolean | undefined;
   /** Ends the iteration, as `close()` does. */
   signal?: AbortSignal | undefined;
 }
@@ -32,7 +34,7 @@ export class TopicSubscription<T> implements Subscription<Message<T>> {
   readonly ready: Promise<void>;
   readonly #transport: Transport;
   readonly #route: string;
-  readonly #fromBeginning: boolean;
+  readonly #query: Call["query"];
   readonly #closed = new AbortController();
   readonly #messages: AsyncGenerator<Message<T>, void>;
   #position: string | undefined;
@@ -41,7 +43,7 @@ export class TopicSubscription<T> implements Subscription<Message<T>> {
   constructor(transport: Transport, topic: string, options: SubscribeOptions) {
     this.#transport = transport;
     this.#route = path`/v1/queue/topic/${topic}/stream`;
-    this.#fromBeginning = options.fromBeginning ?? false;
+    this.#query = { fromBeginning: options.fromBeginning ?? false, wait: options.wait };
     this.#position = options.after;
     onAbort(this.#closed.signal, onAbort(options.signal, this.close));
     const first = this.#connect(true);
@@ -112,8 +114,7 @@ export class TopicSubscription<T> implements Subscription<Message<T>> {
     const attempt = (this.#attempt = new AbortController());
     const headers: Record<string, string> = { accept: "text/event-stream" };
     if (this.#position !== undefined) headers["last-event-id"] = this.#position;
-    const query = { fromBeginning: this.#fromBeginning };
-    const response = await this.#transport.open(this.#route, query, headers, attempt);
+    const response = await this.#transport.open(this.#route, this.#query, headers, attempt);
     if (!response.body || !response.headers.get("content-type")?.startsWith("text/event-stream")) {
       attempt.abort();
       throw new ConnectionError("the answer is not an event stream");

@@ -4,6 +4,12 @@
 import type { ApiError } from "../errors.js";
 import type { CallOptions } from "../transport.js";
 
+/** How a string stands for raw bytes: as their UTF-8, or as their base64. */
+export type Encoding = "text" | "base64";
+
+/** One topic, or up to 16 with the most urgent first. */
+export type Topics = string | readonly string[];
+
 export interface Message<T = unknown> {
   /** The same on every delivery, and in the dead-letter topic. */
   messageId: string;
@@ -13,8 +19,10 @@ export interface Message<T = unknown> {
   partitionKey?: string;
   offset: string;
   publishedAt: string;
-  /** Set when bytes from an outside broker were not JSON; `payload` is then a string. */
-  encoding?: "text" | "base64";
+  /** Set while it is delayed. */
+  deliverAt?: string;
+  /** Set when `payload` is a string that stands for raw bytes, which `payloadBytes` gives. */
+  encoding?: Encoding;
   /** Set in a dead-letter topic. */
   deadLetter?: {
     reason: string;
@@ -22,6 +30,8 @@ export interface Message<T = unknown> {
     consumerGroup: string;
     deliveryCount: number;
     at: string;
+    /** The reason of its last nack that had one. */
+    lastError?: string;
   };
 }
 
@@ -41,6 +51,10 @@ export interface MessageOptions {
   /** A repeat within the topic's `dedupWindowMs` stores nothing. Default: a random one per call. */
   dedupId?: string | undefined;
   delayMs?: number | undefined;
+  /** In place of `delayMs`. */
+  deliverAt?: Date | string | undefined;
+  /** Makes `payload` a string that stands for raw bytes. Binary data needs none. */
+  encoding?: Encoding | undefined;
 }
 
 export interface OutgoingMessage extends MessageOptions {
@@ -63,12 +77,16 @@ export interface ConsumeOptions extends CallOptions {
   maxMessages?: number | undefined;
   /** How long to wait for the first message, up to 30000. Default 0. */
   waitMs?: number | undefined;
+  /** The lease of these deliveries. Default: the group's. */
+  leaseMs?: number | undefined;
 }
 
 export interface NackOptions {
   /** False dead-letters the message. Default true. */
   requeue?: boolean | undefined;
   delayMs?: number | undefined;
+  /** Becomes the message's `lastError`. */
+  reason?: string | undefined;
 }
 
 export interface ReadOptions extends CallOptions {
@@ -104,6 +122,8 @@ export interface TopicSettings {
   dedupWindowMs?: number;
   /** Fixed at creation. */
   storage?: "file" | "memory";
+  /** Leases the messages of one `partitionKey` one at a time, in publish order. */
+  ordered?: boolean;
   /** `null` unbinds the topic. */
   binding?: Binding | null;
 }
@@ -121,7 +141,13 @@ export interface Topic {
   maxBytes?: number;
   dedupWindowMs: number;
   storage: "file" | "memory";
+  ordered: boolean;
   binding?: BindingInfo;
+}
+
+/** Passes a message that has each header with one of its values. A value may end in `*`. */
+export interface Filter {
+  headers: Record<string, readonly string[]>;
 }
 
 export interface GroupSettings {
@@ -131,10 +157,13 @@ export interface GroupSettings {
   deadLetterTopic?: string;
   /** Counts at creation only. */
   startAt?: "beginning" | "new";
+  /** `null` removes it. */
+  filter?: Filter | null;
 }
 
-export interface Group extends Required<GroupSettings> {
+export interface Group extends Required<Omit<GroupSettings, "filter">> {
   name: string;
+  filter?: Filter;
   backlog: number;
   inFlight: number;
   oldestAgeMs: number;
@@ -167,15 +196,34 @@ export interface TriggerSettings {
   backoffMs?: number;
   settle?: "auto" | "manual";
   paused?: boolean;
+  /** Where its group begins, if the trigger makes that. */
+  startAt?: "beginning" | "new";
+  /** `null` removes it. */
+  filter?: Filter | null;
 }
 
-export interface Trigger extends Required<Omit<TriggerSettings, "target">> {
+export interface Trigger extends Required<Omit<TriggerSettings, "target" | "filter">> {
   name: string;
   /** Without its credentials. */
-  target: Omit<WebhookTarget, "headers"> | Omit<OpenWopTarget, "apiKey">;
+  target:
+    (Omit<WebhookTarget, "headers"> & { headerNames?: string[] }) | Omit<OpenWopTarget, "apiKey">;
+  filter?: Filter;
+  /** How many of its calls have started a run, and how many have not. */
+  successes: number;
+  failures: number;
   state: "active" | "paused" | "failing" | "blocked";
   lastError?: string;
   lastErrorAt?: string;
   /** A webhook's signing secret, only in the answer that created it. */
   secret?: string;
+}
+
+/** One call of a trigger. */
+export interface Attempt {
+  at: string;
+  messageId: string;
+  /** Set if the target answered. */
+  status?: number;
+  error?: string;
+  durationMs: number;
 }

@@ -2,11 +2,11 @@
 // runs out in a local buffer.
 
 import { ConnectionError } from "../errors.js";
-import { InputError } from "../input.js";
+import { InputError, reasonText } from "../input.js";
 import { after, backoff, onAbort, pause, wholeNumber } from "../time.js";
 import { retryDelay, type Transport } from "../transport.js";
 import { HeldLease, type Lease } from "./lease.js";
-import type { Delivery, Message } from "./types.js";
+import type { Delivery, Message, Topics } from "./types.js";
 
 /** Returning acks the message and throwing nacks it, unless the handler has settled it itself. */
 export type Handler<T = unknown> = (message: Delivery<T>, lease: Lease) => unknown;
@@ -16,6 +16,8 @@ export interface WorkOptions {
   concurrency?: number | undefined;
   /** Default `default`. */
   consumerGroup?: string | undefined;
+  /** The lease of each delivery, and of each extension. Default: the group's. */
+  leaseMs?: number | undefined;
   /** The delay after a message's first failure; it doubles, with jitter. Default 1000. */
   backoffMs?: number | undefined;
   /** Default 3600000. */
@@ -31,6 +33,7 @@ export interface WorkOptions {
 export const WORK_OPTIONS: readonly (keyof WorkOptions)[] = [
   "concurrency",
   "consumerGroup",
+  "leaseMs",
   "backoffMs",
   "maxBackoffMs",
   "graceMs",
@@ -57,6 +60,11 @@ const MOST_PER_POLL = 1000;
 const LONGEST_DELAY_MS = 30 * 24 * 3_600_000;
 export const DEFAULT_GRACE_MS = 25_000;
 
+/** What names the topics in the body of a consume. */
+export function topicFields(topics: Topics): object {
+  return Array.isArray(topics) ? { topics } : { topic: topics };
+}
+
 /** Passes a failure to `onError`, whose own failure must not take the worker down. */
 export function report({ onError }: WorkOptions, error: unknown, message?: Message): void {
   const tell: (error: unknown, message?: Message) => unknown = onError ?? log;
@@ -75,7 +83,7 @@ function log(error: unknown, message?: Message): void {
 export class PollingWorker<T> implements Worker {
   readonly done: Promise<void>;
   readonly #transport: Transport;
-  readonly #topic: string;
+  readonly #topics: Topics;
   readonly #handler: (message: Delivery<T>, lease: HeldLease) => unknown;
   readonly #options: WorkOptions;
   readonly #limits: Record<"concurrency" | "backoffMs" | "maxBackoffMs" | "graceMs", number>;
@@ -87,7 +95,7 @@ export class PollingWorker<T> implements Worker {
 
   constructor(
     transport: Transport,
-    topic: string,
+    topics: Topics,
     handler: (message: Delivery<T>, lease: HeldLease) => unknown,
     options: WorkOptions,
   ) {
@@ -96,7 +104,7 @@ export class PollingWorker<T> implements Worker {
       throw new InputError("the handler must not be a generator, since calling one runs nothing");
     }
     this.#transport = transport;
-    this.#topic = topic;
+    this.#topics = topics;
     this.#handler = handler;
     this.#options = options;
     this.#limits = {
@@ -158,7 +166,8 @@ export class PollingWorker<T> implements Worker {
 
   async #consume(free: number): Promise<Delivery<T>[]> {
     const body = {
-      topic: this.#topic,
+      ...topicFields(this.#topics),
+      leaseMs: this.#options.leaseMs,
       consumerGroup: this.#options.consumerGroup,
       maxMessages: Math.min(free, MOST_PER_POLL),
       waitMs: POLL_MS,
@@ -194,13 +203,14 @@ export class PollingWorker<T> implements Worker {
       // A handler that returns after its signal aborted may have given up, so that is no ack.
       if (lease.signal.aborted) {
         report(this.#options, lease.signal.reason, delivery);
-        if (ending === "abandoned") await lease.nack();
+        if (ending === "abandoned") await lease.nack({ reason: reasonText(lease.signal.reason) });
       } else if (ending === "returned") {
         await lease.ack();
-      } else {
+      } else if (ending !== "abandoned") {
         const { backoffMs, maxBackoffMs } = this.#limits;
         const longestMs = Math.min(maxBackoffMs, LONGEST_DELAY_MS);
-        await lease.nack({ delayMs: backoff(delivery.deliveryCount, backoffMs, longestMs) });
+        const delayMs = backoff(delivery.deliveryCount, backoffMs, longestMs);
+        await lease.nack({ delayMs, reason: reasonText(ending.threw) });
       }
     } catch (error) {
       report(this.#options, error, delivery);
@@ -211,7 +221,7 @@ export class PollingWorker<T> implements Worker {
     }
   }
 
-  async #handle(delivery: Delivery<T>, lease: HeldLease): Promise<"returned" | "threw"> {
+  async #handle(delivery: Delivery<T>, lease: HeldLease): Promise<"returned" | { threw: unknown }> {
     // Or what a handler puts in an AsyncLocalStorage would reach the poll, and every later handler.
     await Promise.resolve();
     try {
@@ -222,7 +232,7 @@ export class PollingWorker<T> implements Worker {
       return "returned";
     } catch (error) {
       if (!lease.signal.aborted) report(this.#options, error, delivery);
-      return "threw";
+      return { threw: error };
     }
   }
 }
