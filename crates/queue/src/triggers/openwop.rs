@@ -12,11 +12,12 @@ use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue}
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::client::Client;
 use super::outcome::Outcome;
+use crate::Message;
 use crate::error::{Error, Result};
-use crate::{Message, Payload};
 
 const VERSION_HEADER: &str = "openwop-version";
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -130,16 +131,22 @@ impl Host {
         #[derive(Serialize)]
         #[serde(rename_all = "camelCase")]
         struct Inputs<'a> {
-            #[serde(flatten)]
-            payload: &'a Payload,
+            payload: &'a RawValue,
             message_id: &'a str,
             #[serde(skip_serializing_if = "BTreeMap::is_empty")]
             headers: &'a BTreeMap<String, String>,
         }
+        /// A payload as every route shows it, less its `encoding`.
+        #[derive(Deserialize)]
+        struct Shown<'a> {
+            #[serde(borrow)]
+            payload: &'a RawValue,
+        }
+        let shown = serde_json::to_vec(&message.payload)?;
         let body = Body {
             workflow_id: &self.workflow_id,
             inputs: Inputs {
-                payload: &message.payload,
+                payload: serde_json::from_slice::<Shown>(&shown)?.payload,
                 message_id: handle.unwrap_or(&message.message_id),
                 headers: &message.headers,
             },
@@ -212,6 +219,7 @@ impl Host {
             outcome,
             status: Some(status),
             may_be_wrong_route: refuses_version
+                || (status == 400 && content == Content::Page)
                 || matches!(status, 200..400 | 403..=405 | 410 | 501),
             is_hosts_error: matches!(content, Content::Error(_)),
         }
