@@ -43,7 +43,8 @@ pub(super) struct LogEntry {
 pub(super) struct Cursor {
     revision: u64,
     entries_since_rewrite: usize,
-    pub(super) has_floor: bool,
+    /// The sequence after the group's ack floor, once that has been read.
+    pub(super) oldest: Option<u64>,
 }
 
 impl Topic {

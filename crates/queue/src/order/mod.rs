@@ -166,13 +166,16 @@ impl Queue {
             swept_at.is_none().then(|| *swept_at = Some(now)).is_some()
         };
         if is_due {
-            view.cursor.lock().await.has_floor = false;
+            view.cursor.lock().await.oldest = None;
         }
         // On nats-server a purge forgets the wakes that no pull has taken yet, also those of other
         // instances. A pull that is about to wait would sleep through them.
         if is_due || !(wait.is_zero() || self.0.bus.is_embedded()) {
             self.catch_up(group, &view, None, 0).await?;
-            let ready = Vec::from_iter(view.keys.lock().ready().take(WAKES_PER_SWEEP));
+            let mut ready = Vec::from_iter(view.keys.lock().ready().take(WAKES_PER_SWEEP));
+            // A deletion that was cut short leaves a message cleared, but still parked.
+            let oldest = view.cursor.lock().await.oldest;
+            ready.extend(oldest.filter(|oldest| is_due && ready.first() != Some(oldest)));
             let claims = self.read_claims(&group.topic, group.settings.consumer, &ready);
             let mut woken = Vec::new();
             for (stored, sequence) in claims.await?.into_iter().zip(&ready) {
@@ -211,14 +214,14 @@ impl Queue {
         end: u64,
     ) -> Result<()> {
         let mut cursor = view.cursor.lock().await;
-        if !cursor.has_floor {
+        if cursor.oldest.is_none() {
             let floor = self
                 .progress(&group.topic, &group.settings)
                 .await?
                 .ack_floor;
             let first = group.settings.start.max(floor.stream_seq + 1);
             view.keys.lock().clear(0..first);
-            cursor.has_floor = true;
+            cursor.oldest = Some(first);
         }
         self.read_log(group, view, &mut cursor, revision).await?;
         let end = end.max(view.keys.lock().ready().next_back().unwrap_or(0));

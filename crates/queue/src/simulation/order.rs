@@ -48,8 +48,10 @@ struct Holder {
     boot: usize,
     /// Whether a call that ends the delivery has begun.
     is_ending: bool,
-    /// Whether that call can have settled the message.
+    /// Whether such a call can have settled the message.
     may_be_settled: bool,
+    /// Whether one has succeeded, so that the token is stale.
+    has_ended: bool,
 }
 
 #[derive(Default)]
@@ -90,6 +92,7 @@ impl Model {
             boot: self.boot,
             is_ending: false,
             may_be_settled: false,
+            has_ended: false,
         };
         let old = self.holders.insert((consumer, key), new.clone());
         let is_again = old.as_ref().is_some_and(|old| old.offset == new.offset);
@@ -110,10 +113,10 @@ impl Model {
         self.reach("next of a key", is_next);
     }
 
-    /// The holder whose token this is, if it still works.
-    fn holder(&mut self, token: &str, now: u64) -> Option<&mut Holder> {
+    /// The holder whose token this is, unless its delivery has ended or another has followed.
+    fn holder(&mut self, token: &str) -> Option<&mut Holder> {
         let mut holders = self.holders.values_mut();
-        holders.find(|holder| holder.token == token && now < holder.expires_at)
+        holders.find(|holder| holder.token == token && !holder.has_ended)
     }
 }
 
@@ -239,11 +242,13 @@ impl World<'_> {
             } else {
                 fastrand::u8(..13)
             };
-            let holder = model.holder(token, now).filter(|holder| !holder.is_ending);
+            let has_expired = clock::of(delivery.lease_expires_at) <= now;
+            let holder = model.holder(token).filter(|_| !has_expired);
             let is_stale = holder.is_none();
             match (holder, verb) {
                 (Some(holder), 0..11) => {
-                    (holder.is_ending, holder.may_be_settled) = (true, verb < 7)
+                    holder.is_ending = true;
+                    holder.may_be_settled |= verb < 7;
                 }
                 (Some(holder), 11) => holder.expires_at = holder.expires_at.min(now + lease_ms),
                 _ => {}
@@ -253,13 +258,7 @@ impl World<'_> {
             if verb < 6 && (!is_stale || delivery.message.partition_key.is_none()) {
                 model.acked[group].insert(delivery.message.message_id.clone());
             }
-            // After a failed call a token may still work, which the model could not follow.
-            let is_doubtful = |holder: &Holder| holder.token == *token && holder.boot < model.boot;
-            if is_stale && model.holders.values().any(is_doubtful) {
-                12
-            } else {
-                verb
-            }
+            verb
         };
         let outcome = match verb {
             0..6 => queue.ack(org, token).await,
@@ -269,14 +268,18 @@ impl World<'_> {
             11 => {
                 let lease = Some(Duration::from_millis(lease_ms));
                 queue.extend_by(org, token, lease).await.map(|lease| {
-                    if let Some(holder) = self.model.borrow_mut().holder(token, now) {
+                    if let Some(holder) = self.model.borrow_mut().holder(token) {
                         holder.expires_at = clock::of(lease.lease_expires_at);
                     }
                 })
             }
             _ => Ok(()),
         };
-        self.excuse(outcome);
+        if self.excuse(outcome).is_some()
+            && let Some(holder) = self.model.borrow_mut().holder(token)
+        {
+            holder.has_ended = verb < 11;
+        }
     }
 
     async fn operate(&self) {
