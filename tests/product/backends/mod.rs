@@ -25,6 +25,36 @@ fn bound_to(backend: &str, direction: &str) -> Value {
     json!({"binding": {"backend": backend, "direction": direction}})
 }
 
+#[cfg(feature = "nats")]
+#[tokio::test]
+#[ignore = "needs nats-server; run by scripts/interop"]
+async fn a_nats_backend_logs_in_with_a_token_or_a_credentials_file() {
+    use crate::outside_bus::operator_mode::OperatorMode;
+
+    let [own, foreign] = [OperatorMode::new(), OperatorMode::new()];
+    let tokens = ["right", "wrong"].map(str::to_owned);
+    let files = [own.credentials, foreign.credentials];
+    for (broker_config, key, secrets) in [
+        ("authorization { token: right }", "token", tokens),
+        (&own.server_config, "credentials", files),
+    ] {
+        let broker = NatsServer::start(broker_config).await;
+        for (secret, status) in secrets.iter().zip([200, 503]) {
+            let config = format!(
+                "[backends.old]\nkind = 'nats'\nurl = '{}'\norgs = ['*']\n{key} = 'file:secret'",
+                broker.url
+            );
+            let builder = Server::builder().embedded().config(config);
+            let server = builder.file("secret", secret).start().await;
+            let acme = server.tenant();
+            let binding = bound_to("old", "out");
+            acme.put("/v1/queue/topic/jobs", binding).await.expect(200);
+            let message = json!({"topic": "jobs", "payload": 1});
+            acme.post("/v1/queue/publish", message).await.expect(status);
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_wrong_backend_stops_start_up_and_shows_no_secret() {
     let mut cases = vec![

@@ -5,12 +5,19 @@ mod protocol;
 mod reader;
 
 use std::error::Error as _;
+use std::future::ready;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use async_nats::connection::State;
 use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::context::{GetStreamByNameErrorKind, PublishError, PublishErrorKind};
 use async_nats::jetstream::{self, ErrorCode, stream};
-use async_nats::{ConnectErrorKind, ConnectOptions, Event, HeaderMap, HeaderName, HeaderValue};
+use async_nats::rustls::ClientConfig;
+use async_nats::{
+    Auth, AuthError, ConnectErrorKind, ConnectOptions, Event, HeaderMap, HeaderName, HeaderValue,
+};
 use async_trait::async_trait;
 use buslane_queue::MAX_BATCH;
 use buslane_queue::connector::{Connector, Failure, Outbound, Receiver, Route, Sender};
@@ -46,15 +53,15 @@ const BYTES_PER_PUBLISH: usize = MAX_BATCH_BYTES / MAX_BATCH;
 
 pub(crate) struct Nats {
     servers: Vec<String>,
-    options: ConnectOptions,
-    login: Login,
+    tls: Option<ClientConfig>,
+    login: Arc<Login>,
     max_message_bytes: usize,
 }
 
 struct Subject {
     client: async_nats::Client,
     jetstream: jetstream::Context,
-    /// The client would reconnect by itself, and meanwhile hide that it is disconnected.
+    /// The client would let its publishes wait while it tries to reconnect.
     lost: CancellationToken,
     in_flight: Semaphore,
     name: String,
@@ -63,65 +70,76 @@ struct Subject {
 impl Nats {
     pub(crate) fn new(settings: &Settings) -> settings::Result<Self> {
         let (first, servers) = Address::list(settings, &SCHEMES)?;
-        let mut options = ConnectOptions::new().name("buslane");
-        if first.is_secure {
-            options = options.require_tls(true).tls_client_config(tls(settings)?);
-        }
-        let mut fields = json!({});
-        match (first.username, first.password, settings.token.clone()) {
-            (Some(user), Some(password), _) => {
-                fields = json!({"user": user, "pass": password});
-                options = options.user_and_password(user, password);
-            }
-            (_, _, Some(token)) | (Some(token), None, None) => {
-                fields = json!({"auth_token": token});
-                options = options.token(token);
-            }
+        let tls = first.is_secure.then(|| tls(settings)).transpose()?;
+        let mut fields = match (first.username, first.password, settings.token.clone()) {
+            (Some(user), Some(password), _) => json!({"user": user, "pass": password}),
+            (_, _, Some(token)) | (Some(token), None, None) => json!({"auth_token": token}),
             (None, Some(_), None) => return Err(invalid("password needs a username")),
-            (None, None, None) => {}
-        }
+            (None, None, None) => json!({}),
+        };
         let mut key = None;
         if let Some(credentials) = &settings.credentials {
             let rule =
                 || invalid("credentials must hold a user's JWT and seed, as a .creds file does");
-            // The client wants each line to end in a bare line feed, the last one too.
+            // The client's parser checks the form. It wants each line to end in a bare line feed.
             let lines = String::from_iter(credentials.lines().flat_map(|line| [line, "\n"]));
-            options = options.credentials(&lines).map_err(|_| rule())?;
+            ConnectOptions::with_credentials(&lines).map_err(|_| rule())?;
             let (jwt, seed) = parse_credentials(credentials).ok_or_else(rule)?;
             (fields["jwt"], key) = (jwt.into(), Some(seed));
         }
         Ok(Self {
             servers,
-            options,
-            login: Login {
+            tls,
+            login: Arc::new(Login {
                 settings: settings.clone(),
                 is_secure: first.is_secure,
                 fields,
                 key,
-            },
+            }),
             max_message_bytes: settings.max_message_bytes.unwrap_or(64 * MEBIBYTE),
+        })
+    }
+
+    /// A client for one connection. `lost` is cancelled when that ends.
+    ///
+    /// The client has no setting against reconnecting, after which it would send the publishes that
+    /// it has queued, and that its owner has repeated by then. So it gets no second login.
+    async fn open_client(&self, lost: CancellationToken) -> Result<async_nats::Client, Failure> {
+        let has_connected = Arc::new(AtomicBool::new(false));
+        let (login, is_reconnect) = (self.login.clone(), has_connected.clone());
+        let log_in = move |nonce: Vec<u8>| {
+            ready(match is_reconnect.load(SeqCst) {
+                true => Err(AuthError::new("this client does not reconnect")),
+                false => auth(&login, &nonce),
+            })
+        };
+        let mut options = ConnectOptions::with_auth_callback(log_in)
+            .name("buslane")
+            // The first connection's tries count too, and those are one for each server.
+            .max_reconnects(self.servers.len())
+            .event_callback(move |event| {
+                if event == Event::Disconnected {
+                    lost.cancel();
+                }
+                async {}
+            });
+        if let Some(config) = &self.tls {
+            options = options.require_tls(true).tls_client_config(config.clone());
+        }
+        let connected = options.connect(&self.servers).await;
+        has_connected.store(true, SeqCst);
+        connected.map_err(|error| match error.kind() {
+            ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
+                Failure::Denied(error.to_string())
+            }
+            _ => Failure::unreachable(error),
         })
     }
 
     /// Also gives the stream that captures the subject, which is made if there is none.
     async fn connect(&self, route: &Route) -> Result<(Subject, String), Failure> {
         let lost = CancellationToken::new();
-        let notice = lost.clone();
-        let options = self.options.clone().event_callback(move |event| {
-            if event == Event::Disconnected {
-                notice.cancel();
-            }
-            async {}
-        });
-        let client = options
-            .connect(&self.servers)
-            .await
-            .map_err(|error| match error.kind() {
-                ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-                    Failure::Denied(error.to_string())
-                }
-                _ => Failure::unreachable(error),
-            })?;
+        let client = self.open_client(lost.clone()).await?;
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(REQUEST_TIMEOUT);
         let stream = match jetstream.stream_by_subject(&route.name).await {
@@ -204,6 +222,16 @@ impl Connector for Nats {
     }
 }
 
+fn auth(login: &Login, nonce: &[u8]) -> Result<Auth, AuthError> {
+    let field = |name: &str| login.fields[name].as_str().map(str::to_owned);
+    let signature = login.key.as_ref().map(|key| key.sign(nonce));
+    let mut auth = Auth::new();
+    (auth.username, auth.password) = (field("user"), field("pass"));
+    (auth.token, auth.jwt) = (field("auth_token"), field("jwt"));
+    auth.signature = signature.transpose().map_err(AuthError::new)?;
+    Ok(auth)
+}
+
 fn disconnected() -> Failure {
     Failure::unreachable("the connection was lost")
 }
@@ -239,6 +267,7 @@ impl Subject {
             PublishErrorKind::TimedOut | PublishErrorKind::BrokenPipe => {
                 Failure::unreachable(error)
             }
+            _ if self.client.connection_state() != State::Connected => disconnected(),
             _ => Failure::refused(error),
         }
     }
