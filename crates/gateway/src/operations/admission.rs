@@ -35,7 +35,10 @@ impl Caller {
     }
 
     /// Names only what the caller could list.
-    async fn name_holders<T>(&self, mut outcome: Result<T, Refusal>) -> Result<T, Refusal> {
+    pub(super) async fn name_holders<T>(
+        &self,
+        mut outcome: Result<T, Refusal>,
+    ) -> Result<T, Refusal> {
         let access = self.principal().access();
         if let Err(Refusal::OverQuota { quota, holders, .. }) = &mut outcome
             && quota.is_size()

@@ -22,6 +22,7 @@ mod queue_admission;
 mod rate;
 mod request_gate;
 mod shared;
+mod topics;
 mod unread;
 
 pub(crate) use self::account::{Account, Parked};
@@ -36,3 +37,4 @@ pub use self::metrics::QuotaMetrics;
 pub(crate) use self::queue_admission::QueueAdmission;
 pub(crate) use self::request_gate::OwnerGuard;
 pub use self::request_gate::take_turns;
+pub(crate) use self::topics::Charges;

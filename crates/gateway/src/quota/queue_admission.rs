@@ -7,8 +7,8 @@ use buslane_bus::Org;
 use buslane_queue::{Admission, Error, Headroom, NewMessage, Source, TopicName, Write};
 use futures_util::future::BoxFuture;
 
-use super::estimate::{TOPIC_INDEX, WriteSize};
-use super::{Accounts, Admitted, Placement, Quota};
+use super::estimate::WriteSize;
+use super::{Accounts, Admitted, Placement};
 use crate::Refusal;
 
 /// Weak, because the accounts hold the queue.
@@ -56,26 +56,12 @@ impl Admission for QueueAdmission {
             return Ok(());
         };
         let account = accounts.of(&org.without_scratch());
-        let queue = &account.shared.queue;
-        let exists = || async { Ok::<_, Refusal>(queue.exists(org, topic, None).await?) };
-        let placement = || async {
-            let storage = queue.storage(org, topic).await?;
-            Ok(Some(storage.map(Placement::of_topic).unwrap_or_default()))
-        };
-        let admitted = async {
-            let needs = [(Quota::Topics, 1), (Quota::IndexBytes, TOPIC_INDEX)];
-            let _new_topic = match exists().await? {
-                true => Admitted::default(),
-                false => account.admit_creation(&needs, exists).await?,
-            };
-            let size = WriteSize::of_queue_messages(org, std::slice::from_ref(message));
-            let _write = account.admit_write(size, placement).await?;
-            publish.await;
-            Ok::<_, Refusal>(())
-        };
-        admitted.await.map_err(|refusal| match refusal {
+        let admitting = account.admit_messages(org, topic, std::slice::from_ref(message));
+        let _charges = admitting.await.map_err(|refusal| match refusal {
             Refusal::Queue(error) => error,
             over_quota => Error::QuotaExceeded(over_quota.to_string()),
-        })
+        })?;
+        publish.await;
+        Ok(())
     }
 }

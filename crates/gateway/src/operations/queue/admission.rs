@@ -1,13 +1,9 @@
-//! The org's quotas, applied to what a queue operation is about to store or create.
+//! The quotas on topics and their messages, as a caller meets them.
 
 use buslane_queue::{GroupName, NewMessage, TopicName};
 
-use crate::quota::estimate::{GROUP_INDEX, TOPIC_INDEX, WriteSize};
-use crate::quota::{Admitted, Placement};
-use crate::{Caller, Quota, Refusal};
-
-/// Hold them until the queue has answered.
-pub(super) type Charges<'a> = [Admitted<'a>; 2];
+use crate::quota::Charges;
+use crate::{Caller, Refusal};
 
 impl Caller {
     /// Admits a topic, and a group in it, unless they exist.
@@ -17,26 +13,8 @@ impl Caller {
         group: Option<&GroupName>,
     ) -> Result<Charges<'_>, Refusal> {
         self.check_prefix(topic.as_str())?;
-        let (org, queue) = (self.org(), &self.services.queue);
-        let exists =
-            |group| async move { Ok::<_, Refusal>(queue.exists(org, topic, group).await?) };
-        if exists(group).await? {
-            return Ok(Charges::default());
-        }
-        // Boxed, so that the slow path does not enlarge every publish's future.
-        Box::pin(async {
-            let mut charges = Charges::default();
-            if group.is_none() || !exists(None).await? {
-                let needs = [(Quota::Topics, 1), (Quota::IndexBytes, TOPIC_INDEX)];
-                charges[0] = self.admit_creation(&needs, || exists(None)).await?;
-            }
-            if group.is_some() {
-                let needs = [(Quota::Consumers, 1), (Quota::IndexBytes, GROUP_INDEX)];
-                charges[1] = self.admit_creation(&needs, || exists(group)).await?;
-            }
-            Ok(charges)
-        })
-        .await
+        let admitted = self.account.admit_topic(self.org(), topic, group).await;
+        self.name_holders(admitted).await
     }
 
     /// Admits messages, all or none, and their topic unless it exists.
@@ -45,12 +23,8 @@ impl Caller {
         topic: &TopicName,
         messages: &[NewMessage],
     ) -> Result<Charges<'_>, Refusal> {
-        let [new_topic, _] = self.admit_topic(topic, None).await?;
-        let placement = || async {
-            let storage = self.services.queue.storage(self.org(), topic).await?;
-            Ok(Some(storage.map(Placement::of_topic).unwrap_or_default()))
-        };
-        let size = WriteSize::of_queue_messages(self.org(), messages);
-        Ok([new_topic, self.admit_write(size, placement).await?])
+        self.check_prefix(topic.as_str())?;
+        let admitting = self.account.admit_messages(self.org(), topic, messages);
+        self.name_holders(admitting.await).await
     }
 }

@@ -4,8 +4,7 @@ use crate::Refusal;
 
 /// Gives the valid entries to `run`, and puts its outcomes in their places among the refusals.
 pub(super) async fn run_valid<Entry, T, Run>(
-    entries: Vec<Result<Entry, Refusal>>,
-    check: impl Fn(&Entry) -> Result<(), Refusal>,
+    entries: impl ExactSizeIterator<Item = Result<Entry, Refusal>>,
     run: impl FnOnce(Vec<Entry>) -> Run,
 ) -> Result<Vec<Result<T, Refusal>>, Refusal>
 where
@@ -14,8 +13,7 @@ where
     let mut valid = Vec::with_capacity(entries.len());
     let mut refusals = Vec::with_capacity(entries.len());
     for entry in entries {
-        let checked = entry.and_then(|entry| check(&entry).map(|()| valid.push(entry)));
-        refusals.push(checked.err());
+        refusals.push(entry.map(|entry| valid.push(entry)).err());
     }
     let outcomes = match valid.is_empty() {
         true => Vec::new(),

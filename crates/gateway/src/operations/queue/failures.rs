@@ -93,9 +93,4 @@ impl Caller {
             .discard(self.org(), topic, choice)
             .await?)
     }
-
-    fn authorize_on(&self, action: Action, topic: &TopicName) -> Result<(), Refusal> {
-        self.authorize(action)?;
-        self.check_prefix(topic.as_str())
-    }
 }

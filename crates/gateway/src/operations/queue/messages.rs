@@ -28,8 +28,7 @@ impl Caller {
         topic: &TopicName,
         message: NewMessage,
     ) -> Result<Published, Refusal> {
-        self.authorize(Action::Publish)?;
-        self.check_prefix(topic.as_str())?;
+        self.authorize_on(Action::Publish, topic)?;
         headers::check_for_queue(&message.headers)?;
         let _charges = (self.admit_messages(topic, std::slice::from_ref(&message))).await?;
         let publishing = self.services.queue.publish(self.org(), topic, message);
@@ -43,8 +42,7 @@ impl Caller {
         topic: &TopicName,
         entries: Vec<Result<NewMessage, BadEntry>>,
     ) -> Result<Vec<Result<Published, Refusal>>, Refusal> {
-        self.authorize(Action::Publish)?;
-        self.check_prefix(topic.as_str())?;
+        self.authorize_on(Action::Publish, topic)?;
         let (org, queue) = (self.org(), &self.services.queue);
         let check = |message: NewMessage| match headers::check_for_queue(&message.headers) {
             Ok(()) => Ok(message),
@@ -68,12 +66,12 @@ impl Caller {
                 Err(bad.refusal)
             }
         };
-        let entries = entries.into_iter().map(follow).collect();
+        let entries = entries.into_iter().map(follow);
         let publish = |messages: Vec<NewMessage>| async move {
             let _charges = self.admit_messages(topic, &messages).await?;
             Ok(queue.publish_batch(org, topic, messages).await?)
         };
-        run_valid(entries, |_| Ok(()), publish).await
+        run_valid(entries, publish).await
     }
 
     /// Leases messages from the first of `topics` that has any, and creates the topics and their
@@ -118,9 +116,10 @@ impl Caller {
     ) -> Result<Vec<Result<(), Refusal>>, Refusal> {
         self.authorize(Action::Settle)?;
         let (org, settler) = (self.org(), &self.services.settler);
-        let check = |token: &String| self.check_delivery_prefix(token);
+        let check = |token: String| self.check_delivery_prefix(&token).map(|()| token);
+        let entries = entries.into_iter().map(|entry| entry.and_then(check));
         let ack = |tokens: Vec<String>| async move { Ok(settler.ack_batch(org, &tokens).await?) };
-        run_valid(entries, check, ack).await
+        run_valid(entries, ack).await
     }
 
     /// Gives a message back as failed, to be delivered again after `delay`. The start of `reason`

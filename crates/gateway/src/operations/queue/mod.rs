@@ -9,5 +9,15 @@ mod schedules;
 mod topics;
 mod triggers;
 
+use buslane_queue::TopicName;
+
 pub use self::messages::BadEntry;
 pub use self::reading::{ReadFrom, TopicFollower};
+use crate::{Action, Caller, Refusal};
+
+impl Caller {
+    fn authorize_on(&self, action: Action, topic: &TopicName) -> Result<(), Refusal> {
+        self.authorize(action)?;
+        self.check_prefix(topic.as_str())
+    }
+}

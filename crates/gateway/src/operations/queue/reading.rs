@@ -32,8 +32,7 @@ impl Caller {
         limit: usize,
         wait: Duration,
     ) -> Result<Page, Refusal> {
-        self.authorize(Action::Read)?;
-        self.check_prefix(topic.as_str())?;
+        self.authorize_on(Action::Read, topic)?;
         let (org, queue) = (self.org(), &self.services.queue);
         let after = match from {
             ReadFrom::Beginning => Offset::default(),
@@ -68,8 +67,7 @@ impl Caller {
         from: ReadFrom,
         waits_for_topic: bool,
     ) -> Result<TopicFollower, Refusal> {
-        self.authorize(Action::Read)?;
-        self.check_prefix(topic.as_str())?;
+        self.authorize_on(Action::Read, &topic)?;
         let end = match self.services.queue.end(self.org(), &topic).await {
             Err(buslane_queue::Error::TopicNotFound) if waits_for_topic => Offset::default(),
             end => end?,

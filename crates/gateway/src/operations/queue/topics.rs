@@ -18,8 +18,7 @@ impl Caller {
 
     /// Describes a topic and its groups.
     pub async fn get_topic(&self, topic: &TopicName) -> Result<TopicInfo, Refusal> {
-        self.authorize(Action::Read)?;
-        self.check_prefix(topic.as_str())?;
+        self.authorize_on(Action::Read, topic)?;
         Ok(self.services.queue.topic(self.org(), topic).await?)
     }
 
@@ -29,8 +28,7 @@ impl Caller {
         topic: &TopicName,
         settings: TopicSettings,
     ) -> Result<TopicInfo, Refusal> {
-        self.authorize(Action::Manage)?;
-        self.check_prefix(topic.as_str())?;
+        self.authorize_on(Action::Manage, topic)?;
         let binding = settings.binding.as_ref().and_then(Option::as_ref);
         if let Some(outside_name) = binding.and_then(|binding| binding.name.as_ref()) {
             self.check_prefix(outside_name)?;
@@ -51,8 +49,7 @@ impl Caller {
 
     /// Deletes a topic with its messages and groups.
     pub async fn delete_topic(&self, topic: &TopicName) -> Result<(), Refusal> {
-        self.authorize(Action::Remove)?;
-        self.check_prefix(topic.as_str())?;
+        self.authorize_on(Action::Remove, topic)?;
         let deletion = self.services.queue.delete_topic(self.org(), topic);
         Ok(self.account.ledger.delete(Quota::Topics, deletion).await?)
     }
@@ -63,8 +60,7 @@ impl Caller {
         topic: &TopicName,
         group: &GroupName,
     ) -> Result<GroupInfo, Refusal> {
-        self.authorize(Action::Read)?;
-        self.check_prefix(topic.as_str())?;
+        self.authorize_on(Action::Read, topic)?;
         Ok(self.services.queue.group(self.org(), topic, group).await?)
     }
 
@@ -87,8 +83,7 @@ impl Caller {
 
     /// Deletes a group.
     pub async fn delete_group(&self, topic: &TopicName, group: &GroupName) -> Result<(), Refusal> {
-        self.authorize(Action::Remove)?;
-        self.check_prefix(topic.as_str())?;
+        self.authorize_on(Action::Remove, topic)?;
         let deletion = self.services.queue.delete_group(self.org(), topic, group);
         Ok((self.account.ledger.delete(Quota::Consumers, deletion)).await?)
     }
@@ -100,8 +95,7 @@ impl Caller {
         group: &GroupName,
         to: Position,
     ) -> Result<GroupInfo, Refusal> {
-        self.authorize(Action::Manage)?;
-        self.check_prefix(topic.as_str())?;
+        self.authorize_on(Action::Manage, topic)?;
         let seek = self.services.queue.seek(self.org(), topic, group, to);
         let info = seek.await?;
         self.account.ledger.note_change();
