@@ -144,6 +144,12 @@ impl Api {
         .await
     }
 
+    /// A PUT alone would answer a misspelt name by asking for the settings of a new one.
+    pub(super) async fn set_paused(&self, path: &[&str], paused: bool) -> anyhow::Result<Value> {
+        self.get::<Value>(path).await?;
+        self.put(path, serde_json::json!({"paused": paused})).await
+    }
+
     pub(super) async fn delete(&self, path: &[&str]) -> anyhow::Result<()> {
         self.delete_with(path, &[]).await
     }

@@ -9,7 +9,7 @@ use super::Session;
 use super::api::MAX_BATCH;
 use super::message::{self, Message, Raw};
 use super::output::{self, Format, count};
-use super::table::{self, Column, plain, timestamp};
+use super::table::{self, Column, cells, headings, plain, timestamp};
 
 const ID: Column = Column("id", "/messageId", plain);
 const FOUND: &[Column] = &[
@@ -152,15 +152,6 @@ fn fields(raw: &Raw) -> anyhow::Result<Value> {
     others.map(parse).collect()
 }
 
-fn cells(columns: &[Column], object: &Value) -> Vec<String> {
-    let cell = |column: &Column| column.cell(object).unwrap_or_else(|| "-".into());
-    columns.iter().map(cell).collect()
-}
-
-fn titles(columns: &[Column]) -> Vec<&'static str> {
-    columns.iter().map(|column| column.0).collect()
-}
-
 fn list(
     format: Format,
     messages: Vec<Raw>,
@@ -181,7 +172,7 @@ fn list(
         rows.push([cells(columns, &fields(raw)?), vec![payload]].concat());
     }
     table::print(
-        &[titles(columns), vec!["payload"]].concat(),
+        &[headings(columns), vec!["payload"]].concat(),
         rows.into_iter(),
     )
 }
@@ -208,7 +199,7 @@ fn show(format: Format, raw: Raw) -> anyhow::Result<()> {
         |(name, status): (&String, &Value)| [vec![name.clone()], cells(&columns, status)].concat();
     output::line("")?;
     table::print(
-        &[vec!["group"], titles(&columns)].concat(),
+        &[vec!["group"], headings(&columns)].concat(),
         groups.iter().map(row),
     )
 }

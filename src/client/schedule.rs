@@ -140,12 +140,6 @@ impl Settings {
 
 pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<()> {
     let Session { api, format } = session;
-    let set_paused = async |name: &str, paused: bool| {
-        let path = ["queue", "schedule", name];
-        // A PUT alone would answer a misspelt name by asking for a cron line.
-        api.get::<Value>(&path).await?;
-        api.put(&path, json!({"paused": paused})).await
-    };
     let schedule = match options.action.unwrap_or(Action::List) {
         Action::List => {
             return VIEW.list(*format, &api.list(&["queue", "schedule"], VIEW.key).await?);
@@ -160,8 +154,8 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
             let id = plain(&answer["messageId"]);
             return format.answer(&answer, format_args!("Published {name} as {id}"));
         }
-        Action::Pause { name } => set_paused(&name, true).await?,
-        Action::Resume { name } => set_paused(&name, false).await?,
+        Action::Pause { name } => api.set_paused(&["queue", "schedule", &name], true).await?,
+        Action::Resume { name } => api.set_paused(&["queue", "schedule", &name], false).await?,
         Action::Delete { name } => {
             api.delete(&["queue", "schedule", &name]).await?;
             return format.deleted("schedule", &name);

@@ -19,7 +19,7 @@ pub(super) struct Column(
 );
 
 impl Column {
-    pub(super) fn cell(&self, object: &Value) -> Option<String> {
+    fn cell(&self, object: &Value) -> Option<String> {
         let value = object.pointer(self.1).filter(|value| !value.is_null())?;
         Some(self.2(value)).filter(|text| !text.is_empty())
     }
@@ -45,12 +45,8 @@ impl View {
             output::note(self.when_empty);
             return Ok(());
         }
-        let cells = |object| {
-            let cell = |column: &Column| column.cell(object).unwrap_or_else(|| "-".into());
-            self.columns.iter().map(cell).collect()
-        };
-        let headings: Vec<_> = self.columns.iter().map(|column| column.0).collect();
-        print(&headings, objects.iter().map(cells))
+        let rows = objects.iter().map(|object| cells(self.columns, object));
+        print(&headings(self.columns), rows)
     }
 
     pub(super) fn one(&self, format: Format, object: &Value) -> anyhow::Result<()> {
@@ -61,6 +57,15 @@ impl View {
         let rows = self.columns.iter().chain(self.details).filter_map(row);
         output::write(&render(rows, usize::MAX))
     }
+}
+
+pub(super) fn headings(columns: &[Column]) -> Vec<&'static str> {
+    columns.iter().map(|column| column.0).collect()
+}
+
+pub(super) fn cells(columns: &[Column], object: &Value) -> Vec<String> {
+    let cell = |column: &Column| column.cell(object).unwrap_or_else(|| "-".into());
+    columns.iter().map(cell).collect()
 }
 
 pub(super) fn print(

@@ -183,12 +183,6 @@ impl Settings {
 
 pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<()> {
     let Session { api, format } = session;
-    let set_paused = async |name: &str, paused: bool| {
-        let path = ["queue", "trigger", name];
-        // A PUT alone would answer a misspelt name by asking for a topic.
-        api.get::<Value>(&path).await?;
-        api.put(&path, json!({"paused": paused})).await
-    };
     let trigger = match options.action.unwrap_or(Action::List) {
         Action::List => {
             return VIEW.list(*format, &api.list(&["queue", "trigger"], VIEW.key).await?);
@@ -198,8 +192,8 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
             api.put(&["queue", "trigger", &name], settings.to_body()?)
                 .await?
         }
-        Action::Pause { name } => set_paused(&name, true).await?,
-        Action::Resume { name } => set_paused(&name, false).await?,
+        Action::Pause { name } => api.set_paused(&["queue", "trigger", &name], true).await?,
+        Action::Resume { name } => api.set_paused(&["queue", "trigger", &name], false).await?,
         Action::Attempts { name } => {
             let answer: Value = api.get(&["queue", "trigger", &name, "attempts"]).await?;
             return match format {

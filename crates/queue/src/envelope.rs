@@ -222,7 +222,7 @@ fn escaped_length(text: &str) -> usize {
     serde_json::Value::from(text).to_string().len() - 2
 }
 
-fn at_most(what: &'static str, size: usize, ceiling: usize) -> Result<()> {
+pub(crate) fn at_most(what: &'static str, size: usize, ceiling: usize) -> Result<()> {
     if size > ceiling {
         return Err(Error::TooLarge {
             what,

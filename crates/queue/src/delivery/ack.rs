@@ -78,13 +78,9 @@ impl Queue {
         let claims = self.read_claims(topic, consumer, &sequences).await?;
         let (mut held, mut writes, mut ended) = (Vec::new(), Vec::new(), Vec::new());
         for (ticket, mut stored) in tickets.iter().copied().zip(claims) {
-            ended.push(
-                stored
-                    .claim
-                    .as_ref()
-                    .is_some_and(|claim| claim.ends(ticket)),
-            );
-            if ended.last() == Some(&true) {
+            let has_ended = (stored.claim.as_ref()).is_some_and(|claim| claim.ends(ticket));
+            ended.push(has_ended);
+            if has_ended {
                 continue;
             }
             held.push(ticket);

@@ -10,7 +10,7 @@ use serde::Serialize;
 use tokio::time::Instant;
 use utoipa::ToSchema;
 
-use crate::delivery::{Claim, ClaimState, ClaimSummary, Sequences};
+use crate::delivery::{Claim, ClaimState, ClaimSummary};
 use crate::engine::try_concurrently;
 use crate::envelope::Stored;
 use crate::error::{Error, Result, check_count};
@@ -97,7 +97,7 @@ impl Queue {
         limit: usize,
     ) -> Result<FailingPage> {
         let (topic, mut page, mut bytes) = (&group.topic, FailingPage::default(), 0);
-        let failing = self.claimed_after(group, |claims| &claims.failing, after, limit + 1);
+        let failing = self.failing_after(group, after, limit + 1);
         for (index, sequence) in failing.await?.0.into_iter().enumerate() {
             if index == limit || bytes >= PAGE_BYTES {
                 page.next = Some(topic.offset(sequence - 1));
@@ -126,11 +126,10 @@ impl Queue {
         Ok(page)
     }
 
-    /// The first unsettled sequences of one kind after `after`, and the group's latest delivery.
-    async fn claimed_after(
+    /// The first failing sequences after `after`, and the group's latest delivery.
+    async fn failing_after(
         &self,
         group: &TopicGroup,
-        kind: fn(&ClaimSummary) -> &Sequences,
         after: u64,
         limit: usize,
     ) -> Result<(Vec<u64>, u64)> {
@@ -138,7 +137,7 @@ impl Queue {
         let progress = self.progress(topic, settings).await?;
         let floor = progress.ack_floor.stream_seq;
         let first = |claims: &ClaimSummary| {
-            Vec::from_iter(kind(claims).above(after.max(floor)).take(limit))
+            Vec::from_iter(claims.failing.above(after.max(floor)).take(limit))
         };
         let sequences = self.summarize_claims(topic, settings, floor, first).await?;
         Ok((sequences, progress.delivered.consumer_seq))
@@ -173,7 +172,7 @@ impl Queue {
     async fn retry_all(&self, group: &TopicGroup) -> Result<usize> {
         let (began, mut after, mut retried) = (Instant::now(), 0, 0);
         while began.elapsed() < MAX_RETRY_TIME {
-            let next = self.claimed_after(group, |claims| &claims.failing, after, MAX_BATCH);
+            let next = self.failing_after(group, after, MAX_BATCH);
             let (sequences, latest) = next.await?;
             let Some(last) = sequences.last() else { break };
             after = *last;

@@ -14,7 +14,7 @@ use crate::maintenance::delay;
 use crate::topics::Topic;
 use crate::{MAX_DELAY, NewMessage, clock};
 
-const MAX_KEY_BYTES: usize = 1024;
+pub(crate) const MAX_KEY_BYTES: usize = 1024;
 
 /// A checked message that is tied to no incarnation of its topic yet.
 pub(crate) struct Draft {
@@ -30,14 +30,8 @@ pub(crate) struct Draft {
 impl Draft {
     pub(super) fn new(message: NewMessage, ceiling: usize, now: u64) -> Result<Self> {
         check_duration("delayMs", message.delay, Duration::ZERO..=MAX_DELAY)?;
-        if message
-            .partition_key
-            .as_ref()
-            .is_some_and(|key| key.len() > MAX_KEY_BYTES)
-        {
-            return Err(Error::invalid(format!(
-                "partitionKey is at most {MAX_KEY_BYTES} bytes"
-            )));
+        if let Some(key) = &message.partition_key {
+            check_partition_key(key)?;
         }
         if let Some(id) = &message.dedup_id {
             check_count("the bytes in dedupId", id.len(), MAX_KEY_BYTES)?;
@@ -84,6 +78,14 @@ impl Draft {
         let headers = self.envelope.with_order(topic, headers)?;
         Ok(Outgoing::new(subject, self.payload.clone()).with_headers(headers))
     }
+}
+
+pub(crate) fn check_partition_key(key: &str) -> Result<()> {
+    if key.len() > MAX_KEY_BYTES {
+        let rule = format!("partitionKey is at most {MAX_KEY_BYTES} bytes");
+        return Err(Error::invalid(rule));
+    }
+    Ok(())
 }
 
 /// When a message may be seen, unless that is at once.

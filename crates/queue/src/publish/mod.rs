@@ -13,7 +13,7 @@ use buslane_bus::wire::jetstream::{ErrorCode, PubAck};
 use buslane_bus::{Org, Outgoing, Reserve};
 use bytes::Bytes;
 
-pub(crate) use self::draft::Draft;
+pub(crate) use self::draft::{Draft, MAX_KEY_BYTES, check_partition_key};
 use crate::engine::stopped;
 use crate::error::{Error, Result, check_count};
 use crate::maintenance::Change;

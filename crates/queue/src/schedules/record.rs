@@ -10,8 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::settings::{ScheduleInfo, ScheduleName, ScheduleSettings};
 use super::timetable::{Timetable, zone};
 use super::{NAME_HEADER, TICK_HEADER};
+use crate::envelope::at_most;
 use crate::error::{Error, Result};
 use crate::names::Id;
+use crate::publish::{MAX_KEY_BYTES, check_partition_key};
 use crate::{Encoding, NewMessage, TopicName, clock};
 
 /// Covers the record, its timer and its pin. A later one is refused.
@@ -19,7 +21,6 @@ pub(super) const VERSION: u32 = 1;
 const MAX_PAYLOAD_BYTES: usize = 64 * 1024;
 /// As JSON.
 const MAX_HEADER_BYTES: usize = 8 * 1024;
-const MAX_KEY_BYTES: usize = 1024;
 const UTC: &str = "UTC";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,13 +122,13 @@ impl Record {
         }
         if let Some(payload) = &settings.payload {
             let bytes = payload.as_bytes();
-            check_size("the payload is", bytes.len(), MAX_PAYLOAD_BYTES)?;
+            at_most("the payload is", bytes.len(), MAX_PAYLOAD_BYTES)?;
             self.payload = BASE64_STANDARD.encode(bytes);
             self.encoding = payload.encoding();
         }
         if let Some(headers) = &settings.headers {
             let size = serde_json::to_vec(headers)?.len();
-            check_size("the headers are", size, MAX_HEADER_BYTES)?;
+            at_most("the headers are", size, MAX_HEADER_BYTES)?;
             for own in [NAME_HEADER, TICK_HEADER] {
                 if headers.keys().any(|name| name.eq_ignore_ascii_case(own)) {
                     let rule = format!("headers: the name is reserved: {own:?}");
@@ -137,10 +138,7 @@ impl Record {
             self.headers.clone_from(headers);
         }
         if let Some(key) = &settings.partition_key {
-            if key.len() > MAX_KEY_BYTES {
-                let rule = format!("partitionKey is at most {MAX_KEY_BYTES} bytes");
-                return Err(Error::invalid(rule));
-            }
+            check_partition_key(key)?;
             self.partition_key = (!key.is_empty()).then(|| key.clone());
         }
         Ok(())
@@ -224,16 +222,5 @@ impl Record {
             last_run_at: self.last_run_at.map(clock::timestamp),
             last_error: self.last_error,
         })
-    }
-}
-
-fn check_size(what: &'static str, size: usize, ceiling: usize) -> Result<()> {
-    match size <= ceiling {
-        true => Ok(()),
-        false => Err(Error::TooLarge {
-            what,
-            size,
-            ceiling,
-        }),
     }
 }

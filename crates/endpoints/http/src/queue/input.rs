@@ -109,8 +109,8 @@ pub(super) fn reason_text(reason: Option<&RawValue>) -> String {
 /// Tells a `null` from an absent field.
 pub(super) fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     input: D,
-) -> Result<Option<Option<T>>, D::Error> {
-    Option::deserialize(input).map(Some)
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(input).map(Some)
 }
 
 pub(super) fn offset(field: &str, text: &str) -> Result<Offset, Problem> {

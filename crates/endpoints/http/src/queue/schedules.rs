@@ -8,12 +8,13 @@ use buslane_queue::{
     Encoding, Payload, Published, ScheduleInfo, ScheduleList, ScheduleName, ScheduleSettings,
     TopicName,
 };
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::input::given;
 use crate::http::need::{Manage, Read, Remove};
 use crate::http::{Api, Body, PageQuery, Path, Problem, Query, Tenant};
 
@@ -44,7 +45,7 @@ struct QueueScheduleSettings {
     #[schema(value_type = Option<String>)]
     topic: Option<TopicName>,
     /// Any JSON value, `null` included, of up to 64 KiB. Required for a new schedule.
-    #[serde(default, deserialize_with = "present")]
+    #[serde(default, deserialize_with = "given")]
     #[schema(value_type = Option<Value>)]
     payload: Option<Box<RawValue>>,
     /// With it, `payload` is a string that stands for raw bytes.
@@ -56,11 +57,6 @@ struct QueueScheduleSettings {
     partition_key: Option<String>,
     /// Whether its ticks are left out.
     paused: Option<bool>,
-}
-
-/// Keeps a `null` from reading as absent.
-fn present<'de, D: Deserializer<'de>>(input: D) -> Result<Option<Box<RawValue>>, D::Error> {
-    Box::<RawValue>::deserialize(input).map(Some)
 }
 
 /// Refuses a body with fields, such as a payload that the caller expects to be sent.
