@@ -5,6 +5,7 @@
 
 mod http;
 mod nats;
+mod redis;
 mod report;
 mod rows;
 mod server;
@@ -19,7 +20,7 @@ use clap::Parser;
 use clap::builder::PossibleValuesParser;
 
 use crate::rows::growth::{self, Figures, GROWTH_ROWS, GrowthRow};
-use crate::rows::{ROWS, Row, Sample, Scale, neighbours, soak};
+use crate::rows::{ROWS, Row, Sample, Scale, latency, neighbours, soak};
 use crate::server::{Server, ServerKind};
 
 #[derive(Parser)]
@@ -52,6 +53,9 @@ struct Options {
     /// The nats-server program
     #[arg(long, env = "NATS_SERVER")]
     nats_server: PathBuf,
+    /// The redis-server program
+    #[arg(long, env = "REDIS_SERVER", default_value = "redis-server")]
+    redis_server: PathBuf,
 }
 
 impl Options {
@@ -72,6 +76,7 @@ fn row_names() -> impl Iterator<Item = &'static str> {
     let growth_rows = GROWTH_ROWS.iter().map(|row| row.name);
     rows.chain([growth::GROUP])
         .chain(growth_rows)
+        .chain([latency::EQUAL_RATES])
         .chain(neighbours::names())
         .chain([soak::NAME])
 }
@@ -104,6 +109,9 @@ async fn measure(options: &Options) -> Result<()> {
             measure_growth_row(row, options).await?;
         }
     }
+    if options.names(growth::GROUP) || options.names(latency::EQUAL_RATES) {
+        measure_equal_rates(options).await?;
+    }
     if options.rows.iter().any(is_neighbours) {
         neighbours::measure(options).await?;
     }
@@ -126,6 +134,15 @@ async fn measure_row(row: &Row, options: &Options) -> Result<()> {
 async fn measure_growth_row(row: &GrowthRow, options: &Options) -> Result<()> {
     let run = async |server: &mut Server, scale| (row.run)(server, scale).await;
     compare(row.name, row.baseline, options, run).await
+}
+
+async fn measure_equal_rates(options: &Options) -> Result<()> {
+    let baseline = ServerKind::NatsServer;
+    let server = Server::start(baseline, options).await?;
+    let maximum = Some(latency::maximum(&server, Scale(options.shrink)).await?);
+    drop(server);
+    let run = async |server: &mut Server, scale| latency::at_half_rate(server, scale, maximum).await;
+    compare(latency::EQUAL_RATES, Some(baseline), options, run).await
 }
 
 /// Runs a workload on each server in turn, and prints a line for each of its figures.

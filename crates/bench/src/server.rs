@@ -3,6 +3,7 @@
 use std::fmt;
 use std::fs::{self, File};
 use std::io::ErrorKind;
+use std::net::TcpListener;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -29,6 +30,8 @@ pub(crate) enum ServerKind {
     /// With its defaults, under which it acknowledges before it syncs.
     NatsServer,
     SyncingNatsServer,
+    /// With a sync before every answer.
+    Redis,
     BareHttp,
 }
 
@@ -39,6 +42,7 @@ impl fmt::Display for ServerKind {
             Self::OtherBuslane => "the other buslane",
             Self::NatsServer => "nats-server",
             Self::SyncingNatsServer => "nats-server, `sync_interval: always`",
+            Self::Redis => "Redis Streams, `appendfsync always`",
             Self::BareHttp => "a bare axum JSON handler",
         })
     }
@@ -110,6 +114,7 @@ impl Server {
             ServerKind::Buslane | ServerKind::OtherBuslane | ServerKind::BareHttp => {
                 ("bus=nats://", "ready api=")
             }
+            ServerKind::Redis => ("port=", "Ready to accept connections"),
             _ => ("client connections on ", "Server is ready"),
         };
         let begun = Instant::now();
@@ -119,12 +124,29 @@ impl Server {
             let log = fs::read_to_string(self.directory.path().join("log"))?;
             if log.contains(ready) && log.ends_with('\n') {
                 self.bus = word_after(&log, bus).unwrap_or_default().into();
+                if self.kind == ServerKind::Redis {
+                    self.bus = format!("127.0.0.1:{}", self.bus.trim_end_matches('.'));
+                }
                 self.api = word_after(&log, "api=http://").unwrap_or_default().into();
                 return Ok(());
             }
             let starting = self.child.try_wait()?.is_none() && begun.elapsed() < TIMEOUT;
             ensure!(starting, "the server did not start:\n{log}");
         }
+    }
+
+    pub(crate) fn kind(&self) -> ServerKind {
+        self.kind
+    }
+
+    /// The number of a buslane server's newest checkpoint, or zero.
+    pub(crate) fn last_checkpoint(&self) -> Result<u64> {
+        let number = |path: PathBuf| {
+            let name = path.file_name()?.to_str()?;
+            name.strip_suffix(".checkpoint")?.parse().ok()
+        };
+        let files = files(self.directory.path())?.into_iter();
+        Ok(files.filter_map(number).max().unwrap_or(0))
     }
 
     pub(crate) fn process_id(&self) -> u32 {
@@ -208,6 +230,13 @@ fn command(kind: ServerKind, options: &Options, directory: &Path) -> Result<Comm
             fs::write(directory.join("config"), config)?;
             command = Command::new(options.nats_server.canonicalize()?);
             command.args(["--config", "config"]);
+        }
+        ServerKind::Redis => {
+            // Redis takes port zero to mean no port.
+            let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+            command = Command::new(&options.redis_server);
+            command.args(["--bind", "127.0.0.1", "--port", &port.to_string()]);
+            command.args(["--save", "", "--appendonly", "yes", "--appendfsync", "always"]);
         }
         ServerKind::BareHttp => {
             command = Command::new(std::env::current_exe()?);

@@ -1,13 +1,14 @@
 //! `/v1/queue`: what order by key and a lookup by id cost.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use futures_util::future::{try_join, try_join_all};
+use futures_util::future::try_join;
 use serde_json::Value;
 
 use super::queue::{BATCH, connect, ensure_settled, payload, publish_entries, work_all};
-use super::{Sample, rate};
+use super::{Sample, cycle, rate};
 use crate::http::Connection;
 use crate::server::Server;
 
@@ -23,18 +24,12 @@ pub(super) async fn keyed_cycle(server: &Server, count: u64, is_ordered: bool) -
         let (payload, key) = (payload(index), index % KEYS);
         format!(r#"{{"payload":{payload},"partitionKey":"{key}"}}"#)
     };
-    let next = std::cell::Cell::new(0);
-    let publish = async |connection: &mut Connection| -> Result<()> {
-        while let first = next.replace(next.get() + BATCH)
-            && first < count
-        {
-            let entries = Vec::from_iter((first..count.min(first + BATCH)).map(entry));
-            publish_entries(connection, &entries).await?;
-        }
-        Ok(())
+    let publish = async |connection: &mut Connection, indexes: Range<u64>| {
+        let entries = Vec::from_iter(indexes.map(entry));
+        publish_entries(connection, &entries).await.map(drop)
     };
     let work = async {
-        let publishing = try_join_all(publishers.iter_mut().map(publish));
+        let publishing = cycle::publish_all(&mut publishers, count, BATCH, publish);
         (try_join(publishing, work_all(workers, count)).await).map(drop)
     };
     let sample = rate(server, count, work).await?;

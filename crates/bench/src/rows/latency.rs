@@ -18,6 +18,9 @@ use crate::nats::{Connection, Message, Outbox};
 use crate::server::Server;
 use crate::socket::TIMEOUT;
 
+/// The row in which both servers get the same load.
+pub(crate) const EQUAL_RATES: &str = "growth-latency-equal";
+
 const LENGTH: Duration = Duration::from_secs(6);
 /// The sender's pause between writes. Waiting for it is part of every latency.
 const PAUSE: Duration = Duration::from_micros(100);
@@ -103,23 +106,42 @@ impl Schedule {
     }
 }
 
-/// Finds the server's own maximum first.
-pub(super) async fn at_half_rate(server: &Server, scale: Scale) -> Result<Figures> {
-    let mut connection = Connection::requester(&server.bus).await?;
+/// Makes the streams and fills them as fast as it can. Returns how many it sent, and at what rate.
+async fn fill(connection: &mut Connection, scale: Scale) -> Result<(u64, f64)> {
     for (name, most) in [("kept", json!(-1)), ("rolling", json!(scale.of(100_000)))] {
         let config = json!({"name": name, "storage": "file", "max_msgs": most});
         connection
             .api(&format!("STREAM.CREATE.{name}"), &config)
             .await?;
     }
-    let (first, mut scratch) = (scale.of(400_000), Vec::new());
+    let (count, mut scratch) = (scale.of(400_000), Vec::new());
     let ask = |index, mut outbox: Outbox<'_>| send(&mut outbox, index);
     let check = |index, reply: &Message<'_>| is_stored(reply, index, &mut scratch);
     let begun = Instant::now();
     connection
-        .pipeline(first, PRELOAD_WINDOW, ask, check)
+        .pipeline(count, PRELOAD_WINDOW, ask, check)
         .await?;
-    let per_second = first as f64 / begun.elapsed().as_secs_f64() / 2.0;
+    Ok((count, count as f64 / begun.elapsed().as_secs_f64()))
+}
+
+/// The most messages a second that the server takes.
+pub(crate) async fn maximum(server: &Server, scale: Scale) -> Result<f64> {
+    let mut connection = Connection::requester(&server.bus).await?;
+    Ok(fill(&mut connection, scale).await?.1)
+}
+
+/// At half of `baseline_maximum`, or else of the server's own.
+pub(crate) async fn at_half_rate(
+    server: &Server,
+    scale: Scale,
+    baseline_maximum: Option<f64>,
+) -> Result<Figures> {
+    let mut connection = Connection::requester(&server.bus).await?;
+    let (first, own_maximum) = fill(&mut connection, scale).await?;
+    let (whose, per_second) = match baseline_maximum {
+        Some(maximum) => ("nats-server's", maximum / 2.0),
+        None => ("the server's own", own_maximum / 2.0),
+    };
 
     let mut socket = TcpStream::connect(&server.bus)?;
     socket.set_nodelay(true)?;
@@ -141,7 +163,7 @@ pub(super) async fn at_half_rate(server: &Server, scale: Scale) -> Result<Figure
     };
     let held = rate(server, count, work).await?;
     let mut figures = vec![(
-        "Acknowledged publish at half the server's own maximum".into(),
+        format!("Acknowledged publish at half {whose} maximum"),
         held,
     )];
     for (name, thousandths) in [("p50", 500), ("p99", 990), ("p99.9", 999)] {

@@ -2,11 +2,12 @@
 //! in [`ROWS`].
 
 pub(crate) mod backend;
+mod cycle;
 mod footprint;
 pub(crate) mod growth;
 mod interference;
 mod jobs;
-mod latency;
+pub(crate) mod latency;
 mod messaging;
 pub(crate) mod neighbours;
 mod queue;
@@ -22,7 +23,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 
-use crate::server::ServerKind::{self, BareHttp, NatsServer, SyncingNatsServer};
+use crate::server::ServerKind::{self, BareHttp, NatsServer, Redis, SyncingNatsServer};
 use crate::server::{Server, cpu_time};
 
 pub(crate) struct Row {
@@ -34,6 +35,18 @@ pub(crate) struct Row {
 }
 
 pub(crate) const ROWS: &[Row] = &[
+    Row {
+        name: "queue",
+        title: "`/v1/queue` publish, consume and ack, by 100, 4 workers",
+        baseline: Some(Redis),
+        run: |server, scale| Box::pin(cycle::run(server, scale.of(1_000_000), cycle::BATCHED)),
+    },
+    Row {
+        name: "queue-single",
+        title: "The same, one message at a time, 64 workers",
+        baseline: Some(Redis),
+        run: |server, scale| Box::pin(cycle::run(server, scale.of(100_000), cycle::SINGLY)),
+    },
     Row {
         name: "core",
         title: "Core, 1 publisher to 1 subscriber",
@@ -119,14 +132,8 @@ pub(crate) const ROWS: &[Row] = &[
         run: |server, scale| Box::pin(tenant::publish(server, scale.of(200_000), 64)),
     },
     Row {
-        name: "queue",
-        title: "Durable `/v1/queue` cycle: publish, consume and ack by 100",
-        baseline: None,
-        run: |server, scale| Box::pin(queue::cycle(server, scale.of(1_000_000))),
-    },
-    Row {
         name: "queue-keyed",
-        title: "The same with 1,000 keys, not ordered",
+        title: "The `/v1/queue` cycle by 100 with 1,000 keys, not ordered",
         baseline: None,
         run: |server, scale| Box::pin(jobs::keyed_cycle(server, scale.of(500_000), false)),
     },

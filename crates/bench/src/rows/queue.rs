@@ -1,20 +1,18 @@
-//! `/v1/queue`: the full cycle of a job, and what waiting jobs cost.
+//! The calls of `/v1/queue`, and what waiting jobs cost.
 
 use std::borrow::Cow;
-use std::cell::{Cell, RefCell};
 use std::ops::Range;
-use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
-use futures_util::future::{try_join, try_join_all};
+use futures_util::future::try_join_all;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::cycle::{self, Seen};
 use super::footprint::SETTLE_TIME;
-use super::{PAYLOAD_SIZE, Sample, rate};
+use super::{PAYLOAD_SIZE, Sample};
 use crate::http::Connection;
 use crate::server::Server;
-use crate::socket::TIMEOUT;
 
 pub(super) const BATCH: u64 = 100;
 /// Of publishers, and of workers.
@@ -27,6 +25,7 @@ const PADDING: &str = match str::from_utf8(&[b'.'; PAYLOAD_SIZE - DIGITS - 2]) {
     Err(_) => unreachable!(),
 };
 const CONSUME: &str = r#"{"topic":"bench","maxMessages":100,"waitMs":100}"#;
+const CONSUME_ONE: &str = r#"{"topic":"bench","waitMs":100}"#;
 
 #[derive(Deserialize)]
 struct Results<T> {
@@ -60,9 +59,13 @@ struct Delivery<'a> {
     delivery_count: u64,
 }
 
-/// Opens connections, and makes the topic with its group.
 pub(super) async fn connect(server: &Server) -> Result<Vec<Connection>> {
-    let open = (0..CONNECTIONS).map(|_| Connection::open(&server.api, &server.token));
+    connect_many(server, CONNECTIONS).await
+}
+
+/// Opens connections, and makes the topic with its group.
+pub(super) async fn connect_many(server: &Server, count: usize) -> Result<Vec<Connection>> {
+    let open = (0..count).map(|_| Connection::open(&server.api, &server.token));
     let mut connections = try_join_all(open).await?;
     let group = "/v1/queue/topic/bench/group/default";
     connections[0].call("PUT", group, "{}").await?;
@@ -76,6 +79,20 @@ pub(super) async fn describe(connection: &mut Connection) -> Result<Value> {
 
 pub(super) fn payload(index: u64) -> String {
     format!(r#""{index:0DIGITS$}{PADDING}""#)
+}
+
+/// The index in the text of a payload.
+pub(super) fn index_of(text: &str) -> Result<usize> {
+    let digits = text.strip_suffix(PADDING);
+    let digits = digits.filter(|digits| digits.len() == DIGITS);
+    Ok(digits.context("a payload was changed")?.parse()?)
+}
+
+pub(super) async fn publish_one(connection: &mut Connection, index: u64) -> Result<()> {
+    let body = format!(r#"{{"topic":"bench","payload":{}}}"#, payload(index));
+    let answer = connection.call("POST", "/v1/queue/publish", &body).await?;
+    serde_json::from_slice::<Receipt>(answer).context("not stored")?;
+    Ok(())
 }
 
 pub(super) async fn publish_batch(
@@ -115,48 +132,46 @@ pub(super) async fn publish_all(
     count: u64,
     delay_ms: fn(u64) -> Option<u64>,
 ) -> Result<()> {
-    let next = Cell::new(0);
-    let publish = async |connection: &mut Connection| {
-        while let first = next.replace(next.get() + BATCH)
-            && first < count
-        {
-            publish_batch(connection, first..count.min(first + BATCH), delay_ms).await?;
-        }
-        Ok(())
+    let publish = async |connection: &mut Connection, indexes| {
+        publish_batch(connection, indexes, delay_ms).await
     };
-    try_join_all(connections.iter_mut().map(publish))
-        .await
-        .map(drop)
+    cycle::publish_all(connections, count, BATCH, publish).await
 }
 
-/// Consumes and acks one batch, and says how large it was. Each message must be new to `seen`.
-pub(super) async fn work_batch(
-    connection: &mut Connection,
-    seen: &RefCell<Vec<bool>>,
-) -> Result<usize> {
-    let answer = connection
-        .call("POST", "/v1/queue/consume", CONSUME)
-        .await?;
+/// Returns the tokens of what it took. Each message must be new to `seen`.
+async fn consume<'a>(
+    connection: &'a mut Connection,
+    request: &str,
+    seen: &Seen,
+) -> Result<Vec<Cow<'a, str>>> {
+    let answer = (connection.call("POST", "/v1/queue/consume", request)).await?;
+    let check = |delivery: Delivery<'a>| {
+        seen.add(index_of(delivery.payload)?)?;
+        ensure!(delivery.delivery_count == 1, "a message was redelivered");
+        Ok(delivery.delivery_token)
+    };
     let deliveries = serde_json::from_slice::<Deliveries>(answer)?.messages;
-    let mut tokens = Vec::with_capacity(deliveries.len());
-    for delivery in &deliveries {
-        let digits = delivery.payload.strip_suffix(PADDING);
-        let digits = digits.filter(|digits| digits.len() == DIGITS);
-        let index: usize = digits.context("a payload was changed")?.parse()?;
-        let mut seen = seen.borrow_mut();
-        let was_seen = seen
-            .get_mut(index)
-            .context("a message was never published")?;
-        let is_first = !std::mem::replace(was_seen, true) && delivery.delivery_count == 1;
-        ensure!(is_first, "message {index} came twice");
-        tokens.push(&*delivery.delivery_token);
-    }
+    deliveries.into_iter().map(check).collect()
+}
+
+/// Consumes and acks at most one message, and says how many.
+pub(super) async fn work_one(connection: &mut Connection, seen: &Seen) -> Result<usize> {
+    let Some(token) = consume(connection, CONSUME_ONE, seen).await?.pop() else {
+        return Ok(0);
+    };
+    let body = format!(r#"{{"deliveryToken":"{token}"}}"#);
+    let answer = connection.call("POST", "/v1/queue/ack", &body).await?;
+    ensure!(serde_json::from_slice::<Done>(answer)?.ok, "not acked");
+    Ok(1)
+}
+
+/// Consumes and acks one batch, and says how large it was.
+pub(super) async fn work_batch(connection: &mut Connection, seen: &Seen) -> Result<usize> {
+    let tokens = consume(connection, CONSUME, seen).await?;
     let count = tokens.len();
     if count > 0 {
-        let body = format!(
-            r#"{{"deliveryTokens":{}}}"#,
-            serde_json::to_string(&tokens)?
-        );
+        // A token has no character that JSON escapes.
+        let body = format!(r#"{{"deliveryTokens":["{}"]}}"#, tokens.join(r#"",""#));
         let answer = connection
             .call("POST", "/v1/queue/ack-batch", &body)
             .await?;
@@ -167,26 +182,8 @@ pub(super) async fn work_batch(
     Ok(count)
 }
 
-/// Returns at the last ack, which leaves the other workers' connections in a long poll.
 pub(super) async fn work_all(connections: Vec<Connection>, count: u64) -> Result<()> {
-    let seen = RefCell::new(vec![false; usize::try_from(count)?]);
-    let (left, last_progress) = (Cell::new(count), Cell::new(Instant::now()));
-    let work = async |mut connection: Connection| loop {
-        let acked = work_batch(&mut connection, &seen).await?;
-        left.set(left.get() - acked as u64);
-        if acked > 0 {
-            last_progress.set(Instant::now());
-            if left.get() == 0 {
-                return Ok(());
-            }
-        }
-        let is_moving = last_progress.get().elapsed() < TIMEOUT;
-        ensure!(is_moving, "{} messages never came", left.get());
-    };
-    let workers = connections
-        .into_iter()
-        .map(|connection| Box::pin(work(connection)));
-    futures_util::future::select_all(workers).await.0
+    cycle::work_all(connections, count, work_batch).await
 }
 
 pub(super) async fn ensure_settled(connection: &mut Connection) -> Result<()> {
@@ -194,20 +191,6 @@ pub(super) async fn ensure_settled(connection: &mut Connection) -> Result<()> {
     let is_settled = group["backlog"] == 0 && group["inFlight"] == 0;
     ensure!(is_settled, "not everything is settled: {group}");
     Ok(())
-}
-
-/// Publishers and workers run at once, and the clock stops at the last ack.
-pub(super) async fn cycle(server: &Server, count: u64) -> Result<Sample> {
-    let (mut publishers, workers) = (connect(server).await?, connect(server).await?);
-    let publishing = publish_all(&mut publishers, count, |_| None);
-    let work = async {
-        try_join(publishing, work_all(workers, count))
-            .await
-            .map(drop)
-    };
-    let sample = rate(server, count, work).await?;
-    ensure_settled(&mut publishers[0]).await?;
-    Ok(sample)
 }
 
 /// The backlog is worked off afterwards, which shows that all of it was there.

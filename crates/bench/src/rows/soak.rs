@@ -3,11 +3,11 @@
 //! The stream that is never read gets a message into every segment of the log. A store that could
 //! only drop whole segments would keep all of them.
 
-use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
+use super::cycle::Seen;
 use super::queue::{connect, ensure_settled, publish_batch, work_batch};
 use super::streams::{Target, create_bucket, create_streams, replay, store_range};
 use super::{Sample, Scale, payload};
@@ -33,7 +33,7 @@ struct Load {
     bus: Connection,
     hot_key: Vec<Target>,
     unread: Vec<Target>,
-    seen: RefCell<Vec<bool>>,
+    seen: Seen,
 }
 
 impl Load {
@@ -45,7 +45,7 @@ impl Load {
         Ok(Self {
             hot_key: create_bucket(&mut bus, 1).await?,
             unread: create_streams(&mut bus, 1).await?,
-            seen: RefCell::new(vec![false; usize::try_from(ticks * PER_TICK)?]),
+            seen: Seen::none_of(ticks * PER_TICK),
             api,
             bus,
         })

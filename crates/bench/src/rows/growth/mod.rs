@@ -1,5 +1,6 @@
 //! How cost grows. These workloads are slow to set up, so each run gives several figures.
 
+mod checkpoints;
 mod clients;
 mod orgs;
 mod stored;
@@ -47,6 +48,16 @@ pub(crate) const GROWTH_ROWS: &[GrowthRow] = &[
         run: |server, scale| Box::pin(stored::keys(server, scale)),
     },
     GrowthRow {
+        name: "growth-checkpoint-streams",
+        baseline: None,
+        run: |server, scale| Box::pin(checkpoints::with_streams(server, scale)),
+    },
+    GrowthRow {
+        name: "growth-checkpoint-keys",
+        baseline: None,
+        run: |server, scale| Box::pin(checkpoints::with_keys(server, scale)),
+    },
+    GrowthRow {
         name: "growth-subscriptions",
         baseline: Some(NatsServer),
         run: |server, scale| Box::pin(clients::subscriptions(server, scale)),
@@ -69,7 +80,7 @@ pub(crate) const GROWTH_ROWS: &[GrowthRow] = &[
     GrowthRow {
         name: "growth-latency",
         baseline: Some(NatsServer),
-        run: |server, scale| Box::pin(latency::at_half_rate(server, scale)),
+        run: |server, scale| Box::pin(latency::at_half_rate(server, scale, None)),
     },
 ];
 

@@ -20,7 +20,7 @@ const OWN_STREAMS: u64 = 10;
 const IDLE_TIME: Duration = Duration::from_secs(5);
 
 /// Gives each org the streams with these numbers, under their physical names, with a message each.
-async fn populate(server: &Server, orgs: u64, numbers: Range<u64>) -> Result<()> {
+pub(super) async fn populate(server: &Server, orgs: u64, numbers: Range<u64>) -> Result<()> {
     let of_every_org = |number| {
         (0..orgs).map(move |org| Target {
             subject: format!("pub.org{org}.s{number}"),
