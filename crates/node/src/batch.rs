@@ -1,6 +1,7 @@
 //! Many messages in three allocations, for crossing between threads.
 
-use buslane_wire::{HeaderBlock, MessageRef};
+use buslane_wire::{HeaderBlock, Headers, Message, MessageRef};
+use bytes::Bytes;
 
 const KEPT_CAPACITY: usize = 128 * 1024;
 
@@ -61,6 +62,10 @@ impl<T> Batch<T> {
         std::mem::replace(self, next)
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.items.len()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.items.is_empty()
     }
@@ -79,6 +84,21 @@ impl<T> Batch<T> {
         }
         self.text.clear();
         self.data.clear();
+    }
+
+    /// The messages share one buffer for their headers and payloads.
+    pub(crate) fn into_messages(self) -> impl ExactSizeIterator<Item = (Message, T)> {
+        let (text, data, mut position) = (self.text, Bytes::from(self.data), Position::default());
+        self.items.into_iter().map(move |(lengths, tag)| {
+            let message = position.read(&text, &data, lengths);
+            let message = Message {
+                subject: message.subject.to_owned(),
+                reply: message.reply.map(str::to_owned),
+                headers: Headers::from_raw(data.slice_ref(message.headers.as_bytes())),
+                payload: data.slice_ref(message.payload),
+            };
+            (message, tag)
+        })
     }
 
     pub(crate) fn into_reader(self) -> Reader<T> {

@@ -5,7 +5,7 @@
 //! 1. `port` reads it from a socket, or [`Handle`] takes it from a caller in this process.
 //! 2. `routing` copies it to every subscriber's outbox, on the publisher's own task. A message
 //!    that no stream captures ends here.
-//! 3. `intake` carries it, in a batch, to the one thread that owns all streams and consumers.
+//! 3. `intake` carries it, in a batch, to the engine, which owns all streams and consumers.
 //! 4. `engine` serves each `flow` in turn, commits the store, and only then lets out the receipts
 //!    and deliveries that they caused. Nobody hears of what is not yet durable.
 
@@ -25,7 +25,9 @@ mod routing;
 pub mod simulation;
 mod statistics;
 
-pub use local::{Error, Handle, PendingReceipt, PendingReply, Subscription};
+pub use local::{
+    Absent, Error, Handle, PendingPull, PendingReceipt, PendingReply, Pull, Pulled, Subscription,
+};
 pub use node::{Config, Node, NodeInfo, StartError};
 pub use port::{Credential, ListenOptions};
 pub use statistics::{Histogram, Statistics};

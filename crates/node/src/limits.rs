@@ -72,6 +72,8 @@ pub(crate) const LIST_KEYS: usize = 256;
 /// Messages or message ids that one step of a long removal takes, so that other streams have their
 /// turn in between.
 pub(crate) const REMOVALS_PER_STEP: u64 = 4096;
+/// Acks in one call from this process.
+pub(crate) const ACKS_PER_CALL: usize = 1024;
 /// Subjects, and gaps, in one stream info.
 pub(crate) const STREAM_DETAILS: usize = 100_000;
 

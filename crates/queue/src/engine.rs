@@ -126,18 +126,6 @@ impl Queue {
         let now = Timestamp::from(self.0.bus.now());
         now.unix_nanoseconds().unsigned_abs() / 1000
     }
-
-    /// Runs work of several steps to its end, even if the caller goes away.
-    pub(crate) async fn detached<T: Send + 'static>(
-        &self,
-        work: impl Future<Output = Result<T>> + Send + 'static,
-    ) -> Result<T> {
-        self.0
-            .tasks
-            .spawn(work)
-            .await
-            .unwrap_or_else(|_| Err(stopped()))
-    }
 }
 
 pub(crate) fn stopped() -> Error {
@@ -146,6 +134,9 @@ pub(crate) fn stopped() -> Error {
 
 /// Runs the futures concurrently, so that their requests share a sync, and keeps their order.
 pub(crate) async fn concurrently<Work: Future>(work: Vec<Work>) -> Vec<Work::Output> {
+    if work.is_empty() {
+        return Vec::new();
+    }
     stream::iter(work).buffered(FAN_OUT).collect().await
 }
 

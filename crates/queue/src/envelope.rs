@@ -211,7 +211,10 @@ pub(crate) fn last_error_beside(reason: &str, error: &str) -> Option<String> {
 
 fn cut(text: &str, mut room: usize) -> Option<String> {
     let fits = |character: &char| {
-        let length = escaped_length(character.encode_utf8(&mut [0; 4]));
+        let length = match character {
+            '"' | '\\' | ..' ' => escaped_length(character.encode_utf8(&mut [0; 4])),
+            _ => character.len_utf8(),
+        };
         room.checked_sub(length).map(|left| room = left).is_some()
     };
     Some(String::from_iter(text.chars().take_while(fits))).filter(|kept| !kept.is_empty())

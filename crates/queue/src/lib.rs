@@ -41,6 +41,7 @@ mod bindings;
 mod clock;
 mod dead_letters;
 mod delivery;
+mod detached;
 mod engine;
 mod envelope;
 mod error;

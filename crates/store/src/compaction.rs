@@ -10,10 +10,13 @@ use crate::maintenance::Urgency;
 use crate::segments::Segment;
 use crate::{LaneId, MaintenanceStep, Store};
 
+/// The most lanes that one step looks at.
+const LANES_PER_STEP: usize = 4096;
+
 #[derive(Default)]
 pub(crate) struct Compaction {
-    /// The segment being emptied, and the lanes that still have entries in it.
-    current: Option<(u64, Vec<LaneId>)>,
+    /// The segment being emptied, and the first lane that may still have entries in it.
+    pub(crate) current: Option<(u64, LaneId)>,
     /// Segments that could not be read. They are tried again after all others.
     postponed: HashSet<u64>,
 }
@@ -49,20 +52,16 @@ impl Store {
         let Some((source, _)) = sparsest else {
             return;
         };
-        let lanes = self.lanes.logged();
-        let lanes = lanes.filter(|lane| lane.extents().any(|one| one.segment == source));
-        let mut lanes: Vec<LaneId> = lanes.map(|lane| lane.id).collect();
-        lanes.sort_unstable();
         let compaction = &mut self.maintenance.compaction;
         if compaction.postponed.contains(&source) {
             compaction.postponed.clear();
         }
-        compaction.current = Some((source, lanes));
+        compaction.current = Some((source, 0));
     }
 
     /// Copies a bounded amount, oldest first, as [`Lane::relocate`](crate::Lane::relocate) requires.
     pub(crate) fn copy_live_entries(&mut self) -> Result<MaintenanceStep> {
-        let Some((source, mut lanes)) = self.maintenance.compaction.current.take() else {
+        let Some((source, from)) = self.maintenance.compaction.current.take() else {
             return Ok(MaintenanceStep::Done);
         };
         let (active, budget) = (self.writer.header.id, self.options.largest_segment / 16);
@@ -70,22 +69,26 @@ impl Store {
             // Other writes have taken the space that this was begun with.
             return Ok(MaintenanceStep::Done);
         }
-        let mut outcome = Ok(());
-        while let Some(&lane) = lanes.last()
+        let (mut next, mut outcome) = (self.lanes.next_logged(from), Ok(()));
+        let mut visits_left = LANES_PER_STEP;
+        while let Some(lane) = next
             && (self.pending_bytes() as u64) < budget
             && outcome.is_ok()
+            && visits_left > 0
         {
             match self.copy_from_lane(source, lane, budget) {
-                Ok(0) => drop(lanes.pop()),
+                Ok(0) => (next, visits_left) = (self.lanes.next_logged(lane + 1), visits_left - 1),
                 copied => outcome = copied.map(drop),
             }
         }
         self.segments.growing_index(active).sort();
         let compaction = &mut self.maintenance.compaction;
-        match outcome {
-            Ok(()) if lanes.is_empty() => self.segments.request_maintenance(),
-            Ok(()) | Err(Error::DamagedEntry { .. }) => compaction.current = Some((source, lanes)),
-            Err(_) => drop(compaction.postponed.insert(source)),
+        match (&outcome, next) {
+            (_, None) => self.segments.request_maintenance(),
+            (Ok(()) | Err(Error::DamagedEntry { .. }), Some(lane)) => {
+                compaction.current = Some((source, lane));
+            }
+            (Err(_), _) => drop(compaction.postponed.insert(source)),
         }
         outcome.map(|()| MaintenanceStep::More)
     }

@@ -60,6 +60,9 @@ pub enum Error {
     /// The disk has no space for this change until maintenance has caught up. Nothing was changed.
     #[error("the disk is too full at the moment")]
     NoSpace,
+    /// A read would have had to wait for the disk. See [`Store::set_may_wait`](crate::Store).
+    #[error("the data is not in memory")]
+    NotCached,
 }
 
 impl Error {

@@ -6,11 +6,11 @@
 use std::sync::Arc;
 
 use crate::Snapshot;
+use crate::checkpoints::Needs;
 use crate::disk::Directory;
 use crate::error::Result;
 use crate::format::index::MemoryIndex;
 use crate::format::{FRESH_CHECKPOINT, Kind, SPARE, checkpoint};
-use crate::maintenance::Needs;
 
 /// Large files are synced in pieces of this size, so that no commit queues behind a whole one.
 const PIECE: usize = 256 << 10;

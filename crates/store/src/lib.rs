@@ -5,7 +5,8 @@
 //! costs one write and one sync and survives a crash whole or not at all.
 //!
 //! The store has no thread and no clock. Its owner calls [`Store::commit`], then
-//! [`Store::maintain`], and runs the [`Job`]s that this hands out wherever it likes.
+//! [`Store::maintain`], and runs the [`Job`]s that this hands out wherever it likes. So it may
+//! a [`Commit`] and a [`Prefetch`].
 //!
 //! | Module | Job |
 //! |---|---|
@@ -13,13 +14,15 @@
 //! | `format` | The bytes of segments, indexes and checkpoints |
 //! | `writer` | Group commit, and the roll to a new segment |
 //! | `segments`, `windows` | Finding and reading an entry, through bounded caches |
+//! | `prefetch` | Reads that do not wait for the disk, and reading ahead |
 //! | `lane` | Which entries are live, and where |
 //! | `recovery` | Opening: a checkpoint, then the commits after it |
 //! | `space` | Which writes the disk has space for |
-//! | `maintenance`, `compaction`, `job` | Checkpoints, indexes and giving space back |
+//! | `maintenance`, `checkpoints`, `compaction`, `job` | Checkpoints, indexes and giving space back |
 //! | `backup`, `repair` | Copying a live store, and reading a damaged one |
 
 mod backup;
+mod checkpoints;
 pub mod codec;
 mod compaction;
 mod disk;
@@ -28,6 +31,7 @@ mod format;
 mod job;
 mod lane;
 mod maintenance;
+mod prefetch;
 mod recovery;
 mod repair;
 mod search;
@@ -49,11 +53,13 @@ pub use error::Error;
 pub use job::{Finished, Job};
 pub use lane::{Durability, Lane, LaneId};
 pub use maintenance::{MaintenanceStep, Pace};
+pub use prefetch::Prefetch;
 pub use repair::RepairScan;
 pub use search::{KeyFilter, Search, Summary, Work};
-pub use snapshot::Snapshot;
+pub use snapshot::{Notes, Snapshot};
 pub use space::Tier;
-pub use store::{Entry, Options, Store};
+pub use store::{Entry, Options, Stage, Store};
+pub use writer::{Commit, Committed};
 
 /// The earlier name of [`Job`].
 pub use job::Job as Chore;

@@ -9,15 +9,14 @@
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
-
+use crate::Store;
+use crate::checkpoints::{Gathering, Needs};
 use crate::compaction::Compaction;
 use crate::error::{Error, Result};
-use crate::format::checkpoint;
 use crate::job::{Finished, Job, Task};
 use crate::segments::Segment;
+use crate::snapshot::{AtOnce, Notes};
 use crate::writer::Writer;
-use crate::{Snapshot, Store};
 
 /// How many dead segments a busy store keeps to be recycled, besides the spare. They die several at
 /// a time, with a checkpoint, and are needed one by one.
@@ -45,31 +44,10 @@ pub(crate) enum Urgency {
 pub enum MaintenanceStep {
     /// Nothing, until the next commit or finished job.
     Done,
-    /// Entries were copied: commit, and call it again.
+    /// A longer task is under way: commit, and call it again.
     More,
     /// Run this, and give its result to [`Store::finish`].
     Chore(Job),
-}
-
-/// The segments that opening from one checkpoint would read.
-#[derive(Default)]
-pub(crate) struct Needs {
-    /// The checkpoint's number, which is zero for the start of the log.
-    pub(crate) checkpoint: u64,
-    /// The size of its file.
-    pub(crate) size: u64,
-    /// How much of the log it saves the next open from replaying.
-    pub(crate) replay_bytes: u64,
-    /// Every segment from this one on.
-    pub(crate) tail: u64,
-    /// And these, which held live entries.
-    pub(crate) live: HashSet<u64>,
-}
-
-impl Needs {
-    fn includes(&self, segment: u64) -> bool {
-        segment >= self.tail || self.live.contains(&segment)
-    }
 }
 
 pub(crate) struct MaintenanceState {
@@ -79,7 +57,9 @@ pub(crate) struct MaintenanceState {
     has_spare: bool,
     is_job_running: bool,
     /// Set by a failure, so that a broken or full disk is not tried in a loop.
-    is_backing_off: bool,
+    pub(crate) is_backing_off: bool,
+    /// The checkpoint that is being gathered. No job starts meanwhile.
+    pub(crate) gathering: Option<Gathering>,
     /// For the older and the newer checkpoint.
     pub(crate) needs: [Needs; 2],
     pub(crate) last_checkpoint: u64,
@@ -96,6 +76,7 @@ impl MaintenanceState {
             has_spare: false,
             is_job_running: false,
             is_backing_off: false,
+            gathering: None,
             needs: Default::default(),
             last_checkpoint: 0,
             checkpoint_size: 0,
@@ -119,30 +100,56 @@ impl Store {
         pace: Pace,
         snapshot: impl FnOnce(&mut Vec<u8>),
     ) -> Result<MaintenanceStep> {
-        self.maintain_deferring(pace, |out| snapshot(out.bytes()))
+        self.maintain_by(usize::MAX, pace, &mut AtOnce::new(snapshot))
     }
 
-    /// Like [`Self::maintain`], for an owner that leaves some of its encoding to the job.
-    pub fn maintain_deferring(
+    /// Like [`Self::maintain`], but a checkpoint is gathered over several calls. Changes may have
+    /// been made since the commit, though most maintenance then waits: see [`Self::wants_pause`].
+    pub fn maintain_in_steps(
         &mut self,
         pace: Pace,
-        snapshot: impl FnOnce(&mut Snapshot),
+        notes: &mut impl Notes,
+    ) -> Result<MaintenanceStep> {
+        self.maintain_by(self.options.lanes_per_step, pace, notes)
+    }
+
+    fn maintain_by(
+        &mut self,
+        lanes: usize,
+        pace: Pace,
+        notes: &mut impl Notes,
     ) -> Result<MaintenanceStep> {
         if self.writer.is_poisoned {
             return Err(Error::Poisoned);
         }
         let has_discarded = self.lanes.free_discarded();
-        if self.pending_bytes() > 0 {
-            return Ok(MaintenanceStep::More);
+        let mut step = MaintenanceStep::More;
+        if self.pending_bytes() == 0 && self.writer.bytes_in_flight() == 0 {
+            self.maintenance.is_backing_off &= pace == Pace::Busy;
+            step = self.step(pace, notes).inspect_err(|error| {
+                self.maintenance.is_backing_off = !matches!(error, Error::DamagedEntry { .. });
+            })?;
         }
-        self.maintenance.is_backing_off &= pace == Pace::Busy;
-        let step = self.step(pace, snapshot).inspect_err(|error| {
-            self.maintenance.is_backing_off = !matches!(error, Error::DamagedEntry { .. });
-        });
-        match step? {
-            MaintenanceStep::Done if has_discarded => Ok(MaintenanceStep::More),
-            step => Ok(step),
-        }
+        let task = self.gather_checkpoint(lanes, notes);
+        Ok(match (task, step) {
+            (Some(task), _) => MaintenanceStep::Chore(self.start_job(task)),
+            (None, MaintenanceStep::Done)
+                if has_discarded || self.maintenance.gathering.is_some() =>
+            {
+                MaintenanceStep::More
+            }
+            (None, step) => step,
+        })
+    }
+
+    /// Whether maintenance is due that needs every change to be durable. The owner should then make
+    /// none until it has finished the next commit and done a step of maintenance.
+    pub fn wants_pause(&self) -> bool {
+        let state = &self.maintenance;
+        let may_start = !state.is_job_running && state.gathering.is_none();
+        let is_due = may_start && self.segments.churn >= self.options.largest_segment / 8;
+        self.writer.position().offset as u64 >= state.segment_size
+            || (!state.is_backing_off && (is_due || state.compaction.current.is_some()))
     }
 
     /// Whether maintenance has failed, and waits for [`Pace::Idle`] or [`Self::resume_maintenance`].
@@ -156,11 +163,7 @@ impl Store {
         self.segments.request_maintenance();
     }
 
-    fn step(
-        &mut self,
-        pace: Pace,
-        snapshot: impl FnOnce(&mut Snapshot),
-    ) -> Result<MaintenanceStep> {
+    fn step(&mut self, pace: Pace, notes: &mut impl Notes) -> Result<MaintenanceStep> {
         if self.writer.position().offset as u64 >= self.maintenance.segment_size {
             match self.roll() {
                 Err(_) if self.maintenance.is_backing_off && !self.is_poisoned() => {}
@@ -171,7 +174,8 @@ impl Store {
             return Ok(MaintenanceStep::Done);
         }
         let is_due = self.segments.churn >= self.options.smallest_segment / 4;
-        if !self.maintenance.is_job_running && (is_due || pace == Pace::Idle) {
+        let may_start = !self.maintenance.is_job_running && self.maintenance.gathering.is_none();
+        if may_start && (is_due || pace == Pace::Idle) {
             self.segments.churn = 0;
             self.drop_dead_indexes();
             let urgency = match pace {
@@ -182,10 +186,10 @@ impl Store {
             if urgency == Urgency::DiskFull && self.is_active_segment_wasteful() {
                 self.roll()?;
             }
-            if let Some(task) = self.next_task(urgency, snapshot)? {
+            if let Some(task) = self.next_task(urgency, notes)? {
                 return Ok(MaintenanceStep::Chore(self.start_job(task)));
             }
-            if self.maintenance.is_backing_off {
+            if self.maintenance.gathering.is_some() {
                 return Ok(MaintenanceStep::Done);
             }
             self.choose_sparse_segment(urgency);
@@ -237,10 +241,12 @@ impl Store {
         if let Some(task) = self.index_task(|id| id == active)? {
             self.start_job(task).run().outcome?;
         }
-        if self.maintenance.since_checkpoint == 0 {
+        if self.maintenance.since_checkpoint == 0 && self.maintenance.gathering.is_none() {
             return Ok(());
         }
-        match self.checkpoint_task(|out| snapshot(out.bytes())) {
+        let notes = &mut AtOnce::new(snapshot);
+        self.begin_checkpoint(notes);
+        match self.gather_checkpoint(usize::MAX, notes) {
             Some(task) => self.start_job(task).run().outcome,
             None => Ok(()),
         }
@@ -306,11 +312,7 @@ impl Store {
         }
     }
 
-    fn next_task(
-        &mut self,
-        urgency: Urgency,
-        snapshot: impl FnOnce(&mut Snapshot),
-    ) -> Result<Option<Task>> {
+    fn next_task(&mut self, urgency: Urgency, notes: &mut impl Notes) -> Result<Option<Task>> {
         let active = self.writer.position();
         if urgency == Urgency::DiskFull && std::mem::take(&mut self.maintenance.has_spare) {
             return Ok(Some(Task::RemoveSpare));
@@ -322,7 +324,8 @@ impl Store {
             return Ok(Some(task));
         }
         if self.is_checkpoint_due(urgency) {
-            return Ok(self.checkpoint_task(snapshot));
+            self.begin_checkpoint(notes);
+            return Ok(None);
         }
         let (state, size) = (&self.maintenance, self.next_segment_size());
         let wants_spare = !state.has_spare
@@ -355,7 +358,7 @@ impl Store {
     }
 
     /// Whether a job may write a file of this size and leave space for the commits beside it.
-    fn job_fits(&self, bytes: u64) -> bool {
+    pub(crate) fn job_fits(&self, bytes: u64) -> bool {
         self.physical_space() >= bytes + bytes.min(self.options.headroom / 16)
     }
 
@@ -391,41 +394,5 @@ impl Store {
             index: Arc::clone(index),
             salt: self.segments.header(segment)?.salt,
         }))
-    }
-
-    /// Returns nothing, and pauses maintenance, if the disk has no space for it.
-    fn checkpoint_task(&mut self, notes: impl FnOnce(&mut Snapshot)) -> Option<Task> {
-        let position = self.writer.position();
-        let mut snapshot = checkpoint::begin(position, &self.lanes, notes);
-        // With little space left, an estimate that errs upwards would hold too much of it back.
-        if self.uncommitted_space() < self.nearly_full_below() + 3 * snapshot.max_size() {
-            snapshot = snapshot.into_bytes().into();
-        }
-        let size = snapshot.max_size();
-        if !self.job_fits(size) {
-            tracing::error!(size, "the disk has no space for a checkpoint");
-            self.maintenance.is_backing_off = true;
-            return None;
-        }
-        let live = self.closed().filter(|(_, segment)| segment.live_bytes > 0);
-        let live = live.map(|(id, _)| id).collect();
-        (
-            self.maintenance.checkpoint_size,
-            self.space.checkpoint_growth,
-        ) = (size, 0);
-        self.space.running_checkpoint = Some((size, self.uncommitted_space()));
-        let state = &mut self.maintenance;
-        state.last_checkpoint += 1;
-        Some(Task::Checkpoint {
-            needs: Needs {
-                checkpoint: state.last_checkpoint,
-                size,
-                replay_bytes: std::mem::take(&mut state.since_checkpoint),
-                tail: position.segment,
-                live,
-            },
-            snapshot,
-            previous: state.needs[1].checkpoint,
-        })
     }
 }

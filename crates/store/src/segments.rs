@@ -4,6 +4,7 @@
 //! amount stored. An index file that is missing or damaged is rebuilt from its segment.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -15,7 +16,8 @@ use crate::format::Kind;
 use crate::format::index::{self, MemoryIndex, PageDirectory, Slot};
 use crate::format::record::{self, Record};
 use crate::format::segment::{HEADER, Header};
-use crate::windows::Windows;
+use crate::prefetch::Reader;
+use crate::windows::{self, Source, Windows};
 use crate::{Entry, LaneId, Work};
 
 /// Each takes up to two file descriptors.
@@ -33,9 +35,9 @@ pub(crate) struct Segment {
 }
 
 struct OpenSegment {
-    file: File,
+    file: Arc<File>,
     header: Header,
-    index: Option<(File, PageDirectory)>,
+    index: Option<(Arc<File>, PageDirectory)>,
 }
 
 pub(crate) struct Segments {
@@ -47,6 +49,7 @@ pub(crate) struct Segments {
     open: LruCache<u64, OpenSegment>,
     pages: LruCache<(u64, usize), Vec<Slot>>,
     windows: Windows,
+    pub(crate) reader: Reader,
 }
 
 impl Segments {
@@ -59,6 +62,7 @@ impl Segments {
             open: LruCache::new(OPEN_SEGMENTS),
             pages: LruCache::new(CACHED_PAGES),
             windows: Windows::default(),
+            reader: Reader::default(),
         }
     }
 
@@ -139,18 +143,34 @@ impl Segments {
                 Err(error) if error.is_not_found() => return Ok(None),
                 outcome => outcome?,
             };
-            segment.index = read_page_directory(&file, salt).map(|pages| (file, pages));
+            segment.index = read_page_directory(&file, salt).map(|pages| (Arc::new(file), pages));
         }
-        Ok(segment.index.as_ref().and_then(|(file, pages)| {
-            let (offset, length) = pages.page_for(place)?;
-            if self.pages.get(&(id, offset)).is_none() {
-                let mut bytes = Vec::new();
-                file.read(&mut bytes, offset as u64, length).ok()?;
-                let slots = index::decode_page(&bytes, salt, offset).ok()?;
-                self.pages.put((id, offset), slots);
-            }
-            Some(offset)
-        }))
+        let page = (segment.index.as_ref()).and_then(|(file, pages)| Some((file, pages.page_for(place)?)));
+        let Some((file, (offset, length))) = page else {
+            return Ok(None);
+        };
+        if self.pages.get(&(id, offset)).is_none() {
+            let mut bytes = Vec::new();
+            let slots = match self.reader.read(file, &mut bytes, offset..offset + length) {
+                Err(Error::NotCached) => return Err(Error::NotCached),
+                read => read.ok().and_then(|()| index::decode_page(&bytes, salt, offset).ok()),
+            };
+            let Some(slots) = slots else {
+                return Ok(None);
+            };
+            self.pages.put((id, offset), slots);
+        }
+        Ok(Some(offset))
+    }
+
+    /// Marks stretches of a segment to be prefetched.
+    pub(crate) fn want(&mut self, id: u64, ranges: Vec<Range<usize>>) -> Result<()> {
+        let limit = self.entry(id).size as usize;
+        let segment = open(&mut self.open, &self.directory, id)?;
+        for range in ranges.into_iter().filter(|range| range.end <= limit) {
+            self.reader.want(&segment.file, windows::block_around(range, limit));
+        }
+        Ok(())
     }
 
     #[cold]
@@ -176,8 +196,13 @@ impl Segments {
         let limit = self.entry(id).size as usize;
         let segment = open(&mut self.open, &self.directory, id)?;
         let range = slot.offset as usize..slot.offset as usize + slot.length as usize;
+        let source = Source {
+            reader: &mut self.reader,
+            file: &segment.file,
+            segment: id,
+        };
         let bytes = match range.end <= limit {
-            true => self.windows.read(&segment.file, id, range, limit)?,
+            true => self.windows.read(source, range, limit)?,
             false => &[],
         };
         verify(bytes, &segment.header, slot, &self.directory)
@@ -223,7 +248,7 @@ fn open<'a>(
         file.read(&mut bytes, 0, HEADER)?;
         match Header::decode(&bytes) {
             Ok(header) if header.id == id => Ok(OpenSegment {
-                file,
+                file: Arc::new(file),
                 header,
                 index: None,
             }),

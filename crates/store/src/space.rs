@@ -149,7 +149,8 @@ impl Store {
     pub(crate) fn check_space_for_removal(&mut self) -> Result<()> {
         let pending = self.pending_bytes();
         if pending > self.space.safe_commit && pending as u64 > self.options.headroom / 16 {
-            let half = self.physical_space() / 2;
+            let in_flight = self.writer.bytes_in_flight() as u64;
+            let half = self.physical_space().saturating_sub(in_flight) / 2;
             if pending as u64 > half {
                 return Err(Error::NoSpace);
             }
@@ -172,7 +173,7 @@ impl Store {
         }
     }
 
-    /// The free space, less what the open commit, indexes and checkpoints are going to take.
+    /// The free space, less what the open commits, indexes and checkpoints are going to take.
     pub(crate) fn uncommitted_space(&self) -> u64 {
         if self.writer.position().offset > LARGEST_OFFSET {
             return 0;
@@ -185,6 +186,6 @@ impl Store {
         if let Some((size, before)) = self.space.running_checkpoint {
             free = free.max(before.min(free.saturating_add(size)));
         }
-        free.saturating_sub(self.pending_bytes() as u64)
+        free.saturating_sub((self.pending_bytes() + self.writer.bytes_in_flight()) as u64)
     }
 }

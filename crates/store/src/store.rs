@@ -12,7 +12,7 @@ use crate::lane::{Durability, Lane, LaneId, Lanes};
 use crate::maintenance::MaintenanceState;
 use crate::segments::{self, Segments};
 use crate::space::Space;
-use crate::writer::Writer;
+use crate::writer::{Commit, Committed, Writer};
 
 /// A store's tuning. None of it is part of the format.
 #[derive(Clone, Debug)]
@@ -29,6 +29,8 @@ pub struct Options {
     pub headroom: u64,
     /// The store treats the disk as no larger than this.
     pub max_size: Option<u64>,
+    /// How many lanes one step of maintenance saves for a checkpoint.
+    pub lanes_per_step: usize,
 }
 
 impl Options {
@@ -40,6 +42,7 @@ impl Options {
             largest_segment: 32 << 20,
             headroom: 128 << 20,
             max_size: None,
+            lanes_per_step: 256,
         }
     }
 
@@ -67,6 +70,17 @@ pub struct Entry<'a> {
     pub head: &'a [u8],
     /// The second part.
     pub body: &'a [u8],
+}
+
+/// How far a change has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// Its commit has succeeded.
+    Durable,
+    /// It is in the commit that is being written.
+    InFlight,
+    /// It is in the commit that is being gathered.
+    Pending,
 }
 
 /// An open store.
@@ -115,6 +129,7 @@ impl Store {
         let (is_logged, keys) = (lane.is_logged(), lane.key_count());
         if is_logged {
             self.space.entry_added();
+            lane.changed_in = self.writer.position().next_commit;
             slot = self.writer.log_entry(Origin::New, slot, entry);
             self.segments.growing_index(segment).push(slot);
         }
@@ -142,6 +157,7 @@ impl Store {
         let lane = self.lanes.get_mut(id)?;
         let was_live = lane.remove(&mut self.segments, sequence)?;
         if was_live && lane.is_logged() {
+            lane.changed_in = self.writer.position().next_commit;
             self.writer.log_change(id, Change::Remove(sequence));
         }
         Ok(was_live)
@@ -163,7 +179,8 @@ impl Store {
     }
 
     fn log(&mut self, id: LaneId, change: Change) {
-        if self.lanes.get_mut(id).is_ok_and(|lane| lane.is_logged()) {
+        if let Some(lane) = self.lanes.get_mut(id).ok().filter(|lane| lane.is_logged()) {
+            lane.changed_in = self.writer.position().next_commit;
             self.writer.log_change(id, change);
         }
     }
@@ -213,17 +230,46 @@ impl Store {
         self.writer.is_poisoned
     }
 
+    /// What a read of this lane must wait for before it shows nothing that a crash can take back.
+    #[inline]
+    pub fn last_change(&self, id: LaneId) -> Stage {
+        let lane = self.lanes.get(id);
+        match self.writer.position().next_commit - lane.changed_in {
+            _ if lane.id != id || !lane.is_logged() => Stage::Pending,
+            0 => Stage::Pending,
+            1 if self.writer.bytes_in_flight() > 0 => Stage::InFlight,
+            _ => Stage::Durable,
+        }
+    }
+
     /// Makes every change so far durable, all or none. After a failure it always fails.
     pub fn commit(&mut self) -> std::result::Result<(), Error> {
-        let notes = self.writer.notes.len() as u64;
-        let written = self.writer.commit()? as u64;
-        if written > 0 {
-            self.space.committed(written, notes);
-            let position = self.writer.position();
-            self.segments.entry(position.segment).size = position.offset as u64;
-            self.segments.churn += written;
-            self.maintenance.since_checkpoint += written;
+        match self.begin_commit()? {
+            Some(commit) => self.finish_commit(commit.run()),
+            None => Ok(()),
         }
+    }
+
+    /// The first half of [`Self::commit`], unless nothing has changed. Until the commit has been
+    /// run and finished, changes and reads go on, and the changes gather for the next one.
+    ///
+    /// # Panics
+    /// If the last commit is not finished.
+    pub fn begin_commit(&mut self) -> Result<Option<Commit>> {
+        let notes = self.writer.notes.len() as u64;
+        let commit = self.writer.begin_commit()?;
+        let written = self.writer.bytes_in_flight() as u64;
+        self.space.committed(written, notes);
+        self.segments.churn += written;
+        self.maintenance.since_checkpoint += written;
+        Ok(commit)
+    }
+
+    /// Takes back the result of a commit.
+    pub fn finish_commit(&mut self, committed: Committed) -> Result<()> {
+        self.writer.finish_commit(committed)?;
+        let position = self.writer.position();
+        self.segments.entry(position.segment).size = position.offset as u64;
         Ok(())
     }
 }

@@ -4,9 +4,11 @@
 //! follows none takes just its block, which is kept, since keys are read again and again.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::disk::File;
 use crate::error::Result;
+use crate::prefetch::Reader;
 
 const WINDOWS: usize = 8;
 const LARGEST: usize = 256 * 1024;
@@ -15,6 +17,19 @@ const NEAR: usize = 2048;
 const BLOCK: usize = 4096;
 /// Each holds up to two blocks' worth, since an entry may reach into the next.
 const BLOCKS: usize = 2048;
+
+/// Where a window is filled from.
+pub(crate) struct Source<'a> {
+    pub(crate) reader: &'a mut Reader,
+    pub(crate) file: &'a Arc<File>,
+    pub(crate) segment: u64,
+}
+
+/// What is read for a small entry that follows no other.
+pub(crate) fn block_around(range: Range<usize>, limit: usize) -> Range<usize> {
+    let start = range.start - range.start % BLOCK;
+    start..(start + BLOCK).min(limit).max(range.end)
+}
 
 #[derive(Default)]
 struct Window {
@@ -31,13 +46,14 @@ impl Window {
     }
 
     /// After a failure it holds nothing.
-    fn fill(&mut self, file: &File, segment: u64, start: usize, length: usize) -> Result<()> {
+    fn fill(&mut self, source: Source<'_>, range: Range<usize>) -> Result<()> {
+        let (segment, start, length) = (source.segment, range.start, range.len());
         let mut bytes = std::mem::take(self).bytes;
         if bytes.capacity() > 2 * LARGEST.max(length) {
             bytes = Vec::new();
         }
         bytes.reserve_exact(length.saturating_sub(bytes.len()));
-        file.read(&mut bytes, start as u64, length)?;
+        source.reader.read(source.file, &mut bytes, range)?;
         *self = Self {
             segment,
             start,
@@ -60,18 +76,17 @@ impl Windows {
     #[inline]
     pub(crate) fn read(
         &mut self,
-        file: &File,
-        segment: u64,
+        source: Source<'_>,
         range: Range<usize>,
         limit: usize,
     ) -> Result<&[u8]> {
-        let Range { start, end } = range;
+        let (Range { start, end }, segment) = (range.clone(), source.segment);
         let find = |end| (self.windows.iter()).position(|one| one.reaches(segment, start, end));
         let window = match find(end) {
             Some(index) => &self.windows[index],
             None => {
                 let followed = find(start.saturating_sub(NEAR));
-                self.find_or_fill(followed, file, segment, range, limit)?
+                self.find_or_fill(followed, source, range, limit)?
             }
         };
         Ok(&window.bytes[start - window.start..end - window.start])
@@ -80,11 +95,11 @@ impl Windows {
     fn find_or_fill(
         &mut self,
         followed: Option<usize>,
-        file: &File,
-        segment: u64,
+        source: Source<'_>,
         range: Range<usize>,
         limit: usize,
     ) -> Result<&Window> {
+        let segment = source.segment;
         self.blocks.resize_with(BLOCKS, Window::default);
         let place = (segment as usize)
             .wrapping_mul(1021)
@@ -99,9 +114,8 @@ impl Windows {
         });
         let window = &mut self.windows[index];
         if followed.is_none() && range.len() <= BLOCK {
-            let start = range.start - range.start % BLOCK;
-            let end = (start + BLOCK).min(limit).max(range.end);
-            block.fill(file, segment, start, end - start)?;
+            let Range { start, end } = block_around(range, limit);
+            block.fill(source, start..end)?;
             // An empty window, which the read after this block will be seen to follow.
             (window.segment, window.start) = (segment, end.min(start + BLOCK));
             window.bytes.clear();
@@ -109,7 +123,7 @@ impl Windows {
         }
         let ahead = followed.map_or(0, |_| 2 * window.bytes.len() + NEAR);
         let length = (ahead.min(LARGEST).min(limit.saturating_sub(range.start))).max(range.len());
-        window.fill(file, segment, range.start, length)?;
+        window.fill(source, range.start..range.start + length)?;
         Ok(window)
     }
 }

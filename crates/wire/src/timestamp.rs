@@ -9,6 +9,10 @@ use time::format_description::well_known::Rfc3339;
 use time::macros::datetime;
 use time::{OffsetDateTime, UtcOffset};
 
+const PER_SECOND: i64 = 1_000_000_000;
+/// The length of `9999-12-31T23:59:59.999999999Z`.
+const LONGEST_TEXT: usize = 30;
+
 /// An instant in UTC, between the years 0 and 9999.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timestamp(OffsetDateTime);
@@ -19,7 +23,9 @@ impl Timestamp {
 
     /// From nanoseconds since 1970. Zero is [`Self::NEVER`].
     pub fn from_unix_nanoseconds(nanoseconds: i64) -> Self {
-        match OffsetDateTime::from_unix_timestamp_nanos(nanoseconds.into()) {
+        let seconds = OffsetDateTime::from_unix_timestamp(nanoseconds.div_euclid(PER_SECOND));
+        let fraction = nanoseconds.rem_euclid(PER_SECOND) as u32;
+        match seconds.and_then(|time| time.replace_nanosecond(fraction)) {
             Ok(time) if nanoseconds != 0 => Self(time),
             _ => Self::NEVER,
         }
@@ -28,6 +34,16 @@ impl Timestamp {
     /// Nanoseconds since 1970: zero for anything earlier, and the maximum after the year 2262.
     pub fn unix_nanoseconds(self) -> i64 {
         i64::try_from(self.0.unix_timestamp_nanos().max(0)).unwrap_or(i64::MAX)
+    }
+
+    /// Gives its text to `read`, with no allocation.
+    pub fn with_text<T>(self, read: impl FnOnce(&str) -> T) -> T {
+        let mut text = [0; LONGEST_TEXT];
+        let mut rest = &mut text[..];
+        // Its year and its offset are ones that the format can hold.
+        let _ = self.0.format_into(&mut rest, &Rfc3339);
+        let length = LONGEST_TEXT - rest.len();
+        read(str::from_utf8(&text[..length]).unwrap_or_default())
     }
 
     /// The same instant without its fraction of a second.
@@ -54,7 +70,7 @@ impl From<SystemTime> for Timestamp {
 
 impl fmt::Display for Timestamp {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.0.format(&Rfc3339).map_err(|_| fmt::Error)?)
+        self.with_text(|text| out.write_str(text))
     }
 }
 
@@ -73,7 +89,7 @@ impl FromStr for Timestamp {
 
 impl Serialize for Timestamp {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        self.with_text(|text| serializer.serialize_str(text))
     }
 }
 

@@ -3,16 +3,18 @@
 //! They share one stream that keeps the last message of each subject. An org's stream is its own,
 //! so a search never looks at another's keys. A removed key leaves no marker behind.
 
+use buslane_node::Absent;
 use buslane_wire::headers::name::EXPECTED_SUBJECT_SEQUENCE;
-use buslane_wire::jetstream::{DiscardPolicy, ErrorCode, PubAck, StoredMessage, StreamConfig};
+use buslane_wire::jetstream::{AckVerb, DiscardPolicy, ErrorCode, PubAck, StoredMessage, StreamConfig};
 use buslane_wire::{Headers, Timestamp};
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 
-use crate::port::{ELECTION_BACKOFF, with_timeout};
+use crate::port::{ELECTION_BACKOFF, TIMEOUT, no_answer, with_timeout};
 use crate::{
-    Bus, Error, Filter, Get, JetStream, Org, Outgoing, Owner, Physical, Purge, QueueSpace, Reserve,
+    AckAddress, Bus, ConsumerName, Error, Filter, Get, JetStream, Org, Outgoing, Owner, Physical, Purge, QueueSpace, Reserve,
     StreamName, Subject, qualify,
 };
 
@@ -166,10 +168,7 @@ impl State {
         value: &impl Serialize,
         revision: u64,
     ) -> Result<Option<u64>, Error> {
-        let condition = Headers::from_pairs([(EXPECTED_SUBJECT_SEQUENCE, revision.to_string())]);
-        let condition = condition.map_err(Error::unavailable)?;
-        let message = self.message(key, value)?.with_headers(condition);
-        match self.write(message).await {
+        match self.write(self.conditional(key, value, revision)?).await {
             Ok(revision) => Ok(Some(revision)),
             Err(error) => match error.code() {
                 Some(
@@ -178,6 +177,52 @@ impl State {
                 _ => Err(error),
             },
         }
+    }
+
+    /// Like [`Self::put_if`]. If that writes, a delivery is then settled with `verb`, which on the
+    /// embedded node happens in the same commit. The inner result is that of the verb.
+    pub async fn put_if_and_ack(
+        &self,
+        key: &str,
+        value: &impl Serialize,
+        revision: u64,
+        (address, verb): (&AckAddress, AckVerb<'_>),
+    ) -> Result<Option<(u64, Result<(), Error>)>, Error> {
+        let mut written = None;
+        if let Some(node) = self.jetstream.bus().node() {
+            let message = self.conditional(key, value, revision)?.0;
+            let both = node.store_then_ack(message, address.message(verb));
+            match timeout(TIMEOUT, both).await.map_err(|_| no_answer())? {
+                Ok((Some(receipt), true)) => return Ok(Some((receipt.seq, Ok(())))),
+                Ok((receipt, _)) => written = receipt.map(|receipt| receipt.seq),
+                // The steps below meet the same refusal, and know what to do about it.
+                Err(_) => {}
+            }
+        }
+        if written.is_none() {
+            written = Box::pin(self.put_if(key, value, revision)).await?;
+        }
+        Ok(match written {
+            Some(revision) => Some((revision, Box::pin(self.jetstream.ack(address, verb)).await)),
+            None => None,
+        })
+    }
+
+    /// Acks messages of a consumer by their stream sequences, if no key matches any of `keys` at that
+    /// moment. Only the embedded node can do that in one request. False means that the caller must
+    /// read the keys and ack by itself.
+    pub async fn ack_if_absent(
+        &self,
+        keys: impl IntoIterator<Item = String>,
+        consumer: (&StreamName, &ConsumerName),
+        sequences: impl IntoIterator<Item = u64>,
+    ) -> Result<bool, Error> {
+        let absent = || {
+            let patterns = keys.into_iter().map(|keys| Ok(self.filter(&keys)?.into()));
+            let patterns = patterns.collect::<Result<_, Error>>()?;
+            Ok(Absent::new(self.stream.as_str().into(), patterns))
+        };
+        self.jetstream.try_ack_all(consumer, sequences, absent).await
     }
 
     /// Removes one revision, and with it its key unless that has been written since.
@@ -211,6 +256,12 @@ impl State {
         };
         let json = serde_json::to_vec(value).map_err(Error::unavailable)?;
         Ok(Outgoing::new(subject, json))
+    }
+
+    fn conditional(&self, key: &str, value: &impl Serialize, revision: u64) -> Result<Outgoing, Error> {
+        let condition = Headers::from_pairs([(EXPECTED_SUBJECT_SEQUENCE, revision.to_string())]);
+        let condition = condition.map_err(Error::unavailable)?;
+        Ok(self.message(key, value)?.with_headers(condition))
     }
 
     async fn write(&self, message: Outgoing) -> Result<u64, Error> {

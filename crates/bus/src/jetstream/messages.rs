@@ -1,15 +1,16 @@
 //! Writing, reading and deleting the messages of a stream.
 
+use buslane_node::Error as NodeError;
 use buslane_node::extension::ReadRequest;
 use buslane_wire::Headers;
 use buslane_wire::headers::name::{EXPECTED_LAST_MESSAGE_ID, EXPECTED_LAST_SEQUENCE, MESSAGE_ID};
 use buslane_wire::jetstream::{
     DeleteMessageRequest, ErrorCode, GetRequest, GetResponse, PubAck, StoredMessage, Success,
 };
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 use super::{JetStream, api_request, by, pipeline};
-use crate::port::{ELECTION_BACKOFF, TIMEOUT, is_transient, no_answer};
+use crate::port::{ELECTION_BACKOFF, TIMEOUT, is_transient, no_answer, translate};
 use crate::{Error, Filter, Outgoing, StreamName};
 
 /// Which message to read.
@@ -76,9 +77,7 @@ impl JetStream {
         let mut backoff = ELECTION_BACKOFF;
         let mut settled = Vec::with_capacity(messages.len());
         loop {
-            let append = |message: &Outgoing| self.bus.append(stream, message.0.clone());
-            let sends = messages[settled.len()..].iter().map(append).collect();
-            let outcomes = pipeline(deadline, sends).await;
+            let outcomes = (self.append_once(stream, &messages[settled.len()..], deadline)).await;
             // Only a tail that was refused unprocessed can be resent without reordering.
             let is_untouched = |outcome: &Result<Option<PubAck>, Error>| match outcome {
                 Ok(receipt) => receipt.is_none(),
@@ -97,11 +96,31 @@ impl JetStream {
                 backoff.wait().await;
                 Ok(())
             });
-            if let Err(error) = stream_exists.await {
+            if let Err(error) = Box::pin(stream_exists).await {
                 settled.resize(messages.len(), Err(error));
                 return settled;
             }
         }
+    }
+
+    async fn append_once(
+        &self,
+        stream: &StreamName,
+        messages: &[Outgoing],
+        deadline: Instant,
+    ) -> Vec<Result<Option<PubAck>, Error>> {
+        if let Some(node) = self.bus.node() {
+            let borrowed = Vec::from_iter(messages.iter().map(|one| one.0.borrowed()));
+            match timeout_at(deadline, node.store_all(&borrowed)).await {
+                Ok(Ok(each)) => return each.into_iter().map(|one| one.map_err(translate)).collect(),
+                // Nothing was sent, and the message at fault must fail alone.
+                Ok(Err(NodeError::TooLarge | NodeError::InvalidSubject)) => {}
+                Ok(Err(error)) => return vec![Err(translate(error)); messages.len()],
+                Err(_) => return vec![Err(no_answer()); messages.len()],
+            }
+        }
+        let append = |message: &Outgoing| self.bus.append(stream, message.0.clone());
+        Box::pin(pipeline(deadline, messages.iter().map(append).collect())).await
     }
 
     /// Makes headers safe to send to `stream`, if they hold `Nats-Expected-Last-Msg-Id`.

@@ -9,6 +9,7 @@ mod holdings;
 mod keys;
 mod limits;
 mod listing;
+mod local_pull;
 mod messages;
 mod name_search;
 mod peek;
@@ -70,6 +71,10 @@ pub struct JetStream {
 impl JetStream {
     pub(crate) fn new(bus: Bus) -> Self {
         Self { bus, reserve: None }
+    }
+
+    pub(crate) fn bus(&self) -> &Bus {
+        &self.bus
     }
 
     pub(crate) fn now(&self) -> std::time::SystemTime {

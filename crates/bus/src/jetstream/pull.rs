@@ -1,15 +1,19 @@
-//! Taking messages from a consumer, and settling them. `puller` makes the requests of a pull.
+//! Taking messages from a consumer, and settling them. `puller` and `local_pull` make a pull.
 
+use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
+use buslane_node::Absent;
 use buslane_wire::jetstream::{AckSubject, AckVerb};
 use buslane_wire::{Headers, Message, Timestamp};
 use bytes::Bytes;
+use futures_util::{FutureExt as _, TryFutureExt as _};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::local_pull::{self, Outcome};
 use super::puller::Puller;
 use super::{JetStream, pipeline};
-use crate::port::{TIMEOUT, no_answer};
+use crate::port::{TIMEOUT, no_answer, translate, with_timeout};
 use crate::{ConsumerName, Error, StreamName};
 
 /// After this long without an answer, an ack is sent again.
@@ -39,7 +43,7 @@ pub struct Delivery {
     /// When it was stored.
     pub time: Timestamp,
     /// When its ack wait began, by this process's clock: when it was asked for if it was ready,
-    /// which errs early, and when it arrived if it was waited for.
+    /// which errs early, and when it arrived if it was waited for. The embedded node tells it.
     pub taken_at: SystemTime,
     /// Its place in the stream.
     pub stream_sequence: u64,
@@ -54,21 +58,30 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    pub(super) fn read(message: Message, taken_at: SystemTime) -> Option<Self> {
-        let reply = message.reply?;
-        let ack = AckSubject::parse(&reply)?;
-        Some(Self {
+    pub(super) fn read(mut message: Message, taken_at: SystemTime) -> Option<Self> {
+        let reply = message.reply.take()?;
+        let numbers = AckSubject::parse(&reply)?.without_names();
+        Some(Self::new(message, numbers, AckAddress(reply), taken_at))
+    }
+
+    pub(super) fn new(
+        message: Message,
+        numbers: AckSubject<'static>,
+        ack: AckAddress,
+        taken_at: SystemTime,
+    ) -> Self {
+        Self {
             subject: message.subject,
             headers: message.headers,
             payload: message.payload,
-            time: Timestamp::from_unix_nanoseconds(ack.time.try_into().unwrap_or(i64::MAX)),
+            time: Timestamp::from_unix_nanoseconds(numbers.time.try_into().unwrap_or(i64::MAX)),
             taken_at,
-            stream_sequence: ack.stream_sequence,
-            consumer_sequence: ack.consumer_sequence,
-            deliveries: ack.deliveries,
-            pending: ack.pending,
-            ack: AckAddress(reply),
-        })
+            stream_sequence: numbers.stream_sequence,
+            consumer_sequence: numbers.consumer_sequence,
+            deliveries: numbers.deliveries,
+            pending: numbers.pending,
+            ack,
+        }
     }
 
     /// What it counts for against a pull's `max_bytes`.
@@ -90,17 +103,31 @@ impl AckAddress {
         stream_sequence: u64,
         consumer_sequence: u64,
     ) -> Self {
-        let mut subject = String::new();
-        let ack = AckSubject {
-            stream: stream.as_str(),
-            consumer: consumer.as_str(),
+        let numbers = AckSubject {
             deliveries,
             stream_sequence,
             consumer_sequence,
             ..Default::default()
         };
+        Self::of(stream, consumer, numbers)
+    }
+
+    /// A server reads neither the time nor the count of pending messages, so they are left out.
+    pub(super) fn of(stream: &StreamName, consumer: &ConsumerName, numbers: AckSubject<'_>) -> Self {
+        let ack = AckSubject {
+            stream: stream.as_str(),
+            consumer: consumer.as_str(),
+            time: 0,
+            pending: 0,
+            ..numbers
+        };
+        let mut subject = String::with_capacity(ack.stream.len() + ack.consumer.len() + 48);
         ack.write(&mut subject);
         Self(subject)
+    }
+
+    pub(crate) fn message(&self, verb: AckVerb<'_>) -> Message {
+        Message::new(&self.0, verb.encode())
     }
 }
 
@@ -125,11 +152,72 @@ impl JetStream {
         pull: Pull,
         stop: impl Future<Output = ()>,
     ) -> Result<Vec<Delivery>, Error> {
-        let mut puller = Puller::new(self, stream, consumer, pull);
-        match puller.run(stop).await {
-            Err(error) if puller.taken.is_empty() => Err(error),
-            _ => Ok(puller.taken),
+        (self.run_pull((stream, consumer), pull, stop, false)).await
+    }
+
+    /// Like [`Self::pull_until`], but the deletion of the consumer only ends the wait. So an error
+    /// that it is missing means that it was missing from the start.
+    pub async fn pull_while_present(
+        &self,
+        stream: &StreamName,
+        consumer: &ConsumerName,
+        pull: Pull,
+        stop: impl Future<Output = ()>,
+    ) -> Result<Vec<Delivery>, Error> {
+        (self.run_pull((stream, consumer), pull, stop, true)).await
+    }
+
+    async fn run_pull(
+        &self,
+        (stream, consumer): (&StreamName, &ConsumerName),
+        mut pull: Pull,
+        stop: impl Future<Output = ()>,
+        may_vanish: bool,
+    ) -> Result<Vec<Delivery>, Error> {
+        let (mut stop, mut has_answered) = (pin!(stop), false);
+        let mut is_stopped = false;
+        if let Some(node) = self.bus.node() {
+            let (began, stop) = (Instant::now(), stop.as_mut().inspect(|()| is_stopped = true));
+            match local_pull::pull(node, (stream, consumer), pull, stop).await? {
+                Outcome::Taken(taken) => return Ok(taken),
+                Outcome::Missing => {}
+                Outcome::Interrupted => has_answered = true,
+            }
+            // The requests of a client find out why, and try again.
+            pull.wait = match is_stopped {
+                true => Duration::ZERO,
+                false => pull.wait.saturating_sub(began.elapsed()),
+            };
         }
+        // Boxed, so that the embedded path does not carry this larger state around.
+        Box::pin(async {
+            let mut puller = Puller::new(self, stream, consumer, pull);
+            puller.has_answered = has_answered;
+            match puller.run(stop).await {
+                Err(error) if may_vanish && puller.has_answered && error.is_missing() => {}
+                Err(error) if puller.taken.is_empty() => return Err(error),
+                _ => {}
+            }
+            Ok(puller.taken)
+        })
+        .await
+    }
+
+    /// Acks messages by their stream sequences in one request, if the bus has such a thing and
+    /// `absent` holds. False means that none or only some are acked, and that [`Self::ack_batch`]
+    /// must be used.
+    pub(crate) async fn try_ack_all(
+        &self,
+        (stream, consumer): (&StreamName, &ConsumerName),
+        sequences: impl IntoIterator<Item = u64>,
+        absent: impl FnOnce() -> Result<Absent, Error>,
+    ) -> Result<bool, Error> {
+        let Some(node) = self.bus.node() else {
+            return Ok(false);
+        };
+        let names = (stream.as_str(), consumer.as_str());
+        let acking = node.ack_all(names, Vec::from_iter(sequences), absent()?);
+        with_timeout(acking.map_err(translate)).await
     }
 
     /// Settles a delivery and waits until the consumer has recorded it. A consumer that is gone,

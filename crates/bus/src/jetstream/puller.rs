@@ -32,7 +32,7 @@ const MORE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How one request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum End {
+pub(super) enum End {
     /// The consumer has given what it has.
     Done,
     /// The next message is larger than the bytes that were asked for.
@@ -49,6 +49,8 @@ pub(super) struct Puller<'a> {
     consumer: &'a ConsumerName,
     pull: Pull,
     pub(super) taken: Vec<Delivery>,
+    /// Whether the consumer has been seen to exist.
+    pub(super) has_answered: bool,
     /// The limits on one request that the consumer has named. A server can set them for all.
     max_batch: usize,
     max_bytes: usize,
@@ -69,6 +71,7 @@ impl<'a> Puller<'a> {
             consumer,
             pull,
             taken: Vec::new(),
+            has_answered: false,
             max_batch: usize::MAX,
             max_bytes: usize::MAX,
             asked_at: None,
@@ -82,6 +85,7 @@ impl<'a> Puller<'a> {
         let mut backoff = ELECTION_BACKOFF;
         let mut end = Box::pin(self.take_ready()).await?;
         while self.taken.is_empty() {
+            self.has_answered |= end != End::Absent;
             let remaining = self.pull.wait.saturating_sub(started.elapsed());
             if end == End::Absent {
                 // This is what fails when the consumer or its stream does not exist.
@@ -268,20 +272,9 @@ impl<'a> Puller<'a> {
                 .push(delivery.ok_or_else(|| Error::unavailable("unreadable ack subject"))?);
             return Ok(None);
         }
-        let (code, text) = reply.headers.status().unwrap_or_default();
-        let end = match (code, text) {
-            (404 | 408, _) | (409, "Batch Completed") => End::Done,
-            (409, "Message Size Exceeds MaxBytes") => End::TooBig,
-            (503, _) | (409, "Consumer Deleted" | "Leadership Change" | "Server Shutdown") => {
-                End::Absent
-            }
-            (409, "Exceeded MaxWaiting") => return Err(Error::TooManyPulls),
-            (409, _) if self.note_limit(text) => End::Limited,
-            _ => {
-                return Err(ErrorCode::BAD_REQUEST
-                    .because(format!("{code} {text}"))
-                    .into());
-            }
+        let end = match reply.headers.status() {
+            Some((409, text)) if self.note_limit(text) => End::Limited,
+            _ => end_of(&reply)?,
         };
         let unfilled = reply.headers.get(PENDING_MESSAGES);
         Ok(Some((end, unfilled.and_then(|count| count.parse().ok()))))
@@ -305,6 +298,19 @@ impl<'a> Puller<'a> {
         self.jetstream
             .consumer_info(self.stream, self.consumer)
             .await
+    }
+}
+
+/// Reads the status that ends a request.
+pub(super) fn end_of(status: &Message) -> Result<End, Error> {
+    match status.headers.status().unwrap_or_default() {
+        (404 | 408, _) | (409, "Batch Completed") => Ok(End::Done),
+        (409, "Message Size Exceeds MaxBytes") => Ok(End::TooBig),
+        (503, _) | (409, "Consumer Deleted" | "Leadership Change" | "Server Shutdown") => {
+            Ok(End::Absent)
+        }
+        (409, "Exceeded MaxWaiting") => Err(Error::TooManyPulls),
+        (code, text) => Err((ErrorCode::BAD_REQUEST.because(format!("{code} {text}"))).into()),
     }
 }
 

@@ -12,11 +12,16 @@ use futures_util::TryFutureExt;
 use super::attribution::org_of;
 use crate::{Error, ServerInfo};
 
-pub(super) struct Node(Handle);
+pub(crate) struct Node(Handle);
 
 impl Node {
     pub(super) fn new(handle: Handle) -> Self {
         Self(handle.with_flows(org_of))
+    }
+
+    /// For the calls that only the node has. [`translate`] their errors.
+    pub(crate) fn handle(&self) -> &Handle {
+        &self.0
     }
 
     pub(super) fn now(&self) -> SystemTime {
@@ -70,7 +75,7 @@ impl Node {
     }
 }
 
-fn translate(error: buslane_node::Error) -> Error {
+pub(crate) fn translate(error: buslane_node::Error) -> Error {
     match error {
         buslane_node::Error::NoResponders => Error::NoResponders,
         buslane_node::Error::Refused(refused) => refused.into(),

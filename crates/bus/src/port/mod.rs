@@ -18,6 +18,7 @@ use futures_util::future::Either;
 use tokio::time::timeout;
 
 pub use cluster::{Cluster, Credentials};
+pub(crate) use embedded::translate;
 
 use crate::{Backoff, DialError, Error, Filter, JetStream, StreamName, Subject};
 
@@ -315,6 +316,14 @@ impl Bus {
             }
         }
         Ok(inbox.recv().await)
+    }
+
+    /// The node in this process, which does in one call what otherwise takes several requests.
+    pub(crate) fn node(&self) -> Option<&buslane_node::Handle> {
+        match &*self.0 {
+            Port::Embedded(node) => Some(node.handle()),
+            Port::Cluster(_) => None,
+        }
     }
 
     /// `None` if the server is a buslane node, whose own requests need no hints.

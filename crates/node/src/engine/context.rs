@@ -8,6 +8,7 @@ use buslane_wire::{Nanoseconds, Timestamp};
 use foldhash::HashMap;
 
 use super::advisory::Advisory;
+use super::attempt::{Attempt, Prefetches};
 use super::consumer::Scratch;
 use super::output::Output;
 use super::reserve::Shares;
@@ -31,7 +32,7 @@ pub(super) type Slot = u32;
 
 /// Names a consumer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Address {
+pub(crate) struct Address {
     pub(super) stream: StreamId,
     pub(super) slot: Slot,
 }
@@ -89,6 +90,10 @@ pub(super) struct Context {
     pub(super) released: Vec<u64>,
     /// Consumers of the stream at hand that may have something to deliver.
     pub(super) ready_consumers: Vec<Slot>,
+    /// Consumers that have given messages to a caller's pull which is still open.
+    pub(super) serving_callers: Vec<Address>,
+    pub(super) attempt: Attempt,
+    pub(super) prefetches: Prefetches,
     pub(super) scratch: Scratch,
 }
 

@@ -47,7 +47,7 @@ impl Context {
 
     /// A client on a socket takes any reply to an ack for a confirmation, so it gets none.
     pub(super) fn refuse_ack(&mut self, requester: &mut Requester<'_>, refusal: ApiError) {
-        if let caller @ Requester::Caller(_) = requester.take() {
+        if let caller @ (Requester::Caller(_) | Requester::List) = requester.take() {
             self.output.refusal(caller, "", refusal);
         }
     }
@@ -102,7 +102,7 @@ impl Engine {
                 .clone(),
         );
         self.context.advisories.clear();
-        self.context.output.retract(store_failed());
+        self.context.output.retract(&store_failed());
         self.shut_down_consumers();
     }
 }

@@ -1,12 +1,15 @@
 //! JetStream: every stream and consumer, as one state machine over the store.
 //!
 //! The engine has no socket, thread or clock: `thread` gives it those, and `driver` decides whose
-//! input is next. It holds back whatever they make it say until [`Engine::commit`] has made their
+//! input is next. It holds back whatever they make it say until a commit has made their
 //! effects durable. So a receipt, a delivery or a read never shows what a crash could take back.
 
 mod advisory;
 mod api;
+mod attempt;
+mod calls;
 mod clock;
+mod commit;
 mod consumer;
 mod context;
 mod driver;
@@ -15,6 +18,7 @@ mod filter;
 mod journal;
 mod output;
 mod pacing;
+mod prefetcher;
 mod repair;
 mod reserve;
 mod scheduler;
@@ -30,15 +34,16 @@ mod timeline;
 mod timers;
 
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
 
 use buslane_store::{Disk, Error, Finished, MaintenanceStep, Options, Pace, Snapshot, Store, Tier};
 use buslane_wire::MessageRef;
-use buslane_wire::jetstream::{AckSubject, ApiStatistics};
+use buslane_wire::jetstream::ApiStatistics;
+use consumer::Consumer;
+pub(crate) use context::Address;
 use context::{Context, StoreResult, Time};
 use output::{Output, Requester};
 pub(crate) use repair::Repair;
-use streams::Streams;
+use streams::{Saver, Streams};
 #[cfg(feature = "simulation")]
 pub(crate) use task::spawn_task;
 pub(crate) use thread::spawn;
@@ -46,7 +51,7 @@ use timeline::HostClock;
 
 use crate::Statistics;
 use crate::flow::Flow;
-use crate::intake::{self, Answer, Envelope};
+use crate::intake::{self, Answer, Envelope, Outcome};
 use crate::routing::{Router, SenderId, StreamId};
 
 struct Engine {
@@ -90,6 +95,9 @@ impl Engine {
             memory_limit,
             released: Vec::new(),
             ready_consumers: Vec::new(),
+            serving_callers: Vec::new(),
+            attempt: Default::default(),
+            prefetches: Default::default(),
             scratch: Default::default(),
         };
         context.statistics.damaged_messages = context.store.lost_at_opening();
@@ -130,22 +138,39 @@ impl Engine {
 
     /// Whether nobody waits for the next commit.
     fn is_silent(&self) -> bool {
-        self.context.output.is_silent()
+        self.context.output.is_silent() && self.context.serving_callers.is_empty()
     }
 
+    /// Gives the answer's address back if the request is unfinished: see [`attempt`].
     #[inline]
-    fn apply_one(&mut self, message: &MessageRef<'_>, envelope: Envelope, sender: SenderId) {
-        let handled = self.handle(message, envelope, sender);
-        self.finish_step(handled);
+    fn apply_one(
+        &mut self,
+        message: &MessageRef<'_>,
+        Envelope { stream, answer }: Envelope,
+        sender: SenderId,
+    ) -> Option<Answer> {
+        let handled = match answer {
+            Answer::Call(call) => self.serve_call(message, stream, *call).map(|()| None),
+            Answer::EndOfList(caller) => {
+                let receipts = std::mem::take(&mut self.context.output.receipts);
+                (self.context.output).tell(caller, Outcome::Receipts(receipts));
+                return None;
+            }
+            answer => self.handle(message, stream, answer, sender),
+        };
+        let mut unfinished = None;
+        self.finish_step(handled.map(|answer| unfinished = answer));
+        unfinished
     }
 
     #[inline]
     fn handle(
         &mut self,
         message: &MessageRef<'_>,
-        Envelope { stream, answer }: Envelope,
+        stream: Option<StreamId>,
+        answer: Answer,
         sender: SenderId,
-    ) -> StoreResult<()> {
+    ) -> StoreResult<Option<Answer>> {
         let wants_to_know = matches!(
             answer,
             Answer::Reply {
@@ -157,7 +182,7 @@ impl Engine {
         if self.failure.is_some() {
             self.refuse(message.subject, is_service, &mut requester);
             (self.context.output).nobody(requester, message.subject, Some(sender));
-            return Ok(());
+            return Ok(None);
         }
         let mut is_used = false;
         if let Some(stream) = stream {
@@ -174,12 +199,20 @@ impl Engine {
                 self.refuse_unread(message.subject, error, &mut requester);
                 true
             });
+            if self.context.attempt.pause.is_some() {
+                return Ok(Some(match requester {
+                    Requester::Caller(caller) => Answer::Caller(caller),
+                    _ => Answer::Reply {
+                        or_no_responders: wants_to_know,
+                    },
+                }));
+            }
         }
         if !is_used {
             let sender = wants_to_know.then_some(sender);
             (self.context.output).nobody(requester, message.subject, sender);
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Returns whether a stream captures the message.
@@ -246,20 +279,6 @@ impl Engine {
         Ok(())
     }
 
-    /// Makes the deliveries due again whose reader left during the last commit.
-    fn take_back_undelivered(&mut self) {
-        for subject in std::mem::take(&mut self.context.output.undelivered) {
-            if let (None, Some(ack)) = (&self.failure, AckSubject::parse(&subject)) {
-                let outcome =
-                    self.with_consumer((ack.stream, ack.consumer), |consumer, context| {
-                        consumer.take_back(&ack, context);
-                        Ok(())
-                    });
-                self.finish_step(outcome.map(drop));
-            }
-        }
-    }
-
     /// Marks one alarm as due if its time has come, and returns its flow.
     fn mark_alarm_due(&mut self) -> Option<Flow> {
         let Context { timers, now, .. } = &mut self.context;
@@ -306,17 +325,13 @@ impl Engine {
         }
     }
 
-    /// Makes everything so far durable, and only then sends the output.
-    fn commit(&mut self) {
-        if self.failure.is_none() && self.context.store.pending_bytes() > 0 {
-            let (context, start) = (&mut self.context, Instant::now());
-            (context.output.timeline).note_time(context.now, context.store.notes());
-            match self.context.store.commit() {
-                Ok(()) => self.context.statistics.commits.record(start.elapsed()),
-                Err(error) => self.fail(&error),
+    fn work_on_consumer(&mut self, address: Address, work: impl FnOnce(&mut Consumer, &mut Context)) {
+        self.work_on(address.stream, |stream, context| {
+            if let Some(consumer) = stream.consumers.get_mut(address.slot) {
+                work(consumer, context);
             }
-        }
-        self.context.output.release();
+            Ok(())
+        });
     }
 
     fn statistics(&mut self) -> Statistics {
@@ -324,7 +339,7 @@ impl Engine {
         Statistics {
             streams: self.streams.len() as u64,
             consumers: context.consumer_count as u64,
-            messages: (self.streams.iter_mut().map(|one| store.lane(one.id).len())).sum(),
+            messages: (self.streams.iter().map(|one| store.lane(one.id).len())).sum(),
             disk_used: store.size(),
             disk_free: store.free_space(),
             memory_used: context.memory_used,
@@ -347,8 +362,11 @@ impl Engine {
         if pace == Pace::Idle {
             self.context.output.shrink();
         }
-        let snapshot = snapshot(&self.streams, &self.context.output);
-        match self.context.store.maintain_deferring(pace, snapshot) {
+        let mut saver = Saver {
+            streams: &mut self.streams,
+            timeline: &self.context.output.timeline,
+        };
+        match self.context.store.maintain_in_steps(pace, &mut saver) {
             Ok(step) => return step,
             Err(error @ Error::DamagedEntry { lane, .. }) => {
                 self.work_on(lane, |stream, context| {
@@ -375,19 +393,12 @@ impl Engine {
         self.shut_down_consumers();
         self.commit();
         let mut notes = Snapshot::default();
-        snapshot(&self.streams, &self.context.output)(&mut notes);
+        self.context.output.timeline.write_notes(notes.bytes());
+        self.streams.write_notes(&mut notes);
         if self.failure.is_none()
             && let Err(error) = (self.context.store).close(|out| out.extend(notes.into_bytes()))
         {
             tracing::error!(%error, "no final checkpoint was written; the next start is slower");
         }
-    }
-}
-
-/// Writes the notes of a checkpoint.
-fn snapshot(streams: &Streams, output: &Output) -> impl FnOnce(&mut Snapshot) {
-    |out| {
-        output.timeline.write_notes(out.bytes());
-        streams.write_notes(out);
     }
 }

@@ -14,7 +14,9 @@ const ACTIVE_FOR: Time = 2 * SECOND;
 /// The length of a shared turn on a fast disk. On a slower one it is as long as a sync, so that
 /// syncs take at most half of the engine's time.
 const SHARED_TURN: Time = MILLISECOND / 2;
-/// The size of a commit at the end of such a turn. It grows with the turn.
+/// A sync costs processor time too, so a commit is begun early only after this much work.
+const SHORTEST_TURN: Time = MILLISECOND / 5;
+/// The size of a commit at the end of a shared turn. It grows with the turn.
 const SHARED_COMMIT_BYTES: i64 = 256 << 10;
 /// How many times longer the turn of a flow is that has the engine to itself.
 const UNSHARED_FACTOR: Time = 32;
@@ -25,6 +27,8 @@ const SMALL_COMMIT_BYTES: usize = 64 << 10;
 pub(super) struct Limits {
     pub(super) is_shared: bool,
     pub(super) turn: Time,
+    /// The turn if the work that is left can go on during the sync.
+    pub(super) overlapped_turn: Time,
     pub(super) commit_bytes: usize,
 }
 
@@ -62,6 +66,7 @@ impl Pacing {
         Limits {
             is_shared,
             turn,
+            overlapped_turn: self.sync_time.max(SHORTEST_TURN),
             commit_bytes: bytes.min(limits::COMMIT_BYTES),
         }
     }

@@ -4,7 +4,7 @@
 //! rejoins at the current virtual time: it saves up no credit, and it still owes for its last turn.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
+use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 use std::hash::Hash;
 
 use foldhash::HashMap;
@@ -18,6 +18,8 @@ pub(super) struct Scheduler<K, T> {
     queues: HashMap<K, Queue<T>>,
     /// The queues that wait for a turn, by what they have spent and then by arrival.
     ready: BinaryHeap<Reverse<(u64, u64, K)>>,
+    /// The queues whose first item waits for something else.
+    suspended: BTreeSet<K>,
     /// What the queue that was served last had spent before its turn.
     virtual_time: u64,
     arrivals: u64,
@@ -28,7 +30,7 @@ struct Queue<T> {
     items: VecDeque<T>,
     spent: u64,
     peak_cost: u64,
-    /// Whether it is ready or being served.
+    /// Whether it is ready, suspended or being served.
     is_active: bool,
 }
 
@@ -36,8 +38,6 @@ struct Queue<T> {
 pub(super) struct Next<K, T> {
     pub(super) key: K,
     pub(super) item: T,
-    /// The most that a recent turn of this queue has cost.
-    pub(super) peak_cost: u64,
 }
 
 impl<K: Copy + Ord + Hash, T> Scheduler<K, T> {
@@ -45,6 +45,7 @@ impl<K: Copy + Ord + Hash, T> Scheduler<K, T> {
         Self {
             queues: HashMap::default(),
             ready: BinaryHeap::new(),
+            suspended: BTreeSet::new(),
             virtual_time: 0,
             arrivals: 0,
             sweep_at: IDLE_QUEUES,
@@ -59,9 +60,33 @@ impl<K: Copy + Ord + Hash, T> Scheduler<K, T> {
         self.queues.get(&key).is_some_and(|queue| queue.is_active)
     }
 
-    /// The queues that wait for a turn, in no particular order.
+    /// The queues that have items, in no particular order.
     pub(super) fn waiting(&self) -> impl Iterator<Item = K> {
-        self.ready.iter().map(|Reverse((_, _, key))| *key)
+        let ready = self.ready.iter().map(|Reverse((_, _, key))| *key);
+        ready.chain(self.suspended.iter().copied())
+    }
+
+    /// The queue whose turn is next, and the most that a recent turn of it has cost.
+    pub(super) fn peek(&self) -> Option<(K, u64)> {
+        let Reverse((_, _, key)) = self.ready.peek()?;
+        Some((*key, self.queues.get(key)?.peak_cost))
+    }
+
+    /// Call it before [`Self::finish`]. The queue then has no turn until [`Self::resume`].
+    pub(super) fn suspend(&mut self, key: K) {
+        self.suspended.insert(key);
+    }
+
+    pub(super) fn resume(&mut self, key: K) {
+        if let (true, Some(queue)) = (self.suspended.remove(&key), self.queues.get_mut(&key)) {
+            queue.spent = queue.spent.max(self.virtual_time);
+            self.arrivals += 1;
+            self.ready.push(Reverse((queue.spent, self.arrivals, key)));
+        }
+    }
+
+    pub(super) fn has_suspended(&self) -> bool {
+        !self.suspended.is_empty()
     }
 
     pub(super) fn push(&mut self, key: K, item: T) {
@@ -90,7 +115,6 @@ impl<K: Copy + Ord + Hash, T> Scheduler<K, T> {
         Some(Next {
             key,
             item: queue.items.pop_front()?,
-            peak_cost: queue.peak_cost,
         })
     }
 
@@ -105,11 +129,11 @@ impl<K: Copy + Ord + Hash, T> Scheduler<K, T> {
             queue.items.push_front(item);
         }
         queue.is_active = !queue.items.is_empty();
-        if queue.is_active {
+        if !queue.is_active {
+            queue.items.shrink_to(KEPT_CAPACITY);
+        } else if !self.suspended.contains(&key) {
             self.arrivals += 1;
             self.ready.push(Reverse((queue.spent, self.arrivals, key)));
-        } else {
-            queue.items.shrink_to(KEPT_CAPACITY);
         }
     }
 }
@@ -171,8 +195,8 @@ mod tests {
         assert_eq!(scheduler.pop().unwrap().item, 1);
         scheduler.finish('a', 80, Some(9));
         let mut seen = Vec::new();
-        while let Some(next) = scheduler.pop() {
-            seen.push((next.item, next.peak_cost));
+        while let Some((_, peak_cost)) = scheduler.peek() {
+            seen.push((scheduler.pop().unwrap().item, peak_cost));
             scheduler.finish('a', 1, None);
         }
         assert_eq!(seen, [(9, 80), (2, 60), (3, 45)]);

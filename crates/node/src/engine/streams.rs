@@ -1,11 +1,13 @@
 //! All streams, by id and by name.
+//!
+//! Invariant: while a checkpoint is gathered, a stream is saved before it first changes.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use buslane_store::Snapshot;
 use buslane_store::codec::{Decoder, Malformed};
+use buslane_store::{Notes, Snapshot};
 use buslane_wire::jetstream::{ApiError, ErrorCode};
 use foldhash::HashMap;
 
@@ -22,6 +24,40 @@ pub(super) struct Streams {
     recent: Option<(Arc<str>, StreamId)>,
     /// What replayed notes say of the clock, until the engine takes it.
     pub(super) timeline: Timeline,
+    /// Counts the checkpoints that have begun.
+    round: u32,
+    /// The notes so far for the current one, and the name up to which every stream is in them.
+    saving: Option<(Snapshot, Arc<str>)>,
+}
+
+/// Gives the store the notes of a checkpoint.
+pub(super) struct Saver<'a> {
+    pub(super) streams: &'a mut Streams,
+    pub(super) timeline: &'a Timeline,
+}
+
+impl Notes for Saver<'_> {
+    fn begin(&mut self) {
+        let mut notes = Snapshot::default();
+        self.timeline.write_notes(notes.bytes());
+        self.streams.round = self.streams.round.wrapping_add(1);
+        self.streams.saving = Some((notes, "".into()));
+    }
+
+    fn save_some(&mut self, count: usize) -> Option<Snapshot> {
+        let streams = &mut *self.streams;
+        let (notes, last) = streams.saving.as_mut()?;
+        let after = (Bound::Excluded(Arc::clone(last)), Bound::Unbounded);
+        let mut left = streams.by_name.range::<Arc<str>, _>(after);
+        for (name, id) in left.by_ref().take(count) {
+            if let Some(stream) = streams.by_id.get_mut(id) {
+                stream.save_once(streams.round, notes);
+            }
+            *last = Arc::clone(name);
+        }
+        let whole = streams.saving.take_if(|_| left.next().is_none());
+        whole.map(|(notes, _)| notes)
+    }
 }
 
 impl Streams {
@@ -31,7 +67,11 @@ impl Streams {
 
     #[inline]
     pub(super) fn get(&mut self, id: StreamId) -> Option<&mut Stream> {
-        self.by_id.get_mut(&id).map(Box::as_mut)
+        let stream = self.by_id.get_mut(&id)?;
+        if let Some((notes, _)) = &mut self.saving {
+            stream.save_once(self.round, notes);
+        }
+        Some(stream)
     }
 
     #[inline]
@@ -58,16 +98,27 @@ impl Streams {
         names.next().map(|(name, _)| name)
     }
 
-    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Stream> {
-        self.by_id.values_mut().map(Box::as_mut)
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Stream> {
+        self.by_id.values().map(Box::as_ref)
     }
 
-    pub(super) fn insert(&mut self, stream: Stream) {
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Stream> {
+        self.by_id.values_mut().map(|stream| {
+            if let Some((notes, _)) = &mut self.saving {
+                stream.save_once(self.round, notes);
+            }
+            &mut **stream
+        })
+    }
+
+    pub(super) fn insert(&mut self, mut stream: Stream) {
+        stream.saved_in = self.round;
         self.by_name.insert(Arc::clone(&stream.name), stream.id);
         self.by_id.insert(stream.id, Box::new(stream));
     }
 
     pub(super) fn take(&mut self, id: StreamId) -> Option<Box<Stream>> {
+        self.get(id)?;
         let stream = self.by_id.remove(&id)?;
         self.by_name.remove(&stream.name);
         self.recent = None;

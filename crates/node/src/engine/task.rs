@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
-use buslane_store::{Finished, Job};
+use buslane_store::{Finished, Job, Prefetch};
 use tokio::time::timeout;
 
 use super::Engine;
+use super::attempt::Wanted;
 use super::context::Time;
 use super::driver::{Driver, ExitGuard, Host};
 use crate::intake::{Input, Intake};
@@ -44,7 +45,7 @@ pub(crate) fn spawn_task(
     tokio::spawn(async move {
         let arrival = &guard.0.intake.arrival;
         while !driver.is_finished() {
-            // Other tasks run between turns, as they would during a sync.
+            // Other tasks run between turns, and during a sync.
             tokio::task::yield_now().await;
             let first = driver.inputs.try_recv().ok();
             match driver.idle_time().filter(|_| first.is_none()) {
@@ -52,7 +53,13 @@ pub(crate) fn spawn_task(
                 Some(wait) if !wait.is_zero() => drop(timeout(wait, arrival.notified()).await),
                 _ => {}
             }
-            driver.turn(first);
+            if let Some(commit) = driver.turn(first) {
+                tokio::task::yield_now().await;
+                if driver.may_work_ahead() {
+                    driver.work_ahead(|| true);
+                }
+                driver.finish_commit(commit.run());
+            }
         }
         driver.close();
     });
@@ -89,5 +96,10 @@ impl Host for Simulated {
 
     fn finish_job(&mut self) -> Option<Finished> {
         self.job.take().map(Job::run)
+    }
+
+    fn prefetch(&mut self, wanted: Wanted) {
+        wanted.parts.into_iter().for_each(Prefetch::run);
+        (self.intake).signal(Input::Prefetched(wanted.flow, wanted.consumer));
     }
 }

@@ -196,7 +196,7 @@ impl Engine {
         (context.output.timeline).step(context.now, by, context.store.notes());
         // A pause is the one timer that ends at a time of day.
         let mut paused: Vec<(StreamId, _)> = Vec::new();
-        for stream in self.streams.iter_mut() {
+        for stream in self.streams.iter() {
             let consumers = stream
                 .consumers
                 .iter()

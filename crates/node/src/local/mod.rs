@@ -1,11 +1,13 @@
 //! The node as a caller in its own process sees it: the broker's verbs with no socket between.
 
+mod batches;
 mod pending;
 mod subscription;
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
+pub use batches::{Absent, PendingPull, Pull, Pulled};
 use buslane_wire::jetstream::ApiError;
 use buslane_wire::protocol::MAX_CONTROL_LINE;
 use buslane_wire::{Message, MessageRef, subject};
@@ -13,8 +15,9 @@ pub use pending::{PendingReceipt, PendingReply};
 pub use subscription::Subscription;
 use tokio::sync::oneshot;
 
+use crate::batch::Batch;
 use crate::flow::Flow;
-use crate::intake::{self, Answer, Envelope, Input, Outcome};
+use crate::intake::{self, Answer, Envelope, Input, Intake, Outcome};
 use crate::node::{NodeInfo, Shared};
 use crate::routing::{Publisher, SenderId, StreamId};
 use crate::{Statistics, limits};
@@ -185,11 +188,9 @@ impl Handle {
 
     /// Subjects are written into subscribers' protocol lines, so they are checked here as the
     /// parser would have checked them.
-    fn deliver(&self, message: &MessageRef<'_>) -> Result<(bool, Option<StreamId>), Error> {
+    fn check(&self, message: &MessageRef<'_>) -> Result<(), Error> {
         let length = message.subject.len() + message.reply.map_or(0, str::len);
-        if self.shared.stopped.is_cancelled() {
-            Err(Error::Stopped)
-        } else if length > MAX_CONTROL_LINE
+        if length > MAX_CONTROL_LINE
             || !subject::is_valid(message.subject)
             || !message.reply.is_none_or(subject::is_valid)
         {
@@ -197,8 +198,20 @@ impl Handle {
         } else if !message.fits_with_reserve(self.shared.info.max_payload) {
             Err(Error::TooLarge)
         } else {
-            Ok(self.publisher().deliver(message.subject, message, None))
+            Ok(())
         }
+    }
+
+    fn deliver(&self, message: &MessageRef<'_>) -> Result<(bool, Option<StreamId>), Error> {
+        if self.shared.stopped.is_cancelled() {
+            return Err(Error::Stopped);
+        }
+        self.check(message)?;
+        Ok(self.shared.router.deliver_once(message))
+    }
+
+    fn flow_of(&self, message: &MessageRef<'_>) -> Flow {
+        (self.name_flow)(message).map_or(Flow::default(), Flow::named)
     }
 
     async fn submit(
@@ -207,8 +220,10 @@ impl Handle {
         stream: Option<StreamId>,
         answer: Answer,
     ) -> Result<(), Error> {
-        let flow = (self.name_flow)(message).map_or(Flow::default(), Flow::named);
-        let staged = (self.shared.intake).stage(flow, message, Envelope { stream, answer });
+        let size = Intake::staged_size(message) + answer.size();
+        let push = |batch: &mut Batch<_>| batch.push(message, Envelope { stream, answer });
+        let weight = (size, intake::is_read(message.subject));
+        let staged = (self.shared.intake).stage(self.flow_of(message), weight, push);
         staged.await.map_err(|_| Error::Stopped)
     }
 }

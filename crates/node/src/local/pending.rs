@@ -29,7 +29,7 @@ impl Future for PendingReceipt {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         Poll::Ready(match ready!(Pin::new(&mut self.0).poll(context)) {
             Ok(Outcome::Receipt(receipt)) => receipt.map(Some).map_err(Error::Refused),
-            Ok(Outcome::Nobody | Outcome::Reply(_)) => Ok(None),
+            Ok(_) => Ok(None),
             Err(_) => Err(Error::Stopped),
         })
     }

@@ -30,6 +30,8 @@ pub(super) struct Session {
     /// Subscriptions that end by count are swept out when the map reaches this size.
     sweep_at: usize,
     for_engine: Batch<Envelope>,
+    /// Whether one of those only reads.
+    has_read: bool,
     /// What this connection may have in the engine's queue. It is whole when nothing is there.
     allowance: Arc<Semaphore>,
 }
@@ -67,6 +69,7 @@ impl Session {
             subscriptions: HashMap::default(),
             sweep_at: 0,
             for_engine: Batch::default(),
+            has_read: false,
             allowance: Arc::new(Semaphore::new(limits::INTAKE_BYTES_PER_CONNECTION)),
         }
     }
@@ -179,6 +182,7 @@ impl Session {
         let or_no_responders = !is_heard && self.options.no_responders;
         if stream.is_some() || intake::is_service(message.subject) {
             let answer = Answer::Reply { or_no_responders };
+            self.has_read |= stream.is_none() && intake::is_read(message.subject);
             self.for_engine.push(message, Envelope { stream, answer });
         } else if let (true, Some(reply)) = (or_no_responders, message.reply) {
             (self.publisher).report_no_responders(self.id, message.subject, reply);
@@ -241,7 +245,8 @@ impl Session {
                 ..Completion::default()
             },
         };
-        let submitted = self.shared.intake.submit(submission, &self.allowance);
+        let has_read = std::mem::take(&mut self.has_read);
+        let submitted = (self.shared.intake).submit(submission, &self.allowance, has_read);
         if submitted.await.is_err() {
             // No later `PONG` may claim that these messages took effect.
             self.outbox.close();

@@ -12,6 +12,7 @@ mod tree;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use buslane_wire::MessageRef;
 use foldhash::HashMap;
 pub(crate) use mailbox::{Mailbox, Replies};
 pub(crate) use outbox::{Outbox, Shortcut};
@@ -114,6 +115,20 @@ impl Router {
                 table.captures.insert(pattern, capture.clone());
             }
         });
+    }
+
+    /// Like [`Publisher::deliver`], for a sender with one message. Most have no subscriber, and then
+    /// no route is kept.
+    pub(crate) fn deliver_once(self: &Arc<Self>, message: &MessageRef<'_>) -> (bool, Option<StreamId>) {
+        let (mut has_subscriber, mut stream) = (false, None);
+        let table = self.table.read();
+        (table.subscribers).matching(message.subject, &mut |_| has_subscriber = true);
+        if has_subscriber {
+            drop(table);
+            return Publisher::new(Arc::clone(self)).deliver(message.subject, message, None);
+        }
+        (table.captures).matching(message.subject, &mut |found| stream = Some(found.id));
+        (false, stream)
     }
 
     /// The stream that captures this subject.

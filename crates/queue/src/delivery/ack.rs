@@ -1,4 +1,5 @@
 //! Acks. Most write no claim, so a batch of them costs one read for each block and shares one sync.
+//! The embedded node makes those reads and the acks one request.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -73,35 +74,10 @@ impl Queue {
     }
 
     async fn try_ack(&self, group: TopicGroup, tickets: &[&Ticket]) -> Result<Vec<Result<()>>> {
-        let (topic, consumer) = (&group.topic, group.settings.consumer);
-        let sequences = Vec::from_iter(tickets.iter().map(|ticket| ticket.sequence));
-        let claims = self.read_claims(topic, consumer, &sequences).await?;
-        let (mut held, mut writes, mut ended) = (Vec::new(), Vec::new(), Vec::new());
-        for (ticket, mut stored) in tickets.iter().copied().zip(claims) {
-            let has_ended = (stored.claim.as_ref()).is_some_and(|claim| claim.ends(ticket));
-            ended.push(has_ended);
-            if has_ended {
-                continue;
-            }
-            held.push(ticket);
-            if self.situation(&group, ticket, &stored).must_claim_ack() {
-                let claim = Claim::acked(ticket);
-                writes.push(async move { self.write_claim(topic, &mut stored, claim).await });
-            }
-        }
-        if !writes.is_empty() {
-            let written = Box::pin(concurrently(writes)).await;
-            written.into_iter().try_for_each(unless_out_of_space)?;
-        }
-        let mut answers = self.finish(&group, &held).await?.into_iter();
-        let mut outcomes = Vec::with_capacity(tickets.len());
-        for has_ended in ended {
-            let answer = if has_ended { None } else { answers.next() };
-            match answer.unwrap_or(Err(ENDED)) {
-                Err(error) if error.is_missing() => return Err(error),
-                outcome => outcomes.push(outcome),
-            }
-        }
+        let outcomes = match self.ack_unclaimed(&group, tickets).await? {
+            true => vec![Ok(()); tickets.len()],
+            false => Box::pin(self.ack_by_claims(&group, tickets)).await?,
+        };
         let acked = tickets.iter().zip(&outcomes);
         let acked = acked.filter_map(|(ticket, outcome)| outcome.is_ok().then_some(*ticket));
         self.0.acked.remember(acked.clone());
@@ -114,15 +90,62 @@ impl Queue {
         Ok(outcomes)
     }
 
+    /// Returns whether all are acked. That takes messages with no claim, and with no key to free.
+    async fn ack_unclaimed(&self, group: &TopicGroup, tickets: &[&Ticket]) -> Result<bool> {
+        let is_plain = |ticket: &&Ticket| {
+            ticket.key.is_none() && ticket.deliveries == 1 && ticket.lease_ms.is_none()
+        };
+        if !self.0.bus.is_embedded() || !tickets.iter().all(is_plain) {
+            return Ok(false);
+        }
+        self.note_all_settled(group, tickets);
+        let (topic, sequences) = (&group.topic, tickets.iter().map(|ticket| ticket.sequence));
+        let sequences = Vec::from_iter(sequences);
+        let keys = topic.claim_keys_of(group.settings.consumer, &sequences);
+        let (state, consumer) = (self.state(&topic.org)?, (&topic.stream, &group.consumer));
+        Ok(state.ack_if_absent(keys, consumer, sequences).await?)
+    }
+
+    async fn ack_by_claims(&self, group: &TopicGroup, tickets: &[&Ticket]) -> Result<Vec<Result<()>>> {
+        let (topic, consumer) = (&group.topic, group.settings.consumer);
+        let sequences = Vec::from_iter(tickets.iter().map(|ticket| ticket.sequence));
+        let claims = self.read_claims(topic, consumer, &sequences).await?;
+        let (mut held, mut writes, mut ended) = (Vec::new(), Vec::new(), Vec::new());
+        for (ticket, mut stored) in tickets.iter().copied().zip(claims) {
+            let has_ended = (stored.claim.as_ref()).is_some_and(|claim| claim.ends(ticket));
+            ended.push(has_ended);
+            if has_ended {
+                continue;
+            }
+            held.push(ticket);
+            if self.situation(group, ticket, &stored).must_claim_ack() {
+                let claim = Claim::acked(ticket);
+                writes.push(async move { self.write_claim(topic, &mut stored, claim).await });
+            }
+        }
+        if !writes.is_empty() {
+            let written = Box::pin(concurrently(writes)).await;
+            written.into_iter().try_for_each(unless_out_of_space)?;
+        }
+        let mut answers = self.finish(group, &held).await?.into_iter();
+        let mut outcomes = Vec::with_capacity(tickets.len());
+        for has_ended in ended {
+            let answer = if has_ended { None } else { answers.next() };
+            match answer.unwrap_or(Err(ENDED)) {
+                Err(error) if error.is_missing() => return Err(error),
+                outcome => outcomes.push(outcome),
+            }
+        }
+        Ok(outcomes)
+    }
+
     /// Tells JetStream that messages are settled, and frees the keys of the ordered ones.
     pub(crate) async fn finish(
         &self,
         group: &TopicGroup,
         tickets: &[&Ticket],
     ) -> Result<Vec<Result<()>>> {
-        if let Some(oldest) = tickets.iter().map(|ticket| ticket.stored_at).min() {
-            self.note_settled(&group.topic, oldest);
-        }
+        self.note_all_settled(group, tickets);
         let addresses = Vec::from_iter(tickets.iter().map(|ticket| ticket.address(group)));
         let ack = self.jetstream().ack_batch(&addresses, AckVerb::Ack);
         let keyed = |ticket: &&Ticket| Some((ticket.sequence, ticket.key?));
@@ -151,6 +174,12 @@ impl Queue {
         }
         concurrently(writes).await;
         Ok(())
+    }
+
+    fn note_all_settled(&self, group: &TopicGroup, tickets: &[&Ticket]) {
+        if let Some(oldest) = tickets.iter().map(|ticket| ticket.stored_at).min() {
+            self.note_settled(&group.topic, oldest);
+        }
     }
 
     /// Has retention applied, if settling a message that was stored at this time can free it.

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use buslane_bus::Reserve;
 use buslane_bus::coordination::{ABSENT, Entry};
 use buslane_bus::wire::Timestamp;
+use buslane_bus::wire::jetstream::AckVerb;
 
 use super::{Claim, Ticket};
 use crate::Queue;
@@ -21,7 +22,7 @@ use crate::engine::concurrently;
 use crate::error::{Error, Result};
 use crate::maintenance::Change;
 use crate::names::Id;
-use crate::topics::Topic;
+use crate::topics::{Topic, TopicGroup};
 
 /// How many neighbouring sequences share a block.
 pub(crate) const BLOCK: u64 = 128;
@@ -47,6 +48,17 @@ impl Topic {
 
     pub(crate) fn claim_key(&self, consumer: Id, sequence: u64) -> String {
         self.message_key(consumer, sequence, "")
+    }
+
+    /// Patterns that cover the claims of these messages: their keys, or their blocks if those are fewer.
+    pub(super) fn claim_keys_of(&self, consumer: Id, sequences: &[u64]) -> Vec<String> {
+        let mut blocks = Vec::from_iter(sequences.iter().map(|sequence| sequence / BLOCK));
+        blocks.sort_unstable();
+        blocks.dedup();
+        match blocks.len() < sequences.len() {
+            true => Vec::from_iter(blocks.iter().map(|one| self.block_claim_keys(consumer, *one))),
+            false => Vec::from_iter(sequences.iter().map(|one| self.claim_key(consumer, *one))),
+        }
     }
 
     pub(crate) fn run_key(&self, ticket: &Ticket) -> String {
@@ -117,6 +129,23 @@ impl Queue {
         stored.claim = Some(claim);
         self.note_change(topic, Change::Claimed);
         Ok(())
+    }
+
+    /// Like [`Self::write_claim`]. The delivery is then settled with `verb`.
+    pub(super) async fn write_claim_and_ack(
+        &self,
+        (group, ticket): (&TopicGroup, &Ticket),
+        stored: &StoredClaim,
+        claim: Claim,
+        verb: AckVerb<'_>,
+    ) -> Result<()> {
+        let topic = &group.topic;
+        let state = self.state(&topic.org)?.with_reserve(Reserve::Settle);
+        let (key, address) = (topic.claim_key(stored.consumer, claim.sequence), ticket.address(group));
+        let written = state.put_if_and_ack(&key, &claim, stored.revision, (&address, verb));
+        let (_, settled) = written.await?.ok_or(Error::Contended)?;
+        self.note_change(topic, Change::Claimed);
+        Ok(settled?)
     }
 
     /// The claims of messages of one consumer. One read stands for a whole block that has none.

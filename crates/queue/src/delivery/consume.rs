@@ -1,7 +1,7 @@
 //! Leasing messages. Workers, triggers and redrives all take them through [`Queue::pull_leases`].
 //!
 //! Invariant: a message that was taken for a caller who is gone is given back, and that delivery
-//! does not count. The taking runs in a task of its own, and hands over a [`ReleaseGuard`].
+//! does not count. The taking is detached, and hands over a [`ReleaseGuard`].
 
 use std::mem;
 use std::sync::Arc;
@@ -9,13 +9,12 @@ use std::time::Duration;
 
 use buslane_bus::{Org, Pull};
 use futures_util::future::join_all;
-use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::Ticket;
-use crate::engine::{MAX_ANSWER_BYTES, stopped};
-use crate::error::{Error, Result, check_count, check_duration};
+use crate::engine::MAX_ANSWER_BYTES;
+use crate::error::{Error, Result, check_count, check_duration, if_present};
 use crate::groups::check_lease;
 use crate::names::Id;
 use crate::retries::Retries;
@@ -157,18 +156,16 @@ impl Queue {
         options.check(topics)?;
         let stop = self.0.shutdown.child_token();
         let _stop_if_dropped = stop.clone().drop_guard();
-        let (sender, receiver) = oneshot::channel();
         let owned = (self.clone(), org.clone(), topics.to_vec(), group.clone());
-        self.0.tasks.spawn(async move {
+        let taking = self.detached(async move {
             let (queue, org, topics, group) = owned;
             let leases = match &topics[..] {
                 [topic] => queue.lease(&org, topic, &group, options, &stop).await,
                 _ => Box::pin(queue.lease_most_urgent(&org, &topics, &group, options, &stop)).await,
             };
-            let guard = leases.map(|leases| ReleaseGuard { queue, org, leases });
-            drop(sender.send(guard));
+            leases.map(|leases| ReleaseGuard { queue, org, leases })
         });
-        let mut guard = receiver.await.map_err(|_| stopped())??;
+        let mut guard = taking.await?;
         let sign = |Leased { message, ticket }| Delivery {
             message,
             delivery_token: self.0.signer.sign(org, &ticket),
@@ -228,8 +225,8 @@ impl Queue {
     ) -> Result<Vec<Leased>> {
         let deadline = Instant::now() + options.wait;
         let mut retries = Retries::new();
-        // Until the group is known to exist, nothing waits. Afterwards nothing is made, or a
-        // parked call would bring back a topic that was deleted under it.
+        // Once the group is known to exist nothing is made, or a parked call would bring back a
+        // topic that was deleted under it.
         let mut group_existed = false;
         loop {
             let found = self.find(org, name).await?;
@@ -241,17 +238,14 @@ impl Queue {
                 Box::pin(self.ensure_group(org, name, group)).await?;
                 continue;
             };
-            let wait = match group_existed {
-                true => deadline.saturating_duration_since(Instant::now()),
-                false => Duration::ZERO,
-            };
+            let wait = deadline.saturating_duration_since(Instant::now());
             let options = ConsumeOptions { wait, ..options };
             let pulling = self.pull_leases(&topic, group, options, stop.cancelled());
             let pulled = match pulling.await {
                 Ok(pulled) if !pulled.leases.is_empty() => return Ok(pulled.leases),
                 Ok(pulled) => pulled,
                 Err(error) => {
-                    self.recover(&topic, error, &mut retries).await?;
+                    Box::pin(self.recover(&topic, error, &mut retries)).await?;
                     continue;
                 }
             };
@@ -261,7 +255,9 @@ impl Queue {
                 return Ok(Vec::new());
             }
             if pulled.is_drained && now >= deadline {
-                if !Box::pin(self.is_lagging(&topic, topic.group(group)?)).await {
+                if self.0.bus.is_embedded()
+                    || !Box::pin(self.is_lagging(&topic, topic.group(group)?)).await
+                {
                     return Ok(Vec::new());
                 }
                 sleep(LAG_PAUSE).await;
@@ -269,9 +265,9 @@ impl Queue {
         }
     }
 
-    /// Whether the topic holds a message that the group has never been given. A stream's receipt
-    /// does not wait until its consumers know of the message, least of all on a cluster, and a
-    /// caller who has just published must not be told that there is nothing.
+    /// Whether the topic holds a message that the group has never been given. On nats-server a
+    /// stream's receipt does not wait until its consumers know of the message, and a caller who has
+    /// just published must not be told that there is nothing.
     async fn is_lagging(&self, topic: &Topic, group: &Group) -> bool {
         let Ok(progress) = self.progress(topic, group).await else {
             return false;
@@ -303,7 +299,7 @@ impl Queue {
             pull.wait = Box::pin(self.sweep(topic, group, pull.wait)).await?;
         }
         let (stream, name) = (&topic.stream, consumer.consumer_name()?);
-        let taken = (self.jetstream().pull_until(stream, &name, pull, stop)).await?;
+        let taken = (self.jetstream().pull_while_present(stream, &name, pull, stop)).await?;
         if taken.is_empty() {
             return Ok(Pulled::DRAINED);
         }
@@ -342,7 +338,8 @@ impl Queue {
             if !leases.is_empty() || began.elapsed() > MAX_SEARCH {
                 return Ok(Pulled::of(leases));
             }
-            taken = Box::pin(self.jetstream().pull(&topic.stream, &group.consumer, more)).await?;
+            let pulled = Box::pin(self.jetstream().pull(&topic.stream, &group.consumer, more));
+            taken = if_present(pulled.await)?.unwrap_or_default();
         }
         Ok(Pulled::DRAINED)
     }

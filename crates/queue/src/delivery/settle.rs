@@ -156,9 +156,9 @@ impl Queue {
                 return Ok(None);
             }
             Action::Return(claim, time) => {
-                self.write_claim(topic, &mut stored, claim).await?;
                 let nak = AckVerb::Nak(clock::until(self.now(), time).into());
-                return self.send_ack(group, ticket, nak).await.map(|()| None);
+                let both = self.write_claim_and_ack((group, ticket), &stored, claim, nak);
+                return both.await.map(|()| None);
             }
             Action::BeginDeadLetter(claim) => self.write_claim(topic, &mut stored, claim).await?,
             Action::FinishDeadLetter => {}

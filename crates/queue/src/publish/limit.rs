@@ -38,13 +38,13 @@ impl Queue {
         let reserved = &topic.activity.reserved_bytes;
         let mut used = reserved.fetch_add(wanted, Ordering::Relaxed);
         let reservation = Reservation(reserved, wanted);
-        let mut stored = self.stored_bytes(topic).await?;
+        let mut stored = Box::pin(self.stored_bytes(topic)).await?;
         if used + stored + wanted > max_bytes {
             // What retention allows to go is no reason to refuse. Maintenance retries a failure.
             // Maintenance may be at it too, and then has moved the horizon but not yet purged.
             let sweep = |topic| async move { self.apply_retention(&topic, self.now()).await };
             drop(Box::pin(self.on_topic(&topic.org, &topic.name, IfAbsent::Refuse, sweep)).await);
-            stored = self.stored_bytes(topic).await?;
+            stored = Box::pin(self.stored_bytes(topic)).await?;
         }
         used += stored;
         let mut full = None;

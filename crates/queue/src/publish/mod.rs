@@ -139,15 +139,17 @@ impl Queue {
         retries: &mut Retries,
     ) -> Result<()> {
         let topic = self.open(org, name, IfAbsent::Create).await?;
-        if let Err(error) = self.send_out(&topic, drafts, outcomes).await {
-            return self.recover(&topic, error, retries).await;
+        if topic.record.binding.is_some()
+            && let Err(error) = Box::pin(self.send_out(&topic, drafts, outcomes)).await
+        {
+            return Box::pin(self.recover(&topic, error, retries)).await;
         }
         if drafts.is_empty() {
             return Ok(());
         }
         let receipts = match self.store(&topic, drafts).await {
             Ok(receipts) => receipts,
-            Err(error) => return self.recover(&topic, error, retries).await,
+            Err(error) => return Box::pin(self.recover(&topic, error, retries)).await,
         };
         let mut obstacle = None;
         let mut receipts = receipts.into_iter();
@@ -170,7 +172,7 @@ impl Queue {
             },
         );
         match obstacle {
-            Some(error) => self.recover(&topic, error, retries).await,
+            Some(error) => Box::pin(self.recover(&topic, error, retries)).await,
             None => Ok(()),
         }
     }
@@ -236,7 +238,7 @@ impl Queue {
             .filter_map(|(draft, receipt)| needs(draft, receipt))
             .min();
         if let Some(slot) = earliest
-            && self.schedule_move(topic, slot).await.is_err()
+            && Box::pin(self.schedule_move(topic, slot)).await.is_err()
         {
             for (draft, receipt) in drafts.iter().zip(receipts) {
                 if needs(draft, receipt).is_some() {

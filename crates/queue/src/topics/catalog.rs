@@ -82,7 +82,7 @@ impl Queue {
         loop {
             let topic = self.open(org, name, if_absent).await?;
             match work(topic.clone()).await {
-                Err(error) => self.recover(&topic, error, &mut retries).await?,
+                Err(error) => Box::pin(self.recover(&topic, error, &mut retries)).await?,
                 done => return done,
             }
         }

@@ -29,7 +29,7 @@ impl Queue {
     pub(crate) async fn check_continuity(&self, topic: &Topic, receipts: &[Receipt]) -> Result<()> {
         let is_first = |receipt: &PubAck| receipt.seq == 1;
         if topic.record.storage == Storage::Memory && receipts.iter().flatten().any(is_first) {
-            if_present(self.jetstream().delete_stream(&topic.stream).await)?;
+            if_present(Box::pin(self.jetstream().delete_stream(&topic.stream)).await)?;
             return Err(buslane_bus::Error::from(ErrorCode::STREAM_NOT_FOUND).into());
         }
         Ok(())

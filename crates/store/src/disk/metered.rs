@@ -124,6 +124,14 @@ impl DiskFile for MeteredFile {
         self.inner.read_at(buffer, offset)
     }
 
+    fn try_read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<bool> {
+        self.inner.try_read_at(buffer, offset)
+    }
+
+    fn prefetch(&self, offset: u64, length: u64) {
+        self.inner.prefetch(offset, length);
+    }
+
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         self.size.grow_to(offset + bytes.len() as u64);
         self.inner.write_at(bytes, offset)

@@ -37,6 +37,12 @@ pub trait DiskFile: Send + Sync {
     fn size(&self) -> io::Result<u64>;
     /// Fills the whole buffer, or fails with [`io::ErrorKind::UnexpectedEof`].
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+    /// Like [`Self::read_at`], but returns false instead of waiting for the device.
+    fn try_read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<bool> {
+        self.read_at(buffer, offset).map(|()| true)
+    }
+    /// Starts to bring a stretch of the file into memory.
+    fn prefetch(&self, _offset: u64, _length: u64) {}
     /// Writes all the bytes, growing the file if need be.
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     /// Cuts the file short.
@@ -140,6 +146,16 @@ impl File {
     pub(crate) fn read(&self, buffer: &mut Vec<u8>, offset: u64, length: usize) -> Result<()> {
         buffer.resize(length, 0);
         (self.directory).explain("read", &self.name, self.inner.read_at(buffer, offset))
+    }
+
+    /// Like [`Self::read`], but returns false instead of waiting for the device.
+    pub(crate) fn try_read(&self, buffer: &mut Vec<u8>, offset: u64, length: usize) -> Result<bool> {
+        buffer.resize(length, 0);
+        (self.directory).explain("read", &self.name, self.inner.try_read_at(buffer, offset))
+    }
+
+    pub(crate) fn prefetch(&self, offset: u64, length: usize) {
+        self.inner.prefetch(offset, length as u64);
     }
 
     pub(crate) fn read_all(&self) -> Result<Vec<u8>> {

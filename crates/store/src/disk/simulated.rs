@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -44,6 +45,7 @@ struct State {
     has_crashed: bool,
     capacity: u64,
     ignores_syncs: bool,
+    cold_reads: u64,
 }
 
 #[derive(Clone, Default)]
@@ -51,6 +53,8 @@ struct Contents {
     visible: Vec<u8>,
     durable: Vec<u8>,
     dirty: BTreeSet<usize>,
+    /// The sectors that a read would have to wait for.
+    evicted: BTreeSet<usize>,
 }
 
 #[derive(Clone)]
@@ -74,7 +78,20 @@ impl NameChange {
     }
 }
 
+fn sectors(offset: usize, length: usize) -> Range<usize> {
+    offset / SECTOR..(offset + length).div_ceil(SECTOR)
+}
+
 impl Contents {
+    /// Returns whether any of it was evicted.
+    fn bring_in(&mut self, offset: usize, length: usize) -> bool {
+        let before = self.evicted.len();
+        if before > 0 {
+            sectors(offset, length).for_each(|sector| _ = self.evicted.remove(&sector));
+        }
+        self.evicted.len() < before
+    }
+
     /// Makes the chosen dirty sectors durable, and forgets the others.
     fn save(&mut self, size: usize, mut is_chosen: impl FnMut() -> bool) {
         self.durable.resize(size, 0);
@@ -161,6 +178,7 @@ impl SimulatedDisk {
             has_crashed: false,
             capacity: u64::MAX,
             ignores_syncs: false,
+            cold_reads: 0,
         })))
     }
 
@@ -182,6 +200,18 @@ impl SimulatedDisk {
     /// How many operations have failed through the two calls above.
     pub fn failed_reads(&self) -> u64 {
         self.0.lock().failed_reads
+    }
+
+    /// Drops every file from the page cache.
+    pub fn evict(&self) {
+        for file in &mut self.0.lock().files {
+            file.evicted = sectors(0, file.visible.len()).collect();
+        }
+    }
+
+    /// How many reads have waited for what was evicted and not prefetched.
+    pub fn cold_reads(&self) -> u64 {
+        self.0.lock().cold_reads
     }
 
     /// The process starts again on a machine that kept running: unsynced changes stay visible.
@@ -335,10 +365,25 @@ impl DiskFile for SimulatedFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         let mut state = self.disk.0.lock();
         state.read_step(false)?;
+        state.cold_reads += u64::from(state.files[self.file].bring_in(offset as usize, buffer.len()));
         let range = offset as usize..offset as usize + buffer.len();
         let bytes = state.files[self.file].visible.get(range);
         buffer.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
         Ok(())
+    }
+
+    fn try_read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<bool> {
+        let state = self.disk.0.lock();
+        let wanted = sectors(offset as usize, buffer.len());
+        if state.files[self.file].evicted.range(wanted).next().is_some() {
+            return Ok(false);
+        }
+        drop(state);
+        self.read_at(buffer, offset).map(|()| true)
+    }
+
+    fn prefetch(&self, offset: u64, length: u64) {
+        self.disk.0.lock().files[self.file].bring_in(offset as usize, length as usize);
     }
 
     fn write_at(&self, mut bytes: &[u8], offset: u64) -> io::Result<()> {
@@ -356,7 +401,8 @@ impl DiskFile for SimulatedFile {
             let (file, end) = (&mut state.files[self.file], start + bytes.len());
             file.visible.resize(end.max(file.visible.len()), 0);
             file.visible[start..end].copy_from_slice(bytes);
-            file.dirty.extend(start / SECTOR..end.div_ceil(SECTOR));
+            file.dirty.extend(sectors(start, bytes.len()));
+            file.bring_in(start, bytes.len());
         }
         outcome
     }

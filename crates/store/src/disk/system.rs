@@ -132,6 +132,24 @@ impl DiskFile for File {
         self.read_exact_at(buffer, offset)
     }
 
+    #[cfg(target_os = "linux")]
+    fn try_read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<bool> {
+        use rustix::io::{Errno, ReadWriteFlags, preadv2};
+        let (length, parts) = (buffer.len(), &mut [io::IoSliceMut::new(buffer)]);
+        match preadv2(self, parts, offset, ReadWriteFlags::NOWAIT) {
+            Ok(count) => Ok(count == length),
+            Err(Errno::AGAIN) => Ok(false),
+            // Not every file system has such reads.
+            Err(_) => self.read_exact_at(buffer, offset).map(|()| true),
+        }
+    }
+
+    #[cfg(target_os = "linux")]
+    fn prefetch(&self, offset: u64, length: u64) {
+        use rustix::fs::{Advice, fadvise};
+        let _ = fadvise(self, offset, length.try_into().ok(), Advice::WillNeed);
+    }
+
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         self.write_all_at(bytes, offset)
     }

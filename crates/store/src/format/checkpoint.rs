@@ -8,7 +8,7 @@ use super::segment::HEADER;
 use super::{PRELUDE, VERSION, prelude, seal, unseal};
 use crate::Snapshot;
 use crate::codec::{Encode, Malformed};
-use crate::lane::{Lane, Lanes};
+use crate::lane::{Lane, LaneId, Lanes};
 
 /// A place between two commits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,20 +33,13 @@ pub(crate) fn key_size(key: &str) -> u64 {
     key.len() as u64 + 12
 }
 
-/// Memory lanes are left out. The result is finished by [`finish`], which can run elsewhere.
-pub(crate) fn begin(
-    position: Position,
-    lanes: &Lanes,
-    notes: impl FnOnce(&mut Snapshot),
-) -> Snapshot {
+/// What comes before the lanes. The whole is finished by [`finish`], which can run elsewhere.
+pub(crate) fn begin(position: Position, last_lane: LaneId, lanes: usize) -> Snapshot {
     let mut out = prelude(VERSION);
     out.number(position.segment).number(position.offset as u64);
-    out.number(position.next_commit).number(lanes.last_id);
-    out.number(lanes.logged().count() as u64);
-    let mut snapshot = Snapshot::from(out);
-    lanes.logged().for_each(|lane| lane.encode(&mut snapshot));
-    notes(&mut snapshot);
-    snapshot
+    out.number(position.next_commit).number(last_lane);
+    out.number(lanes as u64);
+    out.into()
 }
 
 pub(crate) fn finish(checkpoint: &mut Vec<u8>) {

@@ -26,6 +26,11 @@ impl Extents {
         self.0.iter()
     }
 
+    /// Those that do not end before `sequence`.
+    pub(crate) fn reaching(&self, sequence: u64) -> impl Iterator<Item = &Extent> {
+        self.0.range(self.index_of(sequence)..)
+    }
+
     pub(crate) fn resident_bytes(&self) -> u64 {
         (self.0.len() * size_of::<Extent>()) as u64
     }

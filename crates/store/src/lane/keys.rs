@@ -351,7 +351,7 @@ mod tests {
         }
         let mut snapshot = Snapshot::default();
         keys.encode(&mut snapshot);
-        assert_eq!(snapshot.bytes().len(), 2);
+        assert_eq!(snapshot.encoded_bytes(), 2);
 
         keys.remove(7, 7);
         keys.add(8, "8", 2000);

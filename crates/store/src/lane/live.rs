@@ -1,17 +1,13 @@
 //! The sequences that a lane still holds, as runs: memory follows the gaps, not the entries.
 
-use std::collections::BTreeMap;
-
+use super::runs::{Run, Runs};
+use crate::Snapshot;
 use crate::codec::{Decoder, Encode, Malformed};
 
-/// A first and a last sequence, both live.
-pub(crate) type Run = (u64, u64);
-
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct LiveSet {
-    /// Every run but the newest: its first under its last, so that removing the oldest entry, the
-    /// common case, changes a value in place.
-    earlier: BTreeMap<u64, u64>,
+    /// Every run but the newest.
+    earlier: Runs,
     /// Absent only when the set is empty.
     newest: Option<Run>,
     count: u64,
@@ -42,8 +38,8 @@ impl LiveSet {
         match &mut self.newest {
             Some((_, end)) if *end + 1 == first => *end = last,
             newest => {
-                if let Some((start, end)) = newest.replace((first, last)) {
-                    self.earlier.insert(end, start);
+                if let Some(run) = newest.replace((first, last)) {
+                    self.earlier.push(run);
                 }
             }
         }
@@ -53,31 +49,17 @@ impl LiveSet {
     #[inline]
     pub(crate) fn remove(&mut self, sequence: u64) {
         self.count -= 1;
-        let start = match &mut self.newest {
-            Some((first, last)) if sequence >= *first => {
-                let start = std::mem::replace(first, sequence + 1);
-                if sequence == *last {
-                    self.newest = match start < sequence {
-                        true => Some((start, sequence - 1)),
-                        false => self.earlier.pop_last().map(|(last, first)| (first, last)),
-                    };
-                    return;
-                }
-                start
-            }
-            _ => {
-                let Some((&last, first)) = self.earlier.range_mut(sequence..).next() else {
-                    return;
-                };
-                let start = std::mem::replace(first, sequence + 1);
-                if sequence == last {
-                    self.earlier.remove(&last);
-                }
-                start
-            }
+        let Some((first, last)) = self.newest.filter(|(first, _)| sequence >= *first) else {
+            return self.earlier.remove(sequence);
         };
-        if start < sequence {
-            self.earlier.insert(sequence - 1, start);
+        let before = (first < sequence).then(|| (first, sequence - 1));
+        if sequence == last {
+            self.newest = before.or_else(|| self.earlier.pop());
+            return;
+        }
+        self.newest = Some((sequence + 1, last));
+        if let Some(run) = before {
+            self.earlier.push(run);
         }
     }
 
@@ -91,10 +73,8 @@ impl LiveSet {
     }
 
     pub(crate) fn runs_from(&self, from: u64) -> impl Iterator<Item = Run> {
-        let earlier = self.earlier.range(from..);
         let newest = self.newest.filter(|(_, last)| *last >= from);
-        (earlier.map(|(last, first)| (*first, *last)).chain(newest))
-            .map(move |(first, last)| (first.max(from), last))
+        (self.earlier.reaching(from).chain(newest)).map(move |(first, last)| (first.max(from), last))
     }
 
     #[inline]
@@ -107,11 +87,21 @@ impl LiveSet {
         match self.newest? {
             (first, last) if up_to >= first => Some(last.min(up_to)),
             _ if self.contains(up_to) => Some(up_to),
-            _ => (self.earlier.range(..up_to).next_back()).map(|(last, _)| *last),
+            _ => self.earlier.end_before(up_to),
         }
     }
 
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+    pub(crate) fn encode(&self, snapshot: &mut Snapshot) {
+        let Some((_, last)) = self.newest.filter(|_| self.earlier.is_large()) else {
+            return self.encode_runs(snapshot.bytes());
+        };
+        // Two numbers for each run, and the count. None is above `last`, and a byte holds 7 bits.
+        let max_bytes = (2 * self.earlier.len() as u64 + 3) * u64::from(last.ilog2() / 7 + 1);
+        let set = self.clone();
+        snapshot.defer(max_bytes, move |out| set.encode_runs(out));
+    }
+
+    fn encode_runs(&self, out: &mut Vec<u8>) {
         out.number(self.earlier.len() as u64 + u64::from(self.newest.is_some()));
         let mut previous = 0;
         for (first, last) in self.runs_from(0) {

@@ -8,16 +8,17 @@ mod extents;
 mod key_table;
 pub(crate) mod keys;
 mod live;
+mod runs;
 mod sorted;
+mod table;
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use discarded::Discarded;
 use extents::{Extent, Extents};
-use foldhash::HashMap;
 use keys::Keys;
 use live::LiveSet;
+pub(crate) use table::Lanes;
 
 use crate::Entry;
 use crate::Snapshot;
@@ -26,7 +27,7 @@ use crate::error::{Error, Result};
 use crate::format::index::Slot;
 use crate::segments::Segments;
 
-/// The memory of a run of live sequences, with its share of a tree node.
+/// The memory of a run of live sequences, with its share of spare capacity.
 const RUN_BYTES: u64 = 32;
 
 /// Names a lane. No two lanes that a store has logged share an id.
@@ -53,6 +54,10 @@ pub struct Lane {
     extents: Extents,
     /// The entries themselves, for a memory lane.
     held: Option<BTreeMap<u64, Held>>,
+    /// The number of the commit that has its last change, or zero.
+    pub(crate) changed_in: u64,
+    /// The last checkpoint that has saved it, or that it is too new for.
+    saved_in: u32,
 }
 
 /// An entry of a memory lane.
@@ -143,6 +148,11 @@ impl Lane {
 
     pub(crate) fn extents(&self) -> impl Iterator<Item = &Extent> {
         self.extents.iter()
+    }
+
+    /// The extents that have a live entry at or after `from`.
+    pub(crate) fn extents_from(&self, from: u64) -> impl Iterator<Item = &Extent> {
+        self.extents.reaching(self.next(from).unwrap_or(u64::MAX))
     }
 
     /// The slot that the next entry gets, but for its place in a segment.
@@ -321,7 +331,7 @@ impl Lane {
         let out = snapshot.bytes();
         out.number(self.id).number(self.last_sequence);
         out.wide(self.last_time).number(self.weight);
-        self.live.encode(out);
+        self.live.encode(snapshot);
         self.keys.encode(snapshot);
         self.extents.encode(snapshot.bytes());
     }
@@ -335,60 +345,8 @@ impl Lane {
             live: LiveSet::decode(input)?,
             keys: Keys::decode(input)?,
             extents: Extents::decode(input)?,
-            held: None,
+            ..Self::default()
         })
     }
 }
 
-/// All lanes of a store.
-#[derive(Default)]
-pub(crate) struct Lanes {
-    by_id: HashMap<LaneId, Box<Lane>>,
-    pub(crate) last_id: LaneId,
-    /// What a lane that does not exist reads as.
-    nothing: Lane,
-    discarded: Discarded,
-}
-
-impl Lanes {
-    #[inline]
-    pub(crate) fn get(&self, id: LaneId) -> &Lane {
-        self.by_id.get(&id).map_or(&self.nothing, Box::as_ref)
-    }
-
-    #[inline]
-    pub(crate) fn get_mut(&mut self, id: LaneId) -> Result<&mut Lane> {
-        let lane = self.by_id.get_mut(&id).map(Box::as_mut);
-        lane.ok_or(Error::NoLane(id))
-    }
-
-    pub(crate) fn logged(&self) -> impl Iterator<Item = &Lane> {
-        let lanes = self.by_id.values().map(Box::as_ref);
-        lanes.filter(|lane| lane.is_logged())
-    }
-
-    pub(crate) fn insert(&mut self, lane: Lane) {
-        self.last_id = self.last_id.max(lane.id);
-        self.by_id.insert(lane.id, Box::new(lane));
-    }
-
-    pub(crate) fn drop_lane(&mut self, segments: &mut Segments, id: LaneId) {
-        if let Some(mut lane) = self.by_id.remove(&id) {
-            lane.extents.clear(segments);
-            self.discarded.take_from(&mut lane);
-        }
-    }
-
-    /// Call it before [`Lane::remove_before`]. If that will empty a large lane, its memory is then
-    /// left for [`Self::free_discarded`].
-    pub(crate) fn prepare_removal_before(&mut self, id: LaneId, end: u64) {
-        if let Some(lane) = (self.by_id.get_mut(&id)).filter(|lane| lane.next(end).is_none()) {
-            self.discarded.take_from(lane);
-        }
-    }
-
-    /// Frees a part of what dropped and emptied lanes held, and returns whether more is left.
-    pub(crate) fn free_discarded(&mut self) -> bool {
-        self.discarded.free_some()
-    }
-}

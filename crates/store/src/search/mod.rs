@@ -108,7 +108,7 @@ impl<'a> KeyFilter<'a> {
     }
 
     /// A test of slots that judges a run of one key only once.
-    fn on_slots(self, lane: &Lane) -> impl FnMut(&Slot) -> bool {
+    pub(crate) fn on_slots(self, lane: &Lane) -> impl FnMut(&Slot) -> bool {
         let mut last = None;
         move |slot| match last {
             Some((key, is_match)) if key == slot.key => is_match,

@@ -21,6 +21,7 @@ fn small(seed: u64) -> Options {
         largest_segment: 4096,
         headroom: 32 << 10,
         max_size: None,
+        lanes_per_step: 1,
     }
 }
 

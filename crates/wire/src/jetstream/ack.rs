@@ -59,6 +59,19 @@ impl<'a> AckSubject<'a> {
         Some((ack, rest))
     }
 
+    /// Its numbers alone.
+    pub fn without_names(self) -> AckSubject<'static> {
+        AckSubject {
+            stream: "",
+            consumer: "",
+            deliveries: self.deliveries,
+            stream_sequence: self.stream_sequence,
+            consumer_sequence: self.consumer_sequence,
+            time: self.time,
+            pending: self.pending,
+        }
+    }
+
     /// Writes the short form at the end of `out`.
     pub fn write(&self, out: &mut String) {
         out.extend([ACK_PREFIX, self.stream, ".", self.consumer]);

@@ -3,7 +3,7 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use buslane_store::Search;
+use buslane_store::{Error, Search};
 use buslane_wire::jetstream::{ErrorCode, GetRequest};
 
 use super::messages::{check_single, locate, start_of};
@@ -133,7 +133,13 @@ fn append_batch(
         }
         for sequence in found {
             count += 1;
-            bytes += append_message(out, sequence, request, stream, context)?.unwrap_or(0);
+            let appended = append_message(out, sequence, request, stream, context);
+            if let (Err(Error::NotCached), true) = (&appended, context.prefetches.may_read_ahead()) {
+                search_by(&request.get.next_by_subj, |keys| {
+                    (context.store).read_ahead(stream.id, sequence, keys, wanted + 1 - count);
+                });
+            }
+            bytes += appended?.unwrap_or(0);
             if count == wanted
                 || out.len() >= limits::READ_BYTES
                 || (max_bytes > 0 && bytes as i64 >= max_bytes)

@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use super::{LEVEL_TOO_HIGH, Reply, needs_higher_level, parse_optional, reply};
 use crate::engine::Engine;
-use crate::engine::context::{Context, StoreResult};
+use crate::engine::context::{Context, Failure, StoreResult};
 use crate::engine::filter::{Filter, search_by};
 use crate::engine::output::Requester;
 use crate::engine::settings;
@@ -136,26 +136,26 @@ impl Engine {
         let Some(stream) = (self.streams.named(name)).filter(|one| one.config.allow_direct) else {
             return Ok(false);
         };
-        let mut get = DirectGet {
-            stream,
-            context: &mut self.context,
-            requester,
-            last_sent: 0,
-            bytes_sent: 0,
-        };
-        let refusal = match parse_direct(subject, message) {
-            Err(status) => Some(status),
-            Ok(request) if !request.multi_last.is_empty() => get.last_of_each(&request)?,
-            Ok(request) if request.batch > 0 => get.batch(&request)?,
-            Ok(request) => {
-                let sequence = locate(&request, get.stream, get.context)?;
-                (!get.send(sequence, &request, None)?).then_some(NOT_FOUND)
-            }
-        };
-        if let Some(status) = refusal {
-            get.context.output.status(get.requester, status, &[]);
+        let request = parse_direct(subject, message);
+        // A batch that has sent some messages cannot be made again.
+        if (request.as_ref()).is_ok_and(|one| one.batch <= 0 && one.multi_last.is_empty()) {
+            self.context.begin_read();
         }
-        get.stream.settle(get.context).map(|()| true)
+        let outcome = self.context.showing(stream.id, |context| {
+            let mut get = DirectGet {
+                stream,
+                context,
+                requester,
+                last_sent: 0,
+                bytes_sent: 0,
+            };
+            get.answer(request)
+        });
+        match outcome.map_err(Failure::from) {
+            outcome if self.context.end_read(outcome.as_ref().err()) => Ok(true),
+            Err(Failure::Store(error)) => Err(error),
+            _ => stream.settle(&mut self.context).map(|()| true),
+        }
     }
 }
 
@@ -190,6 +190,22 @@ struct DirectGet<'a, 'inbox> {
 }
 
 impl DirectGet<'_, '_> {
+    fn answer(&mut self, request: Result<GetRequest, &'static str>) -> StoreResult<()> {
+        let refusal = match request {
+            Err(status) => Some(status),
+            Ok(request) if !request.multi_last.is_empty() => self.last_of_each(&request)?,
+            Ok(request) if request.batch > 0 => self.batch(&request)?,
+            Ok(request) => {
+                let sequence = locate(&request, self.stream, self.context)?;
+                (!self.send(sequence, &request, None)?).then_some(NOT_FOUND)
+            }
+        };
+        if let Some(status) = refusal {
+            self.context.output.status(self.requester, status, &[]);
+        }
+        Ok(())
+    }
+
     /// Returns whether the message is there. In a batch, `pending` is how many are left after it.
     fn send(
         &mut self,

@@ -19,10 +19,9 @@ use super::consumer::Consumer;
 use super::context::{Context, Failure, StoreResult};
 use super::output::Requester;
 use super::{Engine, reserve, settings};
+use crate::intake::{self, DIRECT_GET_PREFIX, PULL_PREFIX};
 use crate::limits;
 
-const PULL_PREFIX: &str = "$JS.API.CONSUMER.MSG.NEXT.";
-const DIRECT_GET_PREFIX: &str = "$JS.API.DIRECT.GET.";
 const FLOW_PREFIX: &str = "$JS.FC.";
 const LEVEL_TOO_HIGH: &str = "412 Required Api Level";
 
@@ -124,7 +123,7 @@ impl Engine {
     }
 
     #[inline]
-    fn acknowledge(
+    pub(super) fn acknowledge(
         &mut self,
         message: &MessageRef<'_>,
         requester: &mut Requester<'_>,
@@ -159,17 +158,27 @@ impl Engine {
         let operation = message.subject.strip_prefix(API_PREFIX).unwrap_or_default();
         let tokens: Vec<&str> = operation.split('.').collect();
         let (kind, stream, handler) = route(&tokens);
+        let is_read = intake::is_read(message.subject);
         let tier = message.headers.get(name::RESERVE).unwrap_or_default();
         let outcome = match reserve::parse_tier(tier.as_bytes()) {
             _ if needs_higher_level(message) => Err(ErrorCode::REQUIRED_API_LEVEL.into()),
             Err(refusal) => Err(refusal),
             Ok(tier) => {
                 let outer = std::mem::replace(&mut self.context.tier, tier);
+                if is_read {
+                    self.context.begin_read();
+                }
                 let outcome = handler(self, &tokens, message.payload);
                 self.context.tier = outer;
+                if self.context.end_read(outcome.as_ref().err()) {
+                    return Ok(());
+                }
                 outcome.map_err(|failure| self.context.refusal_for(failure))
             }
         };
+        if self.context.attempt.pause.is_some() {
+            return self.settle(stream);
+        }
         self.requests.total += 1;
         self.requests.errors += u64::from(outcome.is_err());
         let body = match outcome {
@@ -180,8 +189,16 @@ impl Engine {
                 [prefix.as_bytes(), fields.get(1..).unwrap_or(b"}")].concat()
             }
         };
-        self.context.output.answer(requester, &[], &body);
+        let mut answer = |context: &mut Context| context.output.answer(requester, &[], &body);
+        match self.streams.named(stream).filter(|_| is_read) {
+            Some(stream) => self.context.showing(stream.id, answer),
+            None => answer(&mut self.context),
+        }
         // Only now, so that a new consumer's counts are reported before its first delivery.
+        self.settle(stream)
+    }
+
+    fn settle(&mut self, stream: &str) -> StoreResult<()> {
         match self.streams.named(stream) {
             Some(stream) => stream.settle(&mut self.context),
             None => Ok(()),

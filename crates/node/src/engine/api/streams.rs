@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use super::{Reply, expect_empty, page, parse_optional, reply};
 use crate::engine::Engine;
+use crate::engine::attempt::Pause;
 use crate::engine::filter::search_by;
 use crate::engine::settings::{self, first_fault, invalid};
 use crate::engine::stream::{Stream, config};
@@ -67,7 +68,7 @@ impl Engine {
             },
             ..AccountInfo::default()
         };
-        for stream in self.streams.iter_mut() {
+        for stream in self.streams.iter() {
             let (used, reserved) = match stream.is_logged() {
                 true => (&mut info.storage, &mut info.reserved_storage),
                 false => (&mut info.memory, &mut info.reserved_memory),
@@ -159,9 +160,20 @@ impl Engine {
     pub(super) fn purge_stream(&mut self, name: &str, body: &[u8]) -> Reply {
         let request: PurgeRequest = parse_optional(body)?;
         self.check_purge(name, &request)?;
+        let (stream, context) = (self.streams.require(name)?, &mut self.context);
+        let (progress, earlier) = context.attempt.purge.take().unzip();
+        let (purged, progress) = match context.attempt.may_pause {
+            true => stream.purge_step(&request, progress, context)?,
+            false => (stream.purge(&request, context)?, None),
+        };
+        let purged = purged + earlier.unwrap_or(0);
+        if let Some(progress) = progress {
+            context.attempt.purge = Some((progress, purged));
+            context.attempt.pause = Some(Pause::Slice);
+        }
         reply(&PurgeResponse {
             success: true,
-            purged: (self.streams.require(name)?).purge(&request, &mut self.context)?,
+            purged,
         })
     }
 

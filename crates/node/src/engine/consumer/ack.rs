@@ -88,11 +88,11 @@ impl Consumer {
     }
 
     /// A delivery that reached nobody does not count, and is repeated at once.
-    pub(in crate::engine) fn take_back(&mut self, ack: &AckSubject<'_>, context: &mut Context) {
-        let held = self.progress.get(ack.stream_sequence);
-        if let Some(mut held) = held.filter(|held| held.deliveries == ack.deliveries) {
+    pub(in crate::engine) fn take_back(&mut self, sequence: u64, deliveries: u64, context: &mut Context) {
+        let held = self.progress.get(sequence);
+        if let Some(mut held) = held.filter(|held| held.deliveries == deliveries) {
             held.deliveries -= 1;
-            self.make_due(ack.stream_sequence, held, context);
+            self.make_due(sequence, held, context);
             context.ready_consumers.push(self.address.slot);
         }
     }

@@ -4,14 +4,18 @@ use buslane_store::{Error, Tier};
 use buslane_wire::headers::name;
 use buslane_wire::jetstream::{AckPolicy, AckSubject, ReplayPolicy};
 use buslane_wire::{HeaderBlock, MessageRef, Nanoseconds};
+use tokio::sync::oneshot;
 
 use super::pull::Pull;
-use super::pulls::NO_MESSAGES;
 use super::{Change, Consumer, Readers, Unsettled};
+use crate::engine::attempt::MAX_PREFETCHES;
 use crate::engine::context::{Context, MILLISECOND, NEVER, StoreResult, Time, after};
 use crate::engine::failure::TRY_AGAIN;
 use crate::engine::output::{Readiness, Requester};
 use crate::engine::reserve::RECORD_BYTES;
+use crate::intake::Outcome;
+
+const PUSH_BASED: &str = "409 Consumer is push based";
 
 /// How soon a reader that is behind is looked at again.
 const CONGESTION_PAUSE: Time = 2 * MILLISECOND;
@@ -24,12 +28,29 @@ const LARGEST_FRAMING: usize = 34;
 /// How soon a delivery that the store could not serve is tried again.
 const RETRY_PAUSE: Time = 100 * MILLISECOND;
 
+/// A cold read brings in this many times what the readers want, within these bounds.
+const READ_AHEAD_FACTOR: u64 = 4;
+const READ_AHEAD: (u64, u64) = (32, 1024);
+
 /// Why delivering stopped.
 enum Halt {
     /// There is nothing to deliver, for now or until this time.
     Empty(Time),
     /// Something is in the way until an event or this time.
     Blocked(Time),
+    /// There is more, once the commit has been made or the disk has been read.
+    Busy(Time),
+}
+
+/// Where a consumer stands with its cold reads and its callers.
+#[derive(Default)]
+pub(super) struct Serving {
+    /// How many prefetches it has needed since its last delivery.
+    prefetches: u8,
+    is_prefetching: bool,
+    is_busy: bool,
+    /// Whether it is among [`Context::serving_callers`].
+    is_listed: bool,
 }
 
 /// Buffers for building a delivery.
@@ -50,8 +71,7 @@ impl Consumer {
         let backlog = self.num_pending(&mut context.store)?;
         let (now, output) = (context.now, &mut context.output);
         let Readers::Pull(pulls) = &mut self.readers else {
-            let status = "409 Consumer is push based";
-            output.status(&mut Requester::Inbox(inbox), status, &[]);
+            output.status(&mut Requester::Inbox(inbox), PUSH_BASED, &[]);
             return Ok(());
         };
         match Pull::parse(inbox, body, &self.config, now) {
@@ -71,6 +91,35 @@ impl Consumer {
         Ok(())
     }
 
+    /// Like [`Self::pull`], for a caller in this process. The config's limits on one request are for
+    /// clients, and do not apply.
+    pub(in crate::engine) fn pull_for_caller(
+        &mut self,
+        caller: oneshot::Sender<Outcome>,
+        pull: crate::Pull,
+        context: &mut Context,
+    ) {
+        let Readers::Pull(pulls) = &mut self.readers else {
+            return (context.output).status(&mut Requester::Caller(caller), PUSH_BASED, &[]);
+        };
+        pulls.add_caller(Pull::of_caller(caller, self.address, pull, context.now));
+        context.ready_consumers.push(self.address.slot);
+    }
+
+    /// Call it before a commit. A consumer that has more for its callers goes on filling their pulls.
+    pub(in crate::engine) fn end_served_pulls(&mut self, context: &mut Context) {
+        self.serving.is_listed = false;
+        if let (Readers::Pull(pulls), false) = (&mut self.readers, self.serving.is_busy) {
+            pulls.end_served(&mut context.output);
+        }
+    }
+
+    /// What it missed is in memory now.
+    pub(in crate::engine) fn prefetched(&mut self, context: &mut Context) {
+        self.serving.is_prefetching = false;
+        self.arm(context.now, context);
+    }
+
     /// The reader has answered a flow control request on this subject.
     pub(in crate::engine) fn confirm_flow(&mut self, subject: &str, context: &mut Context) {
         if let Readers::Push(push) = &mut self.readers {
@@ -86,18 +135,62 @@ impl Consumer {
             self.last_active = context.now;
         }
         let before = self.progress.position.delivered;
-        let halt = self.deliver_all(context);
+        let halt = match self.serving.is_prefetching {
+            true => Ok(Halt::Busy(NEVER)),
+            false => self.deliver_or_prefetch(context),
+        };
         if self.progress.position.delivered != before {
             self.last_delivery = Some(context.now);
             self.change(Change::Move(self.progress.position), context);
         }
-        let halt = halt?;
-        if let (Halt::Empty(_), Readers::Pull(pulls)) = (&halt, &mut self.readers) {
-            pulls.end_no_wait_pulls(NO_MESSAGES, &mut context.output);
+        self.serving.is_busy = matches!(halt, Ok(Halt::Busy(_)));
+        if let Readers::Pull(pulls) = &mut self.readers {
+            if let Ok(Halt::Empty(_) | Halt::Blocked(_)) = halt {
+                let is_held = matches!(halt, Ok(Halt::Blocked(_)));
+                pulls.run_dry(is_held, self.config.max_waiting, context.now, &mut context.output);
+            }
+            if pulls.has_served_callers() && !std::mem::replace(&mut self.serving.is_listed, true) {
+                context.serving_callers.push(self.address);
+            }
         }
-        let (Halt::Empty(retry) | Halt::Blocked(retry)) = halt;
+        let (Halt::Empty(retry) | Halt::Blocked(retry) | Halt::Busy(retry)) = halt?;
         self.arm(retry, context);
         Ok(())
+    }
+
+    #[inline]
+    fn deliver_or_prefetch(&mut self, context: &mut Context) -> StoreResult<Halt> {
+        let before = self.progress.position.delivered;
+        (context.store).set_may_wait(self.serving.prefetches >= MAX_PREFETCHES);
+        let mut halt = self.deliver_all(context);
+        if self.progress.position.delivered != before || halt.is_ok() {
+            self.serving.prefetches = 0;
+        }
+        if let Err(Error::NotCached) = halt {
+            self.prefetch(context);
+            halt = Ok(Halt::Busy(NEVER));
+        }
+        context.store.set_may_wait(true);
+        halt
+    }
+
+    #[cold]
+    fn prefetch(&mut self, context: &mut Context) {
+        let wanted = match &self.readers {
+            Readers::Pull(pulls) => pulls.messages_wanted().saturating_mul(READ_AHEAD_FACTOR),
+            Readers::Push(_) => u64::MAX,
+        };
+        if context.prefetches.may_read_ahead() {
+            let from = match self.progress.first_due(context.now) {
+                Some((sequence, _)) => sequence,
+                None => self.progress.position.cursor,
+            };
+            let (lane, count) = (self.address.stream, wanted.clamp(READ_AHEAD.0, READ_AHEAD.1));
+            (self.backlog.filter).search(|keys| context.store.read_ahead(lane, from, keys, count));
+        }
+        context.prefetch(Some(self.address));
+        self.serving.prefetches += 1;
+        self.serving.is_prefetching = true;
     }
 
     /// Call it when [`Self::serve`] has failed. Readers that are willing to wait go on waiting.
@@ -136,7 +229,7 @@ impl Consumer {
             match readiness {
                 Readiness::Absent => return Ok(Halt::Blocked(NEVER)),
                 Readiness::Congested => return Ok(Halt::Blocked(now + CONGESTION_PAUSE)),
-                Readiness::Ready if output.is_full() => return Ok(Halt::Blocked(now + 1)),
+                Readiness::Ready if output.is_full() => return Ok(Halt::Busy(now + 1)),
                 Readiness::Ready => {}
             }
             let halt = match self.progress.first_due(now) {
@@ -195,7 +288,7 @@ impl Consumer {
         let least_size = (summary.weight as usize).saturating_sub(LARGEST_FRAMING);
         if may_not_fit
             && let Readers::Pull(pulls) = &mut self.readers
-            && pulls.offer(least_size, &mut context.output).is_none()
+            && !pulls.offer(least_size, &mut context.output)
         {
             return Ok(Some(self.pass_over(sequence, earlier, context)));
         }
@@ -233,7 +326,9 @@ impl Consumer {
             pending: backlog.saturating_sub(earlier.is_none().into()),
         };
         scratch.ack_subject.clear();
-        ack_subject.write(&mut scratch.ack_subject);
+        if !matches!(&self.readers, Readers::Pull(pulls) if pulls.is_first_a_callers()) {
+            ack_subject.write(&mut scratch.ack_subject);
+        }
         let mut message = MessageRef {
             subject: entry.key,
             reply: Some(&scratch.ack_subject),
@@ -251,11 +346,10 @@ impl Consumer {
         let size = entry.key.len() + scratch.ack_subject.len() + message.size();
         match &mut self.readers {
             Readers::Pull(pulls) => {
-                let Some(inbox) = pulls.offer(size, output) else {
+                if !pulls.offer(size, output) {
                     return Ok(self.pass_over(sequence, earlier, context));
-                };
-                output.deliver(inbox, &message);
-                pulls.delivered(size, now, output);
+                }
+                pulls.deliver((&message, &ack_subject), size, now, output);
             }
             Readers::Push(push) => {
                 output.deliver(&self.config.deliver_subject, &message);

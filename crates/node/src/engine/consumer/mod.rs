@@ -22,6 +22,7 @@ use buslane_wire::Nanoseconds;
 use buslane_wire::headers::name;
 use buslane_wire::jetstream::{ConsumerConfig, ConsumerInfo, SequencePair};
 pub(super) use deliver::Scratch;
+use deliver::Serving;
 use progress::Progress;
 pub(super) use progress::{Change, Pair, Position, Unsettled};
 use pulls::{Ending, Pulls};
@@ -56,6 +57,7 @@ pub(super) struct Consumer {
     progress: Progress,
     backlog: Backlog,
     readers: Readers,
+    serving: Serving,
     alarm: Alarm,
     /// Deadlines up to here have been checked against `max_deliver`.
     checked_until: Time,
@@ -105,6 +107,7 @@ impl Consumer {
                 false => Readers::Push(Push::default()),
             },
             config,
+            serving: Serving::default(),
             alarm: Alarm::default(),
             checked_until: 0,
             last_active: 0,

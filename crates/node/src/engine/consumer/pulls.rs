@@ -3,13 +3,18 @@
 //! A pull is abandoned when its inbox has no subscriber any more. Nothing announces that, so it is
 //! found out at the pull's turn or heartbeat, or by a sweep when the number of pulls matters.
 
+use buslane_wire::MessageRef;
+use buslane_wire::jetstream::AckSubject;
+
 use super::Heartbeat;
 use super::pull::Pull;
-use super::waiting::Waiting;
+use super::waiting::{PullSlot, Waiting};
 use crate::engine::context::{MILLISECOND, Time};
 use crate::engine::output::{Output, Readiness};
 
 pub(super) const NO_MESSAGES: &str = "404 No Messages";
+const TOO_MANY: &str = "409 Exceeded MaxWaiting";
+const TIMED_OUT: &str = "408 Request Timeout";
 /// Up to this many pulls, the default `max_waiting`, are swept whenever their number matters.
 const ALWAYS_SWEPT: usize = 512;
 /// More are swept again only after this long for each of them, which bounds the sweeps' share of
@@ -22,6 +27,8 @@ pub(super) struct Pulls {
     /// Whether the first pull has been found ready since the turn last passed.
     is_first_ready: bool,
     last_sweep: Time,
+    /// Where callers' pulls were given their first message. A slot may have changed hands since.
+    served: Vec<PullSlot>,
 }
 
 #[derive(Clone, Copy)]
@@ -56,15 +63,12 @@ impl Pulls {
             0 => pull.ends_when_empty().then_some(NO_MESSAGES),
             _ => (self.want_more_than(count, now, output)).then_some("408 Requests Pending"),
         });
-        if refusal.is_none() && self.len() as i64 >= max_waiting {
-            self.drop_abandoned(now, output);
-            if self.len() as i64 >= max_waiting {
-                // A client that expects heartbeats would pull again at once, so it gets no reply.
-                if pull.has_heartbeats() {
-                    return false;
-                }
-                refusal = Some("409 Exceeded MaxWaiting");
+        if refusal.is_none() && !self.has_room(max_waiting, now, output) {
+            // A client that expects heartbeats would pull again at once, so it gets no reply.
+            if pull.has_heartbeats() {
+                return false;
             }
+            refusal = Some(TOO_MANY);
         }
         if let Some(status) = refusal {
             pull.send_status(status, output);
@@ -72,6 +76,15 @@ impl Pulls {
         }
         self.waiting.push(pull);
         true
+    }
+
+    /// `max_waiting` applies only once it has found nothing, and would wait.
+    pub(super) fn add_caller(&mut self, pull: Pull) {
+        self.waiting.push(pull);
+    }
+
+    pub(super) fn messages_wanted(&self) -> u64 {
+        self.waiting.messages_wanted()
     }
 
     /// Whether the pulls that are not abandoned want more messages than this.
@@ -95,13 +108,12 @@ impl Pulls {
             && let Some(pull) = self.waiting.first()
         {
             if pull.has_expired(now) {
-                pull.end("408 Request Timeout", output);
-                self.waiting.remove_first();
+                self.end_first(|pull| pull.end(TIMED_OUT, output));
                 continue;
             }
             match pull.readiness(output) {
                 Readiness::Ready => self.is_first_ready = true,
-                Readiness::Absent => drop(self.waiting.remove_first()),
+                Readiness::Absent => self.end_first(|pull| pull.close(output)),
                 Readiness::Congested => {
                     self.waiting.pass_turn();
                     congested += 1;
@@ -121,43 +133,98 @@ impl Pulls {
         (self.waiting.first()).is_some_and(|pull| !pull.takes(size))
     }
 
-    /// The inbox of the first pull, unless a message of this size ends that pull instead.
     #[inline]
-    pub(super) fn offer(&mut self, size: usize, output: &mut Output) -> Option<&str> {
-        if self.first_takes_less_than(size) {
-            self.is_first_ready = false;
-            let pull = self.waiting.remove_first()?;
-            pull.end("409 Message Size Exceeds MaxBytes", output);
-            return None;
-        }
-        self.waiting.first().map(Pull::inbox)
+    pub(super) fn is_first_a_callers(&self) -> bool {
+        (self.waiting.first()).is_some_and(|pull| pull.taken().is_some())
     }
 
-    /// The first pull was given a message of this size.
+    fn end_first(&mut self, end: impl FnOnce(Pull)) {
+        self.is_first_ready = false;
+        self.waiting.remove_first().map(end);
+    }
+
+    /// Whether the first pull takes a message of this size. If not, that ends it.
     #[inline]
-    pub(super) fn delivered(&mut self, size: usize, now: Time, output: &mut Output) {
-        let Some(pull) = self.waiting.deliver_to_first(size, now) else {
+    pub(super) fn offer(&mut self, size: usize, output: &mut Output) -> bool {
+        let is_too_large = self.first_takes_less_than(size);
+        if is_too_large {
+            self.end_first(|pull| pull.end("409 Message Size Exceeds MaxBytes", output));
+        }
+        !is_too_large
+    }
+
+    /// Gives the first pull a message that it takes.
+    #[inline]
+    pub(super) fn deliver(
+        &mut self,
+        (message, ack): (&MessageRef<'_>, &AckSubject<'_>),
+        size: usize,
+        now: Time,
+        output: &mut Output,
+    ) {
+        let Some((slot, pull)) = self.waiting.deliver_to_first(size, now) else {
             return;
         };
+        pull.deliver(message, ack, now, output);
         if pull.messages_left() == 0 || pull.is_out_of_bytes() {
-            if pull.has_bytes_left() {
-                pull.end("409 Batch Completed", output);
-            }
-            self.waiting.remove_first();
-            self.is_first_ready = false;
-        } else if self.len() > 1 {
+            return self.end_first(|pull| match pull.has_bytes_left() {
+                true => pull.end("409 Batch Completed", output),
+                false => pull.close(output),
+            });
+        }
+        self.served.extend((pull.taken() == Some(1)).then_some(slot));
+        if self.len() > 1 {
             self.waiting.pass_turn();
             self.is_first_ready = false;
         }
     }
 
-    /// The consumer has nothing more for now.
     #[inline]
+    pub(super) fn has_served_callers(&self) -> bool {
+        !self.served.is_empty()
+    }
+
+    /// Answers the callers that have been given messages.
+    pub(super) fn end_served(&mut self, output: &mut Output) {
+        for slot in std::mem::take(&mut self.served) {
+            if (self.waiting.get(slot)).is_some_and(|pull| pull.taken() > Some(0)) {
+                self.end(slot, |pull| pull.close(output));
+            }
+        }
+    }
+
+    fn end(&mut self, slot: PullSlot, end: impl FnOnce(Pull)) {
+        self.waiting.remove(slot).map(end);
+    }
+
+    /// The consumer has nothing more for now. If it is only held back, clients' pulls stay.
+    #[inline]
+    pub(super) fn run_dry(&mut self, is_held: bool, max_waiting: i64, now: Time, output: &mut Output) {
+        for slot in self.waiting.ending_when_empty() {
+            if is_held && (self.waiting.get(slot)).is_some_and(|pull| pull.taken().is_none()) {
+                continue;
+            }
+            let Some(mut pull) = self.waiting.remove(slot) else {
+                continue;
+            };
+            match pull.begin_waiting(now) {
+                true if self.has_room(max_waiting, now, output) => self.waiting.push(pull),
+                true => pull.send_status(TOO_MANY, output),
+                false => pull.send_status(NO_MESSAGES, output),
+            }
+        }
+    }
+
+    fn has_room(&mut self, max_waiting: i64, now: Time, output: &mut Output) -> bool {
+        if self.len() as i64 >= max_waiting {
+            self.drop_abandoned(now, output);
+        }
+        (self.len() as i64) < max_waiting
+    }
+
     pub(super) fn end_no_wait_pulls(&mut self, status: &str, output: &mut Output) {
         for slot in self.waiting.ending_when_empty() {
-            if let Some(pull) = self.waiting.remove(slot) {
-                pull.send_status(status, output);
-            }
+            self.end(slot, |pull| pull.send_status(status, output));
         }
     }
 
@@ -176,13 +243,14 @@ impl Pulls {
         while let Some((slot, pull)) = self.waiting.first_due(now) {
             let is_due = pull.next_alarm() <= now;
             has_fired |= is_due;
-            if is_full && is_due && pull.ends_when_empty() && !pull.has_expired(now) {
-                pull.send_status(NO_MESSAGES, output);
-                self.waiting.remove(slot);
+            if pull.has_expired(now) {
+                self.end(slot, |pull| pull.end(TIMED_OUT, output));
+            } else if is_full && is_due && pull.ends_when_empty() {
+                self.end(slot, |pull| pull.send_status(NO_MESSAGES, output));
             } else if pull.tick(now, heartbeat, output) {
                 self.waiting.reset_alarm(slot);
             } else {
-                self.waiting.remove(slot);
+                self.end(slot, |pull| pull.close(output));
             }
         }
         if is_full && has_fired {
@@ -202,7 +270,7 @@ impl Pulls {
         let pulls = self.waiting.iter();
         let abandoned = pulls.filter(|(_, pull)| pull.readiness(output) == Readiness::Absent);
         for slot in Vec::from_iter(abandoned.map(|(slot, _)| slot)) {
-            self.waiting.remove(slot);
+            self.end(slot, |pull| pull.close(output));
         }
     }
 

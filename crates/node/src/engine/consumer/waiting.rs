@@ -105,16 +105,18 @@ impl Waiting {
 
     /// Records a delivery to the first pull, and returns that pull.
     #[inline]
-    pub(super) fn deliver_to_first(&mut self, size: usize, now: Time) -> Option<&Pull> {
+    pub(super) fn deliver_to_first(&mut self, size: usize, now: Time) -> Option<(PullSlot, &mut Pull)> {
         let slot = *self.turns.front()?;
         let pull = &mut self.slots.get_mut(slot as usize)?.as_mut()?.pull;
         let (wanted, ended_when_empty) = (pull.messages_left(), pull.ends_when_empty());
         pull.count_delivery(size, now);
         self.messages_wanted -= u128::from(wanted - pull.messages_left());
-        if pull.ends_when_empty() && !ended_when_empty {
-            self.ending_when_empty.insert(slot);
+        match (ended_when_empty, pull.ends_when_empty()) {
+            (false, true) => drop(self.ending_when_empty.insert(slot)),
+            (true, false) => drop(self.ending_when_empty.remove(&slot)),
+            _ => {}
         }
-        Some(pull)
+        Some((slot, pull))
     }
 
     /// Moves the first pull to the back.

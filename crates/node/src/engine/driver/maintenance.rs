@@ -34,25 +34,23 @@ impl Maintenance {
         }
     }
 
-    /// Call it after a commit.
-    pub(super) fn step(
-        &mut self,
-        now: Time,
-        has_written: bool,
-        engine: &mut Engine,
-        host: &mut impl Host,
-    ) {
-        // Maintenance's own copies do not make the store busy.
-        if has_written && !self.has_copied {
+    /// Maintenance's own copies do not make the store busy.
+    pub(super) fn note_write(&mut self, now: Time) {
+        if !self.has_copied {
             self.idle_at = now + IDLE_AFTER;
         }
+    }
+
+    /// Call it after a commit.
+    pub(super) fn step(&mut self, now: Time, engine: &mut Engine, host: &mut impl Host) {
         if self.retry_at.take_if(|time| *time <= now).is_some() {
             engine.context.store.resume_maintenance();
         }
         // An idle store would try again at once.
         let is_idle = now >= self.idle_at && !engine.context.store.is_maintenance_paused();
+        let before = engine.context.store.pending_bytes();
         let step = engine.maintain(if is_idle { Pace::Idle } else { Pace::Busy });
-        self.has_copied = matches!(step, MaintenanceStep::More);
+        self.has_copied = engine.context.store.pending_bytes() > before;
         self.next = match step {
             MaintenanceStep::More => now,
             MaintenanceStep::Chore(job) => {

@@ -5,7 +5,8 @@
 //! waits for one slice, or for one message that takes longer. Whatever arrives during one sync is
 //! the next commit, so nobody waits for a timer.
 //!
-//! The driver has no thread or clock of its own: a [`Host`] calls [`Driver::turn`].
+//! The driver has no thread or clock of its own. A [`Host`] calls [`Driver::turn`], runs the commit
+//! that this returns, and gives it back. Meanwhile it may call [`Driver::work_ahead`].
 
 mod maintenance;
 mod slice;
@@ -21,7 +22,10 @@ use maintenance::Maintenance;
 use slice::{Lane, Work};
 
 use super::Engine;
-use super::context::{NEVER, SECOND, Time};
+use super::attempt::Wanted;
+use super::commit::{Commit, Committed};
+use super::consumer::Consumer;
+use super::context::{Address, NEVER, SECOND, Time};
 use super::pacing::Pacing;
 use super::scheduler::Scheduler;
 use crate::flow::Flow;
@@ -49,6 +53,8 @@ pub(super) trait Host {
     fn start_job(&mut self, job: Job) -> bool;
     /// Waits for the job that was started.
     fn finish_job(&mut self) -> Option<Finished>;
+    /// Makes the reads in the background, and signals [`Input::Prefetched`].
+    fn prefetch(&mut self, wanted: Wanted);
 }
 
 pub(super) struct Driver<H> {
@@ -61,8 +67,12 @@ pub(super) struct Driver<H> {
     maintenance: Maintenance,
     /// The flow of the last slice.
     last_served: Flow,
-    /// The bytes of messages that this turn has applied.
+    /// The bytes of messages that have been applied since the last turn ended.
     applied_bytes: usize,
+    /// When the commit in flight began, and its size.
+    began: (Time, usize),
+    /// Whether the next turn has something to commit even if no input comes.
+    has_worked_ahead: bool,
     /// When a commit that was put off is due, in the host's elapsed time.
     commit_by: Option<Time>,
     is_stopping: bool,
@@ -86,6 +96,8 @@ impl<H: Host> Driver<H> {
             pacing: Pacing::default(),
             last_served: Flow::default(),
             applied_bytes: 0,
+            began: (0, 0),
+            has_worked_ahead: false,
             commit_by: None,
             is_stopping: false,
         }
@@ -93,12 +105,12 @@ impl<H: Host> Driver<H> {
 
     /// Whether it was told to stop, and has served everything that came before that.
     pub(super) fn is_finished(&self) -> bool {
-        self.is_stopping && self.scheduler.is_empty()
+        self.is_stopping && self.scheduler.is_empty() && !self.scheduler.has_suspended()
     }
 
     /// How long the next turn can wait for an input. `None` is for ever.
     pub(super) fn idle_time(&mut self) -> Option<Duration> {
-        if !self.scheduler.is_empty() {
+        if self.has_backlog() || self.has_worked_ahead {
             return Some(Duration::ZERO);
         }
         let own = self.commit_by.unwrap_or(self.maintenance.next);
@@ -110,28 +122,90 @@ impl<H: Host> Driver<H> {
         Some(Duration::from_nanos(wait.max(0) as u64))
     }
 
-    /// `first` is the input that ended the host's wait, if one did.
-    pub(super) fn turn(&mut self, first: Option<Input>) {
-        self.applied_bytes = 0;
+    /// Whether some flow waits for a slice.
+    pub(super) fn has_backlog(&self) -> bool {
+        !self.scheduler.is_empty()
+    }
+
+    /// `first` is the input that ended the host's wait, if one did. A commit that is returned must
+    /// be run and given to [`Self::finish_commit`] before the next turn.
+    pub(super) fn turn(&mut self, first: Option<Input>) -> Option<Commit> {
+        self.has_worked_ahead = false;
         self.read_clock();
         self.engine.take_back_undelivered();
         if let Some(input) = first {
             self.accept(input);
         }
         let now = self.serve_flows();
-        let has_written = self.applied_bytes >= limits::COMMIT_BYTES
-            || self.engine.context.store.pending_bytes() > 0;
-        if (1..limits::COMMIT_BYTES).contains(&self.applied_bytes)
-            && has_written
+        self.start_prefetches();
+        let applied_bytes = std::mem::take(&mut self.applied_bytes);
+        let bytes = self.engine.context.store.pending_bytes();
+        if bytes > 0 || applied_bytes >= limits::COMMIT_BYTES {
+            self.maintenance.note_write(now);
+        }
+        if (1..limits::COMMIT_BYTES).contains(&applied_bytes)
+            && bytes > 0
             && self.engine.is_silent()
             && !self.engine.is_full()
             && !self.is_stopping
             && now < *self.commit_by.get_or_insert(now + SILENT_WAIT)
         {
-            return;
+            self.engine.context.output.send_durable();
+            return None;
         }
-        self.commit(now);
-        (self.maintenance).step(now, has_written, &mut self.engine, &mut self.host);
+        (self.commit_by, self.began) = (None, (now, bytes));
+        let commit = self.engine.begin_commit();
+        if commit.is_none() {
+            self.maintain(now);
+        }
+        commit
+    }
+
+    /// Whether [`Self::work_ahead`] may be called during the commit that has just begun.
+    pub(super) fn may_work_ahead(&self) -> bool {
+        !self.engine.context.store.wants_pause()
+    }
+
+    /// Gathers the next commit while one is in flight, until nothing is left, enough has been
+    /// gathered, or `is_in_flight` says no. Returns whether it ran out of work.
+    pub(super) fn work_ahead(&mut self, is_in_flight: impl Fn() -> bool) -> bool {
+        let has_run_out = loop {
+            self.has_worked_ahead = true;
+            self.read_clock();
+            self.queue_arrivals();
+            let Some(((flow, _), peak_cost)) = self.scheduler.peek() else {
+                break true;
+            };
+            let mut bounds = self.pacing.limits(flow, self.host.elapsed());
+            // A flow that comes later in this sync must still find a place in the next commit.
+            bounds.commit_bytes /= 2;
+            self.engine.context.output.commit_bytes = bounds.commit_bytes;
+            let is_long = bounds.is_shared && peak_cost > bounds.turn as u64;
+            if is_long || self.engine.is_full() || !is_in_flight() {
+                break false;
+            }
+            self.serve_next(bounds.is_shared);
+            self.engine.context.output.send_durable();
+        };
+        has_run_out && !self.is_stopping
+    }
+
+    pub(super) fn finish_commit(&mut self, committed: Committed) {
+        self.engine.finish_commit(committed);
+        let ((began, bytes), now) = (self.began, self.host.elapsed());
+        self.pacing.note_commit(bytes, now - began);
+        self.maintain(now);
+    }
+
+    fn maintain(&mut self, now: Time) {
+        self.maintenance.step(now, &mut self.engine, &mut self.host);
+        self.start_prefetches();
+    }
+
+    fn start_prefetches(&mut self) {
+        for wanted in self.engine.context.prefetches.wanted.drain(..) {
+            self.host.prefetch(wanted);
+        }
     }
 
     #[inline]
@@ -154,27 +228,28 @@ impl<H: Host> Driver<H> {
         let mut now = start;
         loop {
             self.queue_arrivals();
-            let Some(next) = self.scheduler.pop() else {
+            let Some(((flow, _), peak_cost)) = self.scheduler.peek() else {
                 return now;
             };
-            let (flow, lane) = next.key;
             let bounds = self.pacing.limits(flow, now);
             self.engine.context.output.commit_bytes = bounds.commit_bytes;
             // One message can take many turns' time. Those who are served already do not wait for it.
             let would_delay_others = bounds.is_shared
-                && next.peak_cost > bounds.turn as u64
+                && peak_cost > bounds.turn as u64
                 && flow != self.last_served
                 && !self.engine.is_silent();
             if would_delay_others || self.engine.is_full() {
-                self.commit(now);
+                return now;
             }
-            let slice = self.serve_slice(flow, next.item, bounds.is_shared);
-            (self.scheduler).finish(next.key, slice.cost, slice.unfinished);
-            (now, self.last_served) = (slice.end, flow);
-            if lane == Lane::Requests {
-                self.pacing.note_request(flow, now);
+            if bounds.is_shared {
+                self.engine.context.output.send_durable();
             }
-            if now - start >= bounds.turn
+            now = self.serve_next(bounds.is_shared);
+            let turn = match self.may_work_ahead() {
+                true => bounds.overlapped_turn,
+                false => bounds.turn,
+            };
+            if now - start >= turn
                 || self.applied_bytes >= limits::COMMIT_BYTES
                 || self.engine.is_full()
             {
@@ -184,8 +259,28 @@ impl<H: Host> Driver<H> {
         }
     }
 
+    /// Serves the slice whose turn it is. Returns the elapsed time.
+    fn serve_next(&mut self, is_shared: bool) -> Time {
+        let Some(next) = self.scheduler.pop() else {
+            return self.host.elapsed();
+        };
+        let (flow, lane) = next.key;
+        let slice = self.serve_slice(flow, next.item, is_shared);
+        if slice.unfinished.as_ref().is_some_and(Work::waits_for_disk) {
+            self.scheduler.suspend(next.key);
+        }
+        (self.scheduler).finish(next.key, slice.cost, slice.unfinished);
+        self.start_prefetches();
+        self.last_served = flow;
+        if lane == Lane::Requests {
+            self.pacing.note_request(flow, slice.end);
+        }
+        slice.end
+    }
+
     /// Queues the inputs that have arrived and the alarms that have fallen due.
     fn queue_arrivals(&mut self) {
+        self.shared.intake.bell.reset();
         for _ in 0..QUEUED_PER_SLICE {
             if self.is_stopping {
                 return;
@@ -209,6 +304,9 @@ impl<H: Host> Driver<H> {
 
     fn accept(&mut self, input: Input) {
         match input {
+            Input::Prefetched(flow, consumer) => self.prefetched(flow, consumer),
+            Input::Wake => self.maintenance.collect(&mut self.engine, &mut self.host),
+            _ if self.is_stopping => {}
             Input::Submission(submission) => {
                 self.queue(Flow::of_connection(submission.sender), submission.into());
             }
@@ -229,7 +327,6 @@ impl<H: Host> Driver<H> {
                 ..Completion::default()
             }),
             Input::Interest(subject) => self.engine.interest_changed(&subject),
-            Input::Wake => self.maintenance.collect(&mut self.engine, &mut self.host),
             Input::Stop => self.is_stopping = true,
         }
     }
@@ -238,11 +335,14 @@ impl<H: Host> Driver<H> {
         self.scheduler.push((flow, Lane::Requests), work);
     }
 
-    fn commit(&mut self, now: Time) {
-        let bytes = self.engine.context.store.pending_bytes();
-        self.commit_by = None;
-        self.engine.commit();
-        self.pacing.note_commit(bytes, self.host.elapsed() - now);
+    fn prefetched(&mut self, flow: Flow, consumer: Option<Address>) {
+        self.engine.context.prefetches.unfinished -= 1;
+        let Some(address) = consumer else {
+            return self.scheduler.resume((flow, Lane::Requests));
+        };
+        self.engine.context.timers.flow = flow;
+        self.engine.work_on_consumer(address, Consumer::prefetched);
+        self.engine.context.timers.flow = Flow::default();
     }
 }
 

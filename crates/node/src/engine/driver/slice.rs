@@ -5,15 +5,17 @@
 
 use std::sync::Arc;
 
+use buslane_wire::Message;
 use buslane_wire::jetstream::API_PREFIX;
 use tokio::sync::oneshot;
 
 use super::{Driver, Host};
 use crate::Statistics;
 use crate::batch::Reader;
+use crate::engine::attempt::{Attempt, Pause};
 use crate::engine::context::Time;
 use crate::flow::Flow;
-use crate::intake::{Barrier, Completion, Envelope, Outcome, Submission};
+use crate::intake::{Answer, Barrier, Completion, Envelope, Outcome, Receipt, Submission};
 use crate::routing::SenderId;
 
 /// A slice ends once it has cost this much.
@@ -46,6 +48,19 @@ pub(super) struct Messages {
     sender: SenderId,
     reader: Reader<Envelope>,
     completion: Completion,
+    /// The receipts so far, if a slice has ended within a list.
+    receipts: Vec<Receipt>,
+    /// A request that has paused, and comes before the rest.
+    paused: Option<Box<(Message, Answer, Attempt)>>,
+}
+
+impl Work {
+    pub(super) fn waits_for_disk(&self) -> bool {
+        let Self::Messages(Messages { paused, .. }) = self else {
+            return false;
+        };
+        (paused.as_deref()).is_some_and(|(.., attempt)| attempt.pause == Some(Pause::Disk))
+    }
 }
 
 impl From<Submission> for Messages {
@@ -54,6 +69,8 @@ impl From<Submission> for Messages {
             sender: submission.sender,
             reader: submission.messages.into_reader(),
             completion: submission.completion,
+            receipts: Vec::new(),
+            paused: None,
         }
     }
 }
@@ -116,25 +133,54 @@ impl<H: Host> Driver<H> {
 
     fn apply(&mut self, mut work: Messages, meter: &mut Meter, is_shared: bool) -> Option<Work> {
         let size = work.reader.size();
+        self.engine.context.output.receipts = std::mem::take(&mut work.receipts);
+        match work.paused.take() {
+            Some(paused) => work.paused = self.resume(*paused, work.sender),
+            None => self.apply_some(&mut work, meter, is_shared),
+        }
+        work.receipts = std::mem::take(&mut self.engine.context.output.receipts);
+        self.engine.context.attempt = Attempt::default();
+        self.applied_bytes += size - work.reader.size();
+        if !work.reader.is_empty() || work.paused.is_some() {
+            return Some(Work::Messages(work));
+        }
+        self.engine.context.output.complete(work.completion);
+        None
+    }
+
+    fn apply_some(&mut self, work: &mut Messages, meter: &mut Meter, is_shared: bool) {
         while let Some((message, envelope)) = work.reader.read() {
             let is_api_call = envelope.stream.is_none() && message.subject.starts_with(API_PREFIX);
-            self.engine.apply_one(&message, envelope, work.sender);
+            // One that a stream captures would be stored again.
+            self.engine.context.attempt.may_pause = is_api_call;
             meter.steps += 1;
+            if let Some(answer) = self.engine.apply_one(&message, envelope, work.sender) {
+                let attempt = std::mem::take(&mut self.engine.context.attempt);
+                work.paused = Some(Box::new((message.to_message(), answer, attempt)));
+                return;
+            }
             let is_measured =
                 is_shared || is_api_call || meter.steps.is_multiple_of(STEPS_PER_READING);
             if work.reader.is_empty()
                 || self.engine.is_full()
                 || (is_measured && self.is_spent(meter))
             {
-                break;
+                return;
             }
         }
-        self.applied_bytes += size - work.reader.size();
-        if !work.reader.is_empty() {
-            return Some(Work::Messages(work));
-        }
-        self.engine.context.output.complete(work.completion);
-        None
+    }
+
+    fn resume(
+        &mut self,
+        (message, answer, mut attempt): (Message, Answer, Attempt),
+        sender: SenderId,
+    ) -> Option<Box<(Message, Answer, Attempt)>> {
+        attempt.pause = None;
+        self.engine.context.attempt = attempt;
+        let (request, stream) = (message.borrowed(), None);
+        let answer = (self.engine).apply_one(&request, Envelope { stream, answer }, sender)?;
+        let attempt = std::mem::take(&mut self.engine.context.attempt);
+        Some(Box::new((message, answer, attempt)))
     }
 
     fn run_alarms(&mut self, flow: Flow, meter: &mut Meter) -> Option<Work> {

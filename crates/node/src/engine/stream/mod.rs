@@ -60,6 +60,8 @@ pub(super) struct Stream {
     alarm: Alarm,
     /// Its share of [`Context::memory_used`].
     memory: u64,
+    /// The last checkpoint that has saved it, or that it is too new for.
+    pub(super) saved_in: u32,
 }
 
 impl Stream {
@@ -82,6 +84,7 @@ impl Stream {
             postponed: None,
             alarm: Alarm::default(),
             memory: 0,
+            saved_in: 0,
         }
     }
 
@@ -284,6 +287,13 @@ impl Stream {
     fn write_config(&self, out: &mut Vec<u8>) {
         let (created, config) = (self.created, &journal::to_json(&self.config));
         self.note(Note::Stream { created, config }, out);
+    }
+
+    #[cold]
+    pub(super) fn save_once(&mut self, round: u32, snapshot: &mut Snapshot) {
+        if std::mem::replace(&mut self.saved_in, round) != round {
+            self.write_notes(snapshot);
+        }
     }
 
     /// The notes that bring this stream back.

@@ -3,94 +3,28 @@
 //! Bytes count against their flow's allowance and against a budget that all flows share. No one
 //! allowance can use up the budget, and a flow that holds little never waits for it.
 
+mod bell;
+mod input;
+
 use std::sync::{Arc, mpsc};
 
-use buslane_wire::jetstream::{ApiError, PubAck};
-use buslane_wire::{Message, MessageRef};
+pub(crate) use bell::Bell;
+use bell::WORTH_WAKING;
+use buslane_wire::MessageRef;
 use foldhash::HashMap;
-use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+pub(crate) use input::*;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::batch::Batch;
 use crate::flow::Flow;
-use crate::routing::{Outbox, SenderId, StreamId};
-use crate::{Statistics, limits};
+use crate::limits;
+use crate::routing::SenderId;
 
 /// What a staged message takes beyond its subject, headers and payload.
 const STAGED_OVERHEAD: usize = 192;
 /// About this many flows with nothing on its way keep their buffers.
 const IDLE_FLOWS: usize = 128;
-
-/// Something for the engine to do.
-pub(crate) enum Input {
-    Submission(Submission),
-    /// Callers in this process have left messages with [`Intake::stage`].
-    Staged(Flow),
-    /// Answer once everything that any flow sent before has taken effect.
-    Flush(oneshot::Sender<Outcome>),
-    /// Answer once what the engine has already done has been let out.
-    NextCommit(oneshot::Sender<Outcome>),
-    /// A subscription to this watched subject began or ended.
-    Interest(Box<str>),
-    /// The store's background work has something to report.
-    Wake,
-    Statistics(oneshot::Sender<Statistics>),
-    Stop,
-}
-
-/// Messages from one sender.
-pub(crate) struct Submission {
-    pub(crate) sender: SenderId,
-    pub(crate) messages: Batch<Envelope>,
-    pub(crate) completion: Completion,
-}
-
-/// What the engine keeps of a submission until its effects are durable and sent.
-#[derive(Default)]
-pub(crate) struct Completion {
-    pub(crate) barrier: Option<Barrier>,
-    pub(crate) allowance: Option<OwnedSemaphorePermit>,
-    pub(crate) budget: Option<OwnedSemaphorePermit>,
-}
-
-/// Who is told that everything earlier has taken effect.
-pub(crate) enum Barrier {
-    Pong(Arc<Outbox>),
-    Caller(oneshot::Sender<Outcome>),
-}
-
-/// What routing found out about a message.
-pub(crate) struct Envelope {
-    pub(crate) stream: Option<StreamId>,
-    pub(crate) answer: Answer,
-}
-
-/// Where the engine's answer goes.
-pub(crate) enum Answer {
-    /// To the message's reply subject, if it has one. With `or_no_responders`, no subscriber heard
-    /// the message and its sender wants to know if the engine has no use for it either.
-    Reply { or_no_responders: bool },
-    /// Nowhere, although the message has a reply subject: a stream is not a responder.
-    Never,
-    /// Straight to a caller in this process.
-    Caller(oneshot::Sender<Outcome>),
-}
-
-/// The engine's answer to a caller in this process.
-pub(crate) enum Outcome {
-    Receipt(Result<PubAck, ApiError>),
-    Reply(Message),
-    /// No stream or consumer had a use for it.
-    Nobody,
-}
-
-/// Whether the engine itself answers on this subject.
-#[inline]
-pub(crate) fn is_service(subject: &str) -> bool {
-    subject.strip_prefix("$JS.").is_some_and(|rest| {
-        rest.starts_with("ACK.") || rest.starts_with("API.") || rest.starts_with("FC.")
-    })
-}
 
 /// The engine has stopped.
 pub(crate) struct Stopped;
@@ -100,6 +34,7 @@ pub(crate) struct Intake {
     queue: mpsc::Sender<Input>,
     budget: Arc<Semaphore>,
     staging: Arc<Mutex<Staging>>,
+    pub(crate) bell: Arc<Bell>,
     /// Wakes an engine that is a task, and so cannot block on the queue.
     #[cfg(feature = "simulation")]
     pub(crate) arrival: Arc<tokio::sync::Notify>,
@@ -164,6 +99,7 @@ impl Intake {
             queue,
             budget: Arc::new(Semaphore::new(limits::INTAKE_BYTES)),
             staging: Arc::default(),
+            bell: Arc::default(),
             #[cfg(feature = "simulation")]
             arrival: Arc::default(),
         };
@@ -175,44 +111,56 @@ impl Intake {
         &self,
         mut submission: Submission,
         allowance: &Arc<Semaphore>,
+        has_read: bool,
     ) -> Result<(), Stopped> {
         let size = submission.messages.size() + size_of::<Input>();
         let reservation = self.reserve(allowance, limits::INTAKE_BYTES_PER_CONNECTION, size);
         submission.completion.hold(reservation.await?);
-        self.send(Input::Submission(submission))
+        self.send(Input::Submission(submission))?;
+        self.bell.note(if has_read { WORTH_WAKING } else { size });
+        Ok(())
     }
 
-    /// Adds one message to the batch that the flow's callers share, once it fits. That saves each
-    /// of them a submission's allocations, and the engine a wake-up.
+    /// What a message counts for while it is staged.
+    #[inline]
+    pub(crate) fn staged_size(message: &MessageRef<'_>) -> usize {
+        message.size() + message.subject.len() + STAGED_OVERHEAD
+    }
+
+    /// Lets `push` add messages to the batch that the flow's callers share, once `size` fits. That
+    /// saves each of them a submission's allocations, and the engine a wake-up.
     pub(crate) async fn stage(
         &self,
         flow: Flow,
-        message: &MessageRef<'_>,
-        envelope: Envelope,
+        (size, is_read): (usize, bool),
+        push: impl FnOnce(&mut Batch<Envelope>),
     ) -> Result<(), Stopped> {
         // A caller that never has to wait must still let other tasks run.
         tokio::task::coop::consume_budget().await;
-        let size = message.size() + message.subject.len() + STAGED_OVERHEAD;
-        let add = |staged: &mut Staged, reservation| {
+        let add = |mut staging: MutexGuard<'_, Staging>, reservation| {
+            let staged = staging.flow(flow)?;
             if staged.messages.is_empty() {
                 // Under the lock, so that whatever this caller queues next comes after it.
-                self.signal(Input::Staged(flow));
+                self.send(Input::Staged(flow))?;
             }
-            staged.messages.push(message, envelope);
+            push(&mut staged.messages);
             staged.completion.hold(reservation);
+            drop(staging);
+            self.bell.note(if is_read { WORTH_WAKING } else { size });
             Ok(())
         };
         let allowance = {
             let mut staging = self.staging.lock();
-            let staged = staging.flow(flow)?;
-            match self.try_reserve(&staged.allowance, size) {
-                Some(reservation) => return add(staged, reservation),
-                None => Arc::clone(&staged.allowance),
+            let allowance = &staging.flow(flow)?.allowance;
+            match self.try_reserve(allowance, size) {
+                Some(reservation) => return add(staging, reservation),
+                None => Arc::clone(allowance),
             }
         };
         let reservation = self.reserve(&allowance, limits::INTAKE_BYTES_PER_LOCAL_FLOW, size);
-        let reservation = reservation.await?;
-        add(self.staging.lock().flow(flow)?, reservation)
+        // Boxed, so that the callers who need not wait stay small.
+        let reservation = Box::pin(reservation).await?;
+        add(self.staging.lock(), reservation)
     }
 
     pub(crate) fn take_staged(&self, flow: Flow) -> Submission {
@@ -239,7 +187,12 @@ impl Intake {
 
     /// Queues an input that holds no message. An engine that has stopped does not need it.
     pub(crate) fn signal(&self, input: Input) {
+        let weight = match input {
+            Input::Prefetched(..) => WORTH_WAKING,
+            _ => 0,
+        };
         let _ = self.send(input);
+        self.bell.note(weight);
     }
 
     fn send(&self, input: Input) -> Result<(), Stopped> {
@@ -252,8 +205,8 @@ impl Intake {
     /// It overtakes nobody: a semaphore has no permits left while someone waits for them.
     #[inline]
     fn try_reserve(&self, allowance: &Arc<Semaphore>, size: usize) -> Option<Reservation> {
-        let take =
-            |from: &Arc<Semaphore>| Arc::clone(from).try_acquire_many_owned(size as u32).ok();
+        let size = u32::try_from(size).ok()?;
+        let take = |from: &Arc<Semaphore>| Arc::clone(from).try_acquire_many_owned(size).ok();
         Some(Reservation {
             allowance: take(allowance)?,
             budget: Some(take(&self.budget)?),

@@ -1,17 +1,24 @@
 //! The engine's answers and deliveries, held back until the commit that makes their effects durable.
+//!
+//! Most wait for the commit that is being gathered. The answer to a read waits only for the commit
+//! that has the last change to its stream.
+
+mod held;
 
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::Arc;
 
+use buslane_store::Stage;
 use buslane_wire::jetstream::{ApiError, PubAck};
-use buslane_wire::protocol::PONG;
 use buslane_wire::{HeaderBlock, MessageRef};
+use held::{Held, Target};
+pub(super) use held::{Sealed, Undelivered};
 use tokio::sync::oneshot;
 
+use super::context::Address;
 use super::timeline::Timeline;
-use crate::batch::Batch;
-use crate::intake::{Answer, Barrier, Completion, Outcome};
+use crate::intake::{Answer, Completion, Outcome, Receipt, Taken};
 use crate::limits;
 use crate::routing::{Publisher, Router, SenderId, Subscriber};
 
@@ -20,12 +27,15 @@ pub(super) enum Requester<'a> {
     Nobody,
     Inbox(&'a str),
     Caller(oneshot::Sender<Outcome>),
+    /// [`Output::receipts`].
+    List,
 }
 
 impl<'a> Requester<'a> {
     pub(super) fn of(answer: Answer, reply: Option<&'a str>) -> Self {
         match (answer, reply) {
             (Answer::Caller(caller), _) => Self::Caller(caller),
+            (Answer::Listed, _) => Self::List,
             (Answer::Reply { .. }, Some(inbox)) => Self::Inbox(inbox),
             _ => Self::Nobody,
         }
@@ -47,47 +57,43 @@ pub(super) enum Readiness {
     Ready,
 }
 
-enum Target {
-    /// The message's own subject.
-    Subject,
-    /// The next so many bytes of `inboxes`.
-    Inbox(usize),
-    NoResponders(SenderId),
-}
-
 pub(super) struct Output {
+    router: Arc<Router>,
     publisher: Publisher,
-    messages: Batch<Target>,
-    inboxes: String,
-    callers: Vec<(oneshot::Sender<Outcome>, Outcome)>,
-    completions: Vec<Completion>,
-    /// Bytes that were read or copied for this commit and do not show in `messages`.
-    work_bytes: usize,
+    /// What waits for the commit that is being gathered.
+    pending: Held,
+    /// Answers to reads that wait for the commit in flight, and those that wait for none.
+    in_flight: Held,
+    durable: Held,
+    /// What [`Self::answer`] waits for. It is `Pending` except while a read is answered.
+    pub(super) stage: Stage,
+    /// The buffers of the last commit's output, for the next.
+    sent: Option<Sealed>,
+    /// The receipts so far of the list of messages that is being stored.
+    pub(super) receipts: Vec<Receipt>,
     /// The size at which a commit is due. It is lower while flows share the engine.
     pub(super) commit_bytes: usize,
     scratch: Vec<u8>,
-    /// The ack subjects of deliveries whose reader left during the commit.
-    pub(super) undelivered: Vec<String>,
+    pub(super) undelivered: Vec<Undelivered>,
     /// Every time that is sent goes through it.
     pub(super) timeline: Timeline,
-    /// Set once a commit has failed. No barrier is confirmed after that.
-    failure: Option<ApiError>,
 }
 
 impl Output {
     pub(super) fn new(router: Arc<Router>, timeline: Timeline) -> Self {
         Self {
-            publisher: Publisher::new(router),
-            messages: Batch::default(),
-            inboxes: String::new(),
-            callers: Vec::new(),
-            completions: Vec::new(),
-            work_bytes: 0,
+            publisher: Publisher::new(Arc::clone(&router)),
+            router,
+            pending: Held::default(),
+            in_flight: Held::default(),
+            durable: Held::default(),
+            stage: Stage::Pending,
+            sent: None,
+            receipts: Vec::new(),
             commit_bytes: limits::COMMIT_BYTES,
             scratch: Vec::new(),
             undelivered: Vec::new(),
             timeline,
-            failure: None,
         }
     }
 
@@ -98,16 +104,15 @@ impl Output {
 
     #[inline]
     pub(super) fn size(&self) -> usize {
-        self.messages.size() + self.work_bytes
+        self.pending.size() + self.in_flight.size() + self.durable.size()
     }
 
     pub(super) fn is_silent(&self) -> bool {
-        let mut barriers = self.completions.iter().filter(|one| one.barrier.is_some());
-        self.messages.is_empty() && self.callers.is_empty() && barriers.next().is_none()
+        self.pending.is_silent()
     }
 
     pub(super) fn add_work(&mut self, bytes: usize) {
-        self.work_bytes += bytes;
+        self.pending.work_bytes += bytes;
     }
 
     /// The worst state among the subscribers of `subject` that `counts` accepts.
@@ -135,14 +140,14 @@ impl Output {
 
     #[inline]
     pub(super) fn publish(&mut self, message: &MessageRef<'_>) {
-        self.messages.push(message, Target::Subject);
+        self.pending.messages.push(message, Target::Subject);
     }
 
     /// Routes by `inbox` a message that shows another subject.
     #[inline]
     pub(super) fn deliver(&mut self, inbox: &str, message: &MessageRef<'_>) {
-        self.inboxes.push_str(inbox);
-        self.messages.push(message, Target::Inbox(inbox.len()));
+        self.pending.inboxes.push_str(inbox);
+        self.pending.messages.push(message, Target::Inbox(inbox.len()));
     }
 
     /// A caller in this process takes only the first answer.
@@ -153,12 +158,33 @@ impl Output {
         };
         match to.take() {
             Requester::Nobody => {}
-            Requester::Inbox(inbox) => self.publish(&message(inbox)),
+            Requester::List => self.receipts.push(Ok(None)),
+            Requester::Inbox(inbox) => self.held().messages.push(&message(inbox), Target::Subject),
             Requester::Caller(caller) => {
-                self.work_bytes += payload.len();
-                let reply = Outcome::Reply(message("").to_message());
-                self.callers.push((caller, reply));
+                self.held().work_bytes += payload.len();
+                self.tell(caller, Outcome::Reply(message("").to_message()));
             }
+        }
+    }
+
+    #[inline]
+    fn held(&mut self) -> &mut Held {
+        match self.stage {
+            Stage::Pending => &mut self.pending,
+            Stage::InFlight => &mut self.in_flight,
+            Stage::Durable => &mut self.durable,
+        }
+    }
+
+    pub(super) fn tell(&mut self, caller: oneshot::Sender<Outcome>, outcome: Outcome) {
+        self.held().callers.push((caller, outcome));
+    }
+
+    /// Answers a pull by a caller in this process.
+    pub(super) fn hand_over(&mut self, caller: oneshot::Sender<Outcome>, from: Address, taken: Taken) {
+        match self.pending.failure.clone() {
+            None => self.pending.pulls.push((caller, from, taken)),
+            Some(error) => self.tell(caller, Outcome::Receipt(Err(error))),
         }
     }
 
@@ -188,8 +214,15 @@ impl Output {
         receipt_prefix: &ReceiptPrefix,
         stored: Stored,
     ) {
+        let typed = || PubAck {
+            stream: String::from(&*receipt_prefix.stream),
+            seq: stored.sequence,
+            duplicate: stored.is_duplicate,
+        };
         match to {
             Requester::Nobody => {}
+            Requester::List => self.receipts.push(Ok(Some(typed()))),
+            Requester::Caller(caller) => self.tell(caller, Outcome::Receipt(Ok(typed()))),
             Requester::Inbox(inbox) => {
                 self.scratch.clear();
                 self.scratch.extend_from_slice(&receipt_prefix.json);
@@ -201,22 +234,15 @@ impl Output {
                     false => b"}",
                 });
                 let receipt = MessageRef::new(inbox, &self.scratch);
-                self.messages.push(&receipt, Target::Subject);
-            }
-            Requester::Caller(caller) => {
-                let receipt = PubAck {
-                    stream: receipt_prefix.stream.to_string(),
-                    seq: stored.sequence,
-                    duplicate: stored.is_duplicate,
-                };
-                self.callers.push((caller, Outcome::Receipt(Ok(receipt))));
+                self.pending.messages.push(&receipt, Target::Subject);
             }
         }
     }
 
     pub(super) fn refusal(&mut self, to: Requester<'_>, stream: &str, error: ApiError) {
         match to {
-            Requester::Caller(caller) => self.callers.push((caller, Outcome::Receipt(Err(error)))),
+            Requester::List => self.receipts.push(Err(error)),
+            Requester::Caller(caller) => self.tell(caller, Outcome::Receipt(Err(error))),
             mut to => {
                 let body = serde_json::json!({"error": error, "stream": stream, "seq": 0});
                 self.answer(&mut to, &[], body.to_string().as_bytes());
@@ -227,72 +253,68 @@ impl Output {
     /// The engine has no use for a request. `sender` is set if its connection wants to know.
     pub(super) fn nobody(&mut self, to: Requester<'_>, subject: &str, sender: Option<SenderId>) {
         match (to, sender) {
-            (Requester::Caller(caller), _) => self.callers.push((caller, Outcome::Nobody)),
+            (Requester::List, _) => self.receipts.push(Ok(None)),
+            (Requester::Caller(caller), _) => self.tell(caller, Outcome::Nobody),
             (Requester::Inbox(inbox), Some(sender)) => {
                 let request = MessageRef {
                     reply: Some(inbox),
                     ..MessageRef::new(subject, &[])
                 };
-                self.messages.push(&request, Target::NoResponders(sender));
+                self.pending.messages.push(&request, Target::NoResponders(sender));
             }
             _ => {}
         }
     }
 
     pub(super) fn complete(&mut self, completion: Completion) {
-        self.completions.push(completion);
+        self.pending.completions.push(completion);
     }
 
-    /// Sends everything. Barriers come last, behind what they confirm.
-    pub(super) fn release(&mut self) {
-        let (publisher, mut inboxes) = (&mut self.publisher, self.inboxes.as_str());
-        self.messages.drain(|message, target| match target {
-            Target::Subject => drop(publisher.deliver(message.subject, &message, None)),
-            Target::Inbox(length) => {
-                let inbox;
-                (inbox, inboxes) = inboxes.split_at(length);
-                if let (false, _) = publisher.deliver(inbox, &message, None) {
-                    self.undelivered.extend(message.reply.map(str::to_owned));
-                }
-            }
-            Target::NoResponders(sender) => {
-                let reply = message.reply.unwrap_or_default();
-                publisher.report_no_responders(sender, message.subject, reply);
-            }
+    /// Sends the answers that wait for no commit.
+    pub(super) fn send_durable(&mut self) {
+        self.durable.send(&mut self.publisher, &mut self.undelivered);
+    }
+
+    /// Sends everything. No change may be pending or in flight, unless the store has failed.
+    pub(super) fn send_all(&mut self) {
+        self.send_durable();
+        self.pending.send(&mut self.publisher, &mut self.undelivered);
+    }
+
+    /// Takes what waits for the commit that has just begun.
+    pub(super) fn seal(&mut self) -> Sealed {
+        let mut sealed = self.sent.take().unwrap_or_else(|| Sealed {
+            held: Held::default(),
+            publisher: Publisher::new(Arc::clone(&self.router)),
+            undelivered: Vec::new(),
         });
-        publisher.flush();
-        self.inboxes.clear();
-        self.work_bytes = 0;
-        for (caller, outcome) in self.callers.drain(..) {
-            let _ = caller.send(outcome);
-        }
-        for completion in self.completions.drain(..) {
-            match (completion.barrier, &self.failure) {
-                (Some(Barrier::Pong(outbox)), None) => outbox.send(PONG),
-                (Some(Barrier::Pong(outbox)), Some(_)) => crate::port::refuse_ping(&outbox),
-                (Some(Barrier::Caller(caller)), None) => drop(caller.send(Outcome::Nobody)),
-                (Some(Barrier::Caller(caller)), Some(error)) => {
-                    drop(caller.send(Outcome::Receipt(Err(error.clone()))))
-                }
-                (None, _) => {}
-            }
-        }
+        std::mem::swap(&mut sealed.held, &mut self.pending);
+        sealed
     }
 
-    /// Discards all output, since its effects did not become durable.
-    pub(super) fn retract(&mut self, error: ApiError) {
-        self.messages = Batch::default();
-        self.inboxes.clear();
-        for (_, outcome) in &mut self.callers {
-            *outcome = Outcome::Receipt(Err(error.clone()));
+    /// The commit in flight has ended. If it failed, [`Self::retract`] must have been called.
+    pub(super) fn finish(&mut self, mut sealed: Sealed) {
+        if let Some(error) = &self.pending.failure {
+            sealed.held.retract(error);
+            sealed.send();
         }
-        self.failure = Some(error);
+        self.undelivered.append(&mut sealed.undelivered);
+        self.sent = Some(sealed);
+        self.send_durable();
+        self.in_flight.send(&mut self.publisher, &mut self.undelivered);
+    }
+
+    /// Discards all output that waits for a commit, since none will succeed.
+    pub(super) fn retract(&mut self, error: &ApiError) {
+        self.in_flight.retract(error);
+        self.pending.retract(error);
     }
 
     /// Gives back the memory of a burst.
     pub(super) fn shrink(&mut self) {
-        if self.messages.is_empty() {
-            (self.messages, self.inboxes) = Default::default();
+        self.sent = None;
+        for held in [&mut self.pending, &mut self.in_flight, &mut self.durable] {
+            held.shrink();
         }
     }
 }

@@ -1,0 +1,52 @@
+//! Work of several steps that runs to its end, even if its caller goes away.
+//!
+//! It runs in the caller's task, and gets one of its own only if the caller drops it.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::runtime::Handle;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::Queue;
+
+#[must_use = "the work does not begin until this is awaited"]
+pub(crate) struct Detached<Work: Future + Send + 'static> {
+    /// `None` once it has ended or panicked.
+    work: Option<Pin<Box<Work>>>,
+    has_begun: bool,
+    /// Keeps [`Queue::finished`] waiting.
+    token: TaskTrackerToken,
+}
+
+impl Queue {
+    pub(crate) fn detached<Work: Future + Send + 'static>(&self, work: Work) -> Detached<Work> {
+        Detached {
+            work: Some(Box::pin(work)),
+            has_begun: false,
+            token: self.0.tasks.token(),
+        }
+    }
+}
+
+impl<Work: Future + Send + 'static> Future for Detached<Work> {
+    type Output = Work::Output;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut work = self.work.take().expect("polled after its end");
+        self.has_begun = true;
+        let outcome = work.as_mut().poll(context);
+        self.work = outcome.is_pending().then_some(work);
+        outcome
+    }
+}
+
+impl<Work: Future + Send + 'static> Drop for Detached<Work> {
+    fn drop(&mut self) {
+        if let Some(work) = self.work.take().filter(|_| self.has_begun)
+            && let Ok(runtime) = Handle::try_current()
+        {
+            (self.token.task_tracker()).spawn_on(async { drop(work.await) }, &runtime);
+        }
+    }
+}
