@@ -141,7 +141,8 @@ async fn measure_equal_rates(options: &Options) -> Result<()> {
     let server = Server::start(baseline, options).await?;
     let maximum = Some(latency::maximum(&server, Scale(options.shrink)).await?);
     drop(server);
-    let run = async |server: &mut Server, scale| latency::at_half_rate(server, scale, maximum).await;
+    let run =
+        async |server: &mut Server, scale| latency::at_half_rate(server, scale, maximum).await;
     compare(latency::EQUAL_RATES, Some(baseline), options, run).await
 }
 

@@ -50,7 +50,9 @@ impl Connection {
             }
         }
         ensure!(used == self.socket.input.len(), "Redis sent too much");
-        Ok(Vec::from_iter(found.into_iter().map(|range| &self.socket.input[range])))
+        Ok(Vec::from_iter(
+            found.into_iter().map(|range| &self.socket.input[range]),
+        ))
     }
 }
 

@@ -236,7 +236,14 @@ fn command(kind: ServerKind, options: &Options, directory: &Path) -> Result<Comm
             let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
             command = Command::new(&options.redis_server);
             command.args(["--bind", "127.0.0.1", "--port", &port.to_string()]);
-            command.args(["--save", "", "--appendonly", "yes", "--appendfsync", "always"]);
+            command.args([
+                "--save",
+                "",
+                "--appendonly",
+                "yes",
+                "--appendfsync",
+                "always",
+            ]);
         }
         ServerKind::BareHttp => {
             command = Command::new(std::env::current_exe()?);

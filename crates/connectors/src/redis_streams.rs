@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use buslane_queue::connector::{
-    Backlog, Connector, Failure, Inbound, Outbound, RECEIVE_WAIT, Receiver, Route, Sender,
+    Backlog, Confirmation, Connector, Failure, Inbound, Outbound, RECEIVE_WAIT, Receiver, Route,
+    Sender,
 };
 use bytes::Bytes;
 use redis::aio::MultiplexedConnection;
@@ -65,6 +66,8 @@ struct Reader {
     /// How many entries the next read asks for.
     count: usize,
     receipts: Receipts<String>,
+    /// Whether the last batch is being confirmed, and so is still pending.
+    is_confirming: bool,
 }
 
 fn failure(error: RedisError) -> Failure {
@@ -144,7 +147,7 @@ impl Connector for Redis {
     async fn receiver(&self, route: &Route) -> Result<Box<dyn Receiver>, Failure> {
         let mut stream = self.connect(route).await?;
         // Redis at `maxmemory` refuses to create a group even if it exists, but still reads.
-        let read = stream.read_command(FAR_FUTURE, 1);
+        let read = stream.read_command(FAR_FUTURE, 1, false);
         let is_new = match read.exec_async(&mut stream.connection).await {
             Err(error) if error.code() == Some("NOGROUP") => true,
             found => found.map(|()| false).map_err(failure)?,
@@ -165,6 +168,7 @@ impl Connector for Redis {
             look_back_at: Instant::now(),
             count: 1,
             receipts: Receipts::new(),
+            is_confirming: false,
         }))
     }
 }
@@ -198,18 +202,25 @@ impl Sender for Stream {
 }
 
 impl Stream {
-    fn read_command(&self, after: &str, count: usize) -> redis::Cmd {
+    fn read_command(&self, after: &str, count: usize, may_wait: bool) -> redis::Cmd {
         let mut read = cmd("XREADGROUP");
         read.arg(&["GROUP", &self.route.reader, CONSUMER, "COUNT"])
             .arg(count);
-        read.arg("BLOCK").arg(RECEIVE_WAIT.as_secs() * 1000);
+        if may_wait {
+            read.arg("BLOCK").arg(RECEIVE_WAIT.as_secs() * 1000);
+        }
         read.arg(&["STREAMS", &self.route.name, after]);
         read
     }
 
     /// Gives `None` if the answer is too large, which leaves the connection unusable.
-    async fn read(&mut self, after: &str, count: usize) -> Result<Option<Vec<Entry>>, Failure> {
-        let read = self.read_command(after, count);
+    async fn read(
+        &mut self,
+        after: &str,
+        count: usize,
+        may_wait: bool,
+    ) -> Result<Option<Vec<Entry>>, Failure> {
+        let read = self.read_command(after, count, may_wait);
         (self.read_ahead).allow(if count > 1 {
             MAX_ANSWER_BYTES
         } else {
@@ -240,16 +251,18 @@ impl Stream {
             .ok_or_else(|| Failure::refused("an entry has no id"))
     }
 
+    fn ack_command(&self, ids: &[String]) -> redis::Cmd {
+        let mut acknowledge = cmd("XACK");
+        (acknowledge.arg(&self.route.name).arg(&self.route.reader)).arg(ids);
+        acknowledge
+    }
+
     async fn acknowledge(&self, ids: &[String]) -> Result<(), Failure> {
         if ids.is_empty() {
             return Ok(());
         }
-        let mut acknowledge = cmd("XACK");
-        acknowledge
-            .arg(&self.route.name)
-            .arg(&self.route.reader)
-            .arg(ids);
-        (acknowledge.exec_async(&mut self.connection.clone()).await).map_err(failure)
+        let mut connection = self.connection.clone();
+        (self.ack_command(ids).exec_async(&mut connection).await).map_err(failure)
     }
 }
 
@@ -267,11 +280,17 @@ fn bytes(value: Value) -> Option<Vec<u8>> {
 impl Reader {
     /// Entries that are pending, if it is time to look for them, and otherwise new ones.
     async fn read(&mut self) -> Result<Vec<Entry>, Failure> {
-        if self.after == NEW && self.look_back_at <= Instant::now() {
+        // A read that waited would hold up the confirmation behind it.
+        let is_confirming = std::mem::take(&mut self.is_confirming);
+        if self.after == NEW && !is_confirming && self.look_back_at <= Instant::now() {
             FIRST_PENDING.clone_into(&mut self.after);
         }
         loop {
-            let Some(entries) = self.stream.read(&self.after, self.count).await? else {
+            let Some(entries) = self
+                .stream
+                .read(&self.after, self.count, !is_confirming)
+                .await?
+            else {
                 // What the answer held is pending now.
                 if self.after == NEW {
                     FIRST_PENDING.clone_into(&mut self.after);
@@ -279,6 +298,9 @@ impl Reader {
                 self.count = 1;
                 let route = self.stream.route.clone();
                 self.stream = self.redis.connect(&route).await?;
+                if is_confirming {
+                    return Ok(Vec::new());
+                }
                 continue;
             };
             if self.after == NEW {
@@ -320,6 +342,24 @@ impl Receiver for Reader {
 
     async fn confirm(&mut self, count: usize) -> Result<(), Failure> {
         self.stream.acknowledge(&self.receipts.take(count)).await
+    }
+
+    fn confirm_later(&mut self) -> Option<Confirmation> {
+        if self.after != NEW || self.look_back_at <= Instant::now() {
+            return None;
+        }
+        self.is_confirming = true;
+        let acknowledge = self.stream.ack_command(&self.receipts.take(usize::MAX));
+        let (redis, route) = (self.redis.clone(), self.stream.route.clone());
+        let mut connection = self.stream.connection.clone();
+        Some(Box::pin(async move {
+            // The next read closes the connection if its answer is too large.
+            if acknowledge.exec_async(&mut connection).await.is_err() {
+                let mut stream = redis.connect(&route).await?;
+                (acknowledge.exec_async(&mut stream.connection).await).map_err(failure)?;
+            }
+            Ok(())
+        }))
     }
 
     fn skip(&mut self, index: usize) -> bool {

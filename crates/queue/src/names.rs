@@ -134,7 +134,7 @@ impl FromStr for Offset {
 
 impl Serialize for Offset {
     fn serialize<S: Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
-        out.collect_str(self)
+        out.serialize_str(itoa::Buffer::new().format(self.0))
     }
 }
 
@@ -161,7 +161,10 @@ impl FromStr for Id {
 
 impl fmt::Display for Id {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{:016x}", self.0)
+        // Padding by the formatter takes several times as long, and every key and name has an id.
+        let digit = |index: usize| b"0123456789abcdef"[(self.0 >> (60 - 4 * index)) as usize % 16];
+        formatter
+            .write_str(str::from_utf8(&std::array::from_fn::<_, 16, _>(digit)).unwrap_or_default())
     }
 }
 

@@ -41,7 +41,11 @@ impl Store {
     /// Every change must be durable.
     pub(crate) fn begin_checkpoint(&mut self, notes: &mut impl Notes) {
         let (position, lanes) = (self.writer.position(), &mut self.lanes);
-        lanes.begin_saving(checkpoint::begin(position, lanes.last_id, lanes.logged_count()));
+        lanes.begin_saving(checkpoint::begin(
+            position,
+            lanes.last_id,
+            lanes.logged_count(),
+        ));
         notes.begin();
         let live = self.closed().filter(|(_, segment)| segment.live_bytes > 0);
         let needs = Needs {
@@ -59,7 +63,11 @@ impl Store {
 
     /// Saves this many lanes, or parts of the owner's. Returns the task that writes the checkpoint
     /// once it is whole. If the disk has no space for it, maintenance pauses instead.
-    pub(crate) fn gather_checkpoint(&mut self, count: usize, notes: &mut impl Notes) -> Option<Task> {
+    pub(crate) fn gather_checkpoint(
+        &mut self,
+        count: usize,
+        notes: &mut impl Notes,
+    ) -> Option<Task> {
         let lanes = &mut self.maintenance.gathering.as_mut()?.lanes;
         if lanes.is_none() {
             *lanes = Some(self.lanes.save_some(count)?);

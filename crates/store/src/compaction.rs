@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::format::record::Origin;
 use crate::maintenance::Urgency;
 use crate::segments::Segment;
+use crate::windows::Access;
 use crate::{LaneId, MaintenanceStep, Store};
 
 /// The most lanes that one step looks at.
@@ -112,7 +113,7 @@ impl Store {
         })?;
         let (lane, active) = (self.lanes.get_mut(id)?, self.writer.header.id);
         for slot in &slots {
-            let entry = self.segments.read(source, slot)?;
+            let entry = self.segments.read(source, slot, Access::Repeated)?;
             let slot = self.writer.log_entry(Origin::Moved, *slot, &entry);
             self.segments.growing_index(active).push(slot);
             lane.relocate(&mut self.segments, active, &slot);

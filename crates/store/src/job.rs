@@ -10,7 +10,9 @@ use crate::checkpoints::Needs;
 use crate::disk::Directory;
 use crate::error::Result;
 use crate::format::index::MemoryIndex;
+use crate::format::segment::Header;
 use crate::format::{FRESH_CHECKPOINT, Kind, SPARE, checkpoint};
+use crate::segments::scan_for_index;
 
 /// Large files are synced in pieces of this size, so that no commit queues behind a whole one.
 const PIECE: usize = 256 << 10;
@@ -28,6 +30,8 @@ pub(crate) enum Task {
         salt: u64,
         index: Arc<MemoryIndex>,
     },
+    /// Makes the index of a segment that has none, from the segment itself.
+    Reindex(Header),
     Checkpoint {
         needs: Needs,
         snapshot: Snapshot,
@@ -68,10 +72,11 @@ impl Task {
                 segment,
                 salt,
                 index,
-            } => {
-                let name = Kind::Index.name(*segment);
-                let written = directory.create(&name)?.write(&index.encode(*salt), 0);
-                written.inspect_err(|_| drop(directory.remove(&name)))
+            } => write_index(directory, *segment, &index.encode(*salt)),
+            Self::Reindex(header) => {
+                let file = directory.open(&Kind::Segment.name(header.id))?;
+                let index = scan_for_index(&file, *header)?;
+                write_index(directory, header.id, &index.encode(header.salt))
             }
             Self::Checkpoint {
                 needs,
@@ -97,6 +102,12 @@ impl Task {
             Self::RemoveSpare => directory.remove(SPARE),
         }
     }
+}
+
+fn write_index(directory: &Directory, segment: u64, bytes: &[u8]) -> Result<()> {
+    let name = Kind::Index.name(segment);
+    let written = directory.create(&name)?.write(bytes, 0);
+    written.inspect_err(|_| drop(directory.remove(&name)))
 }
 
 fn write_checkpoint(

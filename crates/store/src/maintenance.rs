@@ -213,12 +213,13 @@ impl Store {
                 }
                 Task::Checkpoint { needs, .. } => state.since_checkpoint += needs.replay_bytes,
                 Task::RemoveSpare => state.has_spare = true,
-                Task::Index { .. } | Task::Spare(_) => {}
+                Task::Index { .. } | Task::Reindex(_) | Task::Spare(_) => {}
             }
             return;
         }
         match finished.task {
             Task::Index { segment, .. } => self.segments.index_written(segment),
+            Task::Reindex(header) => self.segments.index_written(header.id),
             Task::Checkpoint { needs, .. } => {
                 state.checkpoint_size = needs.size;
                 state.needs.swap(0, 1);
@@ -334,7 +335,27 @@ impl Store {
             && self.writer.has_small_commits()
             // A spare that made the disk nearly full would be removed again at once.
             && self.uncommitted_space() >= self.nearly_full_below() + 2 * size;
-        Ok(wants_spare.then_some(Task::Spare(size)))
+        match wants_spare {
+            true => Ok(Some(Task::Spare(size))),
+            false if urgency == Urgency::DiskFull => Ok(None),
+            false => self.reindex_task(),
+        }
+    }
+
+    /// Without it, the first read of such a segment would stop the owner for a scan of all of it.
+    fn reindex_task(&mut self) -> Result<Option<Task>> {
+        let lacking = self
+            .closed()
+            .filter(|(_, one)| one.lacks_index && one.live_bytes > 0);
+        let newest = lacking.map(|(id, segment)| (id, segment.size)).max();
+        // A small entry's slot in the index is as large as its record.
+        let fits =
+            |(_, size): &(u64, u64)| self.uncommitted_space() >= self.nearly_full_below() + size;
+        let Some((id, _)) = newest.filter(fits) else {
+            return Ok(None);
+        };
+        self.segments.entry(id).lacks_index = false;
+        Ok(Some(Task::Reindex(self.segments.header(id)?)))
     }
 
     /// A checkpoint waits for several times its own size, which bounds its share of all writes.

@@ -39,7 +39,9 @@ impl Prefetch {
         });
         (hints.clone()).for_each(|(file, start, length)| file.prefetch(start as u64, length));
         let mut buffer = Vec::new();
-        hints.for_each(|(file, start, length)| _ = file.read(&mut buffer, start as u64, length));
+        for (file, start, length) in hints {
+            let _ = file.read(&mut buffer, (start + length - 1) as u64, 1);
+        }
     }
 }
 
@@ -102,7 +104,9 @@ impl Store {
                     (left, bytes) = (left.saturating_sub(1), bytes + u64::from(slot.length));
                 }
                 visits = visits.saturating_sub(1);
-                let is_last = lane.next(slot.sequence + 1).is_none_or(|next| next > extent.last);
+                let is_last = lane
+                    .next(slot.sequence + 1)
+                    .is_none_or(|next| next > extent.last);
                 match is_last || left == 0 || visits == 0 || bytes >= AHEAD_BYTES {
                     true => Break(()),
                     false => Continue(()),
@@ -123,7 +127,8 @@ impl Store {
     pub fn take_prefetches(&mut self) -> Vec<Prefetch> {
         let (mut parts, mut bytes) = (vec![Prefetch::default()], 0);
         for stretch in std::mem::take(&mut self.segments.reader.missed) {
-            if bytes >= PREFETCH_BYTES || parts.last().is_some_and(|last| last.0.len() == STRETCHES) {
+            if bytes >= PREFETCH_BYTES || parts.last().is_some_and(|last| last.0.len() == STRETCHES)
+            {
                 parts.push(Prefetch::default());
                 bytes = 0;
             }

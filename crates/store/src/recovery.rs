@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::checkpoints::Needs;
 use crate::codec::Malformed;
 use crate::disk::metered::MeteredDisk;
 use crate::disk::{Directory, Disk};
@@ -26,7 +27,6 @@ use crate::format::segment::{COMMIT_HEADER, Commit, HEADER, Header};
 use crate::format::{self, Kind};
 use crate::job::write_spare;
 use crate::lane::{Durability, Lane, LaneId, Lanes};
-use crate::checkpoints::Needs;
 use crate::maintenance::MaintenanceState;
 use crate::segments::Segments;
 use crate::space::Space;
@@ -107,7 +107,12 @@ impl Store {
                 writer.log_change(lane, Change::Remove(sequence));
             }
         }
+        let indexes = recovery.numbered(Kind::Index);
+        for (id, segment) in &mut recovery.segments.table {
+            segment.lacks_index = segment.index.is_none() && !indexes.contains_key(id);
+        }
         recovery.segments.entry(id);
+        recovery.segments.request_maintenance();
         Ok(Self {
             directory: recovery.directory,
             options,

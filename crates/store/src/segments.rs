@@ -17,7 +17,7 @@ use crate::format::index::{self, MemoryIndex, PageDirectory, Slot};
 use crate::format::record::{self, Record};
 use crate::format::segment::{HEADER, Header};
 use crate::prefetch::Reader;
-use crate::windows::{self, Source, Windows};
+use crate::windows::{Access, Source, Windows};
 use crate::{Entry, LaneId, Work};
 
 /// Each takes up to two file descriptors.
@@ -32,12 +32,39 @@ pub(crate) struct Segment {
     pub(crate) live_bytes: u64,
     /// Present until the index file is written.
     pub(crate) index: Option<Arc<MemoryIndex>>,
+    /// It had no index file when the store was opened, and no job has tried to make one.
+    pub(crate) lacks_index: bool,
 }
 
 struct OpenSegment {
     file: Arc<File>,
     header: Header,
     index: Option<(Arc<File>, PageDirectory)>,
+}
+
+#[derive(Default)]
+struct Page {
+    segment: u64,
+    slots: Arc<[Slot]>,
+}
+
+impl Page {
+    /// Finds a slot that follows the page's first, or precedes its last, without a gap.
+    #[inline]
+    fn find(&self, segment: u64, place: (LaneId, u64)) -> Option<usize> {
+        let (first, last) = self
+            .slots
+            .first()
+            .zip(self.slots.last())
+            .filter(|_| self.segment == segment)?;
+        let index = match first.lane == place.0 {
+            true => place.1.checked_sub(first.sequence)? as usize,
+            false => {
+                (self.slots.len() - 1).checked_sub(last.sequence.checked_sub(place.1)? as usize)?
+            }
+        };
+        (self.slots.get(index)?.place() == place).then_some(index)
+    }
 }
 
 pub(crate) struct Segments {
@@ -47,7 +74,9 @@ pub(crate) struct Segments {
     pub(crate) churn: u64,
     pub(crate) work: Work,
     open: LruCache<u64, OpenSegment>,
-    pages: LruCache<(u64, usize), Vec<Slot>>,
+    pages: LruCache<(u64, usize), Arc<[Slot]>>,
+    /// The page that was used last. A reader asks for each of its slots in turn, and more than once.
+    recent: Page,
     windows: Windows,
     pub(crate) reader: Reader,
 }
@@ -61,6 +90,7 @@ impl Segments {
             work: Work::default(),
             open: LruCache::new(OPEN_SEGMENTS),
             pages: LruCache::new(CACHED_PAGES),
+            recent: Page::default(),
             windows: Windows::default(),
             reader: Reader::default(),
         }
@@ -114,14 +144,17 @@ impl Segments {
     #[inline]
     pub(crate) fn run(&mut self, id: u64, lane: LaneId, sequence: u64) -> Result<&[Slot]> {
         let place = (lane, sequence);
-        let mut page = None;
+        if let Some(index) = self.recent.find(id, place) {
+            return Ok(&self.recent.slots[index..]);
+        }
+        let mut has_page = false;
         if self.entry(id).index.is_none() {
-            page = self.load_page(id, place)?;
-            if page.is_none() {
+            has_page = self.load_page(id, place)?;
+            if !has_page {
                 self.rebuild_index(id)?;
             }
         }
-        let slots = match page.and_then(|page| self.pages.peek(&(id, page))) {
+        let slots = match has_page.then_some(&self.recent.slots) {
             Some(slots) => &slots[slots.partition_point(|slot| slot.place() < place)..],
             None => (self.table.get(&id).and_then(|found| found.index.as_ref()))
                 .map_or(&[][..], |index| index.run(lane, sequence)),
@@ -133,34 +166,42 @@ impl Segments {
         Ok(slots)
     }
 
-    /// Brings the page for this place into the cache. `None` means that the index is missing,
-    /// damaged or unreadable. A lack of descriptors is an error instead: the index is not at fault.
-    fn load_page(&mut self, id: u64, place: (LaneId, u64)) -> Result<Option<usize>> {
+    /// Makes the page for this place the recent one. False means that the index is missing, damaged
+    /// or unreadable. A lack of descriptors is an error instead: the index is not at fault.
+    fn load_page(&mut self, id: u64, place: (LaneId, u64)) -> Result<bool> {
         let segment = open(&mut self.open, &self.directory, id)?;
         let salt = segment.header.salt;
         if segment.index.is_none() {
             let file = match self.directory.open(&Kind::Index.name(id)) {
-                Err(error) if error.is_not_found() => return Ok(None),
+                Err(error) if error.is_not_found() => return Ok(false),
                 outcome => outcome?,
             };
             segment.index = read_page_directory(&file, salt).map(|pages| (Arc::new(file), pages));
         }
-        let page = (segment.index.as_ref()).and_then(|(file, pages)| Some((file, pages.page_for(place)?)));
+        let page =
+            (segment.index.as_ref()).and_then(|(file, pages)| Some((file, pages.page_for(place)?)));
         let Some((file, (offset, length))) = page else {
-            return Ok(None);
+            return Ok(false);
         };
-        if self.pages.get(&(id, offset)).is_none() {
-            let mut bytes = Vec::new();
-            let slots = match self.reader.read(file, &mut bytes, offset..offset + length) {
-                Err(Error::NotCached) => return Err(Error::NotCached),
-                read => read.ok().and_then(|()| index::decode_page(&bytes, salt, offset).ok()),
-            };
-            let Some(slots) = slots else {
-                return Ok(None);
-            };
-            self.pages.put((id, offset), slots);
-        }
-        Ok(Some(offset))
+        let slots = match self.pages.get(&(id, offset)) {
+            Some(slots) => Arc::clone(slots),
+            None => {
+                let mut bytes = Vec::new();
+                let slots = match self.reader.read(file, &mut bytes, offset..offset + length) {
+                    Err(Error::NotCached) => return Err(Error::NotCached),
+                    read => read
+                        .ok()
+                        .and_then(|()| index::decode_page(&bytes, salt, offset).ok()),
+                };
+                let Some(slots) = slots.map(Arc::<[Slot]>::from) else {
+                    return Ok(false);
+                };
+                self.pages.put((id, offset), Arc::clone(&slots));
+                slots
+            }
+        };
+        self.recent = Page { segment: id, slots };
+        Ok(true)
     }
 
     /// Marks stretches of a segment to be prefetched.
@@ -168,7 +209,7 @@ impl Segments {
         let limit = self.entry(id).size as usize;
         let segment = open(&mut self.open, &self.directory, id)?;
         for range in ranges.into_iter().filter(|range| range.end <= limit) {
-            self.reader.want(&segment.file, windows::block_around(range, limit));
+            self.reader.want(&segment.file, range);
         }
         Ok(())
     }
@@ -176,23 +217,16 @@ impl Segments {
     #[cold]
     fn rebuild_index(&mut self, id: u64) -> Result<()> {
         let segment = open(&mut self.open, &self.directory, id)?;
-        let (header, bytes) = (segment.header, segment.file.read_all()?);
-        let mut index = MemoryIndex::default();
-        // A damaged entry is missed only if someone asks for it.
-        for record in record::intact_records(&bytes, header) {
-            if let Record::Entry(_, slot, _) = record {
-                index.push(slot);
-            }
-        }
-        index.sort();
-        self.entry(id).index = Some(Arc::new(index));
+        let index = scan_for_index(&segment.file, segment.header)?;
+        let segment = self.entry(id);
+        (segment.index, segment.lacks_index) = (Some(Arc::new(index)), false);
         self.request_maintenance();
         Ok(())
     }
 
     /// Reads and checks a committed entry.
     #[inline]
-    pub(crate) fn read(&mut self, id: u64, slot: &Slot) -> Result<Entry<'_>> {
+    pub(crate) fn read(&mut self, id: u64, slot: &Slot, access: Access) -> Result<Entry<'_>> {
         let limit = self.entry(id).size as usize;
         let segment = open(&mut self.open, &self.directory, id)?;
         let range = slot.offset as usize..slot.offset as usize + slot.length as usize;
@@ -202,11 +236,23 @@ impl Segments {
             segment: id,
         };
         let bytes = match range.end <= limit {
-            true => self.windows.read(source, range, limit)?,
+            true => self.windows.read(source, range, limit, access)?,
             false => &[],
         };
         verify(bytes, &segment.header, slot, &self.directory)
     }
+}
+
+/// A damaged entry is missed only if someone asks for it.
+pub(crate) fn scan_for_index(file: &File, header: Header) -> Result<MemoryIndex> {
+    let mut index = MemoryIndex::default();
+    for record in record::intact_records(&file.read_all()?, header) {
+        if let Record::Entry(_, slot, _) = record {
+            index.push(slot);
+        }
+    }
+    index.sort();
+    Ok(index)
 }
 
 fn read_page_directory(file: &File, salt: u64) -> Option<PageDirectory> {

@@ -12,6 +12,7 @@ use crate::lane::{Durability, Lane, LaneId, Lanes};
 use crate::maintenance::MaintenanceState;
 use crate::segments::{self, Segments};
 use crate::space::Space;
+use crate::windows::Access;
 use crate::writer::{Commit, Committed, Writer};
 
 /// A store's tuning. None of it is part of the format.
@@ -188,6 +189,17 @@ impl Store {
     /// Reads a live entry. Data that fails its checksum is never returned.
     #[inline]
     pub fn read(&mut self, id: LaneId, sequence: u64) -> Result<Option<Entry<'_>>> {
+        self.read_for(Access::Repeated, id, sequence)
+    }
+
+    /// Like [`Self::read`], for an entry that is unlikely to be read again soon.
+    #[inline]
+    pub fn read_once(&mut self, id: LaneId, sequence: u64) -> Result<Option<Entry<'_>>> {
+        self.read_for(Access::Once, id, sequence)
+    }
+
+    #[inline]
+    fn read_for(&mut self, access: Access, id: LaneId, sequence: u64) -> Result<Option<Entry<'_>>> {
         let lane = self.lanes.get(id);
         if !lane.is_logged() {
             return Ok(lane.held(sequence));
@@ -198,7 +210,7 @@ impl Store {
         self.segments.work.bytes += u64::from(slot.length);
         match self.writer.pending_record(segment, &slot) {
             Some(bytes) => segments::verify(bytes, &self.writer.header, &slot, &self.directory),
-            None => self.segments.read(segment, &slot),
+            None => self.segments.read(segment, &slot, access),
         }
         .map(Some)
     }

@@ -17,6 +17,8 @@ const NEAR: usize = 2048;
 const BLOCK: usize = 4096;
 /// Each holds up to two blocks' worth, since an entry may reach into the next.
 const BLOCKS: usize = 2048;
+/// [`BLOCKS`] over the golden ratio, which keeps the blocks of neighbouring segments apart.
+const SEGMENT_STRIDE: usize = 1265;
 
 /// Where a window is filled from.
 pub(crate) struct Source<'a> {
@@ -25,10 +27,11 @@ pub(crate) struct Source<'a> {
     pub(crate) segment: u64,
 }
 
-/// What is read for a small entry that follows no other.
-pub(crate) fn block_around(range: Range<usize>, limit: usize) -> Range<usize> {
-    let start = range.start - range.start % BLOCK;
-    start..(start + BLOCK).min(limit).max(range.end)
+/// Whether a small entry is worth keeping with its block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Repeated,
+    Once,
 }
 
 #[derive(Default)]
@@ -79,6 +82,7 @@ impl Windows {
         source: Source<'_>,
         range: Range<usize>,
         limit: usize,
+        access: Access,
     ) -> Result<&[u8]> {
         let (Range { start, end }, segment) = (range.clone(), source.segment);
         let find = |end| (self.windows.iter()).position(|one| one.reaches(segment, start, end));
@@ -86,7 +90,7 @@ impl Windows {
             Some(index) => &self.windows[index],
             None => {
                 let followed = find(start.saturating_sub(NEAR));
-                self.find_or_fill(followed, source, range, limit)?
+                self.find_or_fill(followed, source, range, limit, access)?
             }
         };
         Ok(&window.bytes[start - window.start..end - window.start])
@@ -98,11 +102,12 @@ impl Windows {
         source: Source<'_>,
         range: Range<usize>,
         limit: usize,
+        access: Access,
     ) -> Result<&Window> {
         let segment = source.segment;
         self.blocks.resize_with(BLOCKS, Window::default);
         let place = (segment as usize)
-            .wrapping_mul(1021)
+            .wrapping_mul(SEGMENT_STRIDE)
             .wrapping_add(range.start / BLOCK);
         let block = &mut self.blocks[place % BLOCKS];
         if block.reaches(segment, range.start, range.end) {
@@ -113,8 +118,9 @@ impl Windows {
             self.next_victim
         });
         let window = &mut self.windows[index];
-        if followed.is_none() && range.len() <= BLOCK {
-            let Range { start, end } = block_around(range, limit);
+        if followed.is_none() && range.len() <= BLOCK && access == Access::Repeated {
+            let start = range.start - range.start % BLOCK;
+            let end = (start + BLOCK).min(limit).max(range.end);
             block.fill(source, start..end)?;
             // An empty window, which the read after this block will be seen to follow.
             (window.segment, window.start) = (segment, end.min(start + BLOCK));

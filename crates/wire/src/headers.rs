@@ -194,22 +194,35 @@ impl<'a> HeaderBlock<'a> {
         out: &mut Vec<u8>,
         pairs: impl IntoIterator<Item = (N, V)>,
     ) -> Result<(), HeaderError> {
+        self.begin_extending(out);
+        for (name, value) in pairs {
+            let (name, value) = (name.as_ref(), value.as_ref());
+            check_name(name)?;
+            check_value(value)?;
+            write_pair(out, name, value);
+        }
+        out.extend_from_slice(LINE_END);
+        Ok(())
+    }
+
+    /// Like [`Self::extend_into`], for names and values that are known to be valid.
+    #[inline]
+    pub fn extend_unchecked_into(self, out: &mut Vec<u8>, pairs: &[(&str, &str)]) {
+        self.begin_extending(out);
+        for (name, value) in pairs {
+            debug_assert!(check_name(name).and(check_value(value)).is_ok());
+            write_pair(out, name, value);
+        }
+        out.extend_from_slice(LINE_END);
+    }
+
+    fn begin_extending(self, out: &mut Vec<u8>) {
         let mut own = self.0;
         while let Some(shorter) = own.strip_suffix(LINE_END) {
             own = shorter;
         }
         out.extend_from_slice(if own.is_empty() { VERSION } else { own });
         out.extend_from_slice(LINE_END);
-        for (name, value) in pairs {
-            let (name, value) = (name.as_ref(), value.as_ref());
-            check_name(name)?;
-            check_value(value)?;
-            for part in [name.as_bytes(), b": ", value.as_bytes(), LINE_END] {
-                out.extend_from_slice(part);
-            }
-        }
-        out.extend_from_slice(LINE_END);
-        Ok(())
     }
 
     /// Writes this block at the end of `out`, less the headers whose name `unwanted` picks.
@@ -237,6 +250,14 @@ impl<'a> HeaderBlock<'a> {
             Some(line.strip_suffix(b"\r").unwrap_or(line))
         })
     }
+}
+
+#[inline]
+fn write_pair(out: &mut Vec<u8>, name: &str, value: &str) {
+    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(b": ");
+    out.extend_from_slice(value.as_bytes());
+    out.extend_from_slice(LINE_END);
 }
 
 fn check_name(name: &str) -> Result<(), HeaderError> {

@@ -44,8 +44,13 @@ impl Seen {
 
     pub(super) fn add(&self, index: usize) -> Result<()> {
         let mut seen = self.0.borrow_mut();
-        let was_seen = seen.get_mut(index).context("a message was never published")?;
-        ensure!(!std::mem::replace(was_seen, true), "message {index} came twice");
+        let was_seen = seen
+            .get_mut(index)
+            .context("a message was never published")?;
+        ensure!(
+            !std::mem::replace(was_seen, true),
+            "message {index} came twice"
+        );
         Ok(())
     }
 }
@@ -92,7 +97,9 @@ pub(super) async fn work_all<Connection>(
         ensure!(is_moving, "{} messages never came", left.get());
     };
     // Unlike `select_all` on futures, this polls only the workers that were woken.
-    let workers = connections.into_iter().map(|one| Box::pin(worker(one)).into_stream());
+    let workers = connections
+        .into_iter()
+        .map(|one| Box::pin(worker(one)).into_stream());
     select_all(workers).next().await.context("no workers")?
 }
 
@@ -126,14 +133,24 @@ async fn on_redis(server: &Server, count: u64, shape: Shape) -> Result<Sample> {
     let mut publishers = try_join_all(connect()).await?;
     let names = (0..).map(|number| format!("worker{number}"));
     let workers = Vec::from_iter(try_join_all(connect()).await?.into_iter().zip(names));
-    publishers[0].queue(&[b"XGROUP", b"CREATE", b"bench", b"default", b"0", b"MKSTREAM"]);
+    publishers[0].queue(&[
+        b"XGROUP",
+        b"CREATE",
+        b"bench",
+        b"default",
+        b"0",
+        b"MKSTREAM",
+    ]);
     publishers[0].replies().await?;
 
     let publish = async |connection: &mut redis::Connection, indexes: Range<u64>| {
         for index in indexes.clone() {
             connection.queue(&[b"XADD", b"bench", b"*", b"p", payload(index).as_bytes()]);
         }
-        ensure!(connection.replies().await?.len() == indexes.count(), "not stored");
+        ensure!(
+            connection.replies().await?.len() == indexes.count(),
+            "not stored"
+        );
         Ok(())
     };
     let batch = shape.batch.to_string();
@@ -144,7 +161,10 @@ async fn on_redis(server: &Server, count: u64, shape: Shape) -> Result<Sample> {
     let both = try_join(publishing, work_all(workers, count, work)).map_ok(drop);
     let sample = rate(server, count, both).await?;
     publishers[0].queue(&[b"XPENDING", b"bench", b"default"]);
-    ensure!(publishers[0].replies().await? == [b"0"], "not everything is settled");
+    ensure!(
+        publishers[0].replies().await? == [b"0"],
+        "not everything is settled"
+    );
     Ok(sample)
 }
 
@@ -156,7 +176,9 @@ async fn work_on_redis(
 ) -> Result<usize> {
     let group = ["XREADGROUP", "GROUP", "default", name, "COUNT", batch];
     let stream = ["BLOCK", "100", "STREAMS", "bench", ">"];
-    connection.queue(&Vec::from_iter(group.into_iter().chain(stream).map(str::as_bytes)));
+    connection.queue(&Vec::from_iter(
+        group.into_iter().chain(stream).map(str::as_bytes),
+    ));
     let reply = connection.replies().await?;
     let mut ids = Vec::new();
     // The stream's name, then an id, a field's name and its value for each entry.
@@ -166,9 +188,14 @@ async fn work_on_redis(
     }
     if !ids.is_empty() {
         let command = ["XACK", "bench", "default"].map(str::as_bytes).into_iter();
-        connection.queue(&Vec::from_iter(command.chain(ids.iter().map(Vec::as_slice))));
+        connection.queue(&Vec::from_iter(
+            command.chain(ids.iter().map(Vec::as_slice)),
+        ));
         let count = ids.len().to_string();
-        ensure!(connection.replies().await? == [count.as_bytes()], "not acked");
+        ensure!(
+            connection.replies().await? == [count.as_bytes()],
+            "not acked"
+        );
     }
     Ok(ids.len())
 }

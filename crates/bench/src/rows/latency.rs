@@ -41,9 +41,9 @@ fn send(outbox: &mut Outbox<'_>, index: u64) {
     outbox.request(place(index).0.as_bytes(), index, &payload(index));
 }
 
-fn is_stored(reply: &Message<'_>, index: u64, scratch: &mut Vec<u8>) -> bool {
+fn is_stored(reply: &Message<'_>, index: u64) -> bool {
     let (stream, sequence) = place(index);
-    is_receipt(reply, stream, sequence, scratch)
+    is_receipt(reply, stream, sequence)
 }
 
 /// The time that this many thousandths of `times` do not exceed.
@@ -85,7 +85,7 @@ impl Schedule {
 
     async fn receive_all(self, connection: &mut Connection) -> Result<Vec<Duration>> {
         let mut latencies = vec![None; usize::try_from(self.count)?];
-        let (mut left, mut scratch) = (self.count, Vec::new());
+        let mut left = self.count;
         while left > 0 {
             let handle = |reply: Message<'_>, _: Outbox<'_>| {
                 let position = reply
@@ -93,7 +93,7 @@ impl Schedule {
                     .and_then(|index| index.checked_sub(self.first));
                 let position = position.filter(|&position| {
                     latencies.get(position as usize) == Some(&None)
-                        && is_stored(&reply, self.first + position, &mut scratch)
+                        && is_stored(&reply, self.first + position)
                 });
                 let position = position.with_context(|| reply.unexpected())?;
                 latencies[position as usize] = Some(self.due(position).elapsed());
@@ -114,9 +114,9 @@ async fn fill(connection: &mut Connection, scale: Scale) -> Result<(u64, f64)> {
             .api(&format!("STREAM.CREATE.{name}"), &config)
             .await?;
     }
-    let (count, mut scratch) = (scale.of(400_000), Vec::new());
+    let count = scale.of(400_000);
     let ask = |index, mut outbox: Outbox<'_>| send(&mut outbox, index);
-    let check = |index, reply: &Message<'_>| is_stored(reply, index, &mut scratch);
+    let check = |index, reply: &Message<'_>| is_stored(reply, index);
     let begun = Instant::now();
     connection
         .pipeline(count, PRELOAD_WINDOW, ask, check)

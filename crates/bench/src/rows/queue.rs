@@ -19,7 +19,8 @@ pub(super) const BATCH: u64 = 100;
 pub(super) const CONNECTIONS: usize = 4;
 const HOUR_MS: u64 = 3_600_000;
 /// A payload is a JSON string: its index in this many digits, padding, and two quotes.
-const DIGITS: usize = 20;
+const DIGITS: usize = ZEROS.len();
+const ZEROS: &str = "00000000000000000000";
 const PADDING: &str = match str::from_utf8(&[b'.'; PAYLOAD_SIZE - DIGITS - 2]) {
     Ok(dots) => dots,
     Err(_) => unreachable!(),
@@ -78,7 +79,9 @@ pub(super) async fn describe(connection: &mut Connection) -> Result<Value> {
 }
 
 pub(super) fn payload(index: u64) -> String {
-    format!(r#""{index:0DIGITS$}{PADDING}""#)
+    let mut digits = itoa::Buffer::new();
+    let digits = digits.format(index);
+    ["\"", &ZEROS[digits.len()..], digits, PADDING, "\""].concat()
 }
 
 /// The index in the text of a payload.
@@ -102,7 +105,7 @@ pub(super) async fn publish_batch(
 ) -> Result<()> {
     let entry = |index| {
         let delay = delay_ms(index).map_or(String::new(), |ms| format!(r#","delayMs":{ms}"#));
-        format!(r#"{{"payload":{}{delay}}}"#, payload(index))
+        [r#"{"payload":"#, &payload(index), &delay, "}"].concat()
     };
     publish_entries(connection, &Vec::from_iter(indexes.map(entry)))
         .await

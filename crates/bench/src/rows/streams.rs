@@ -1,6 +1,5 @@
 //! JetStream on file storage: publishing, pulling, and the KV convention.
 
-use std::io::Write as _;
 use std::ops::Range;
 use std::time::Instant;
 
@@ -73,29 +72,27 @@ pub(super) async fn store_range(
         let index = first + number;
         outbox.request(target(index).subject.as_bytes(), number, &payload(index));
     };
-    let mut expected = Vec::new();
     let check = |number, reply: &Message<'_>| {
         let index = first + number;
-        is_receipt(
-            reply,
-            &target(index).stream,
-            index / streams + 1,
-            &mut expected,
-        )
+        is_receipt(reply, &target(index).stream, index / streams + 1)
     };
     connection.pipeline(count, window, ask, check).await
 }
 
-/// Whether `reply` acknowledges this sequence of this stream. `scratch` saves an allocation.
-pub(super) fn is_receipt(
-    reply: &Message<'_>,
-    stream: &str,
-    sequence: u64,
-    scratch: &mut Vec<u8>,
-) -> bool {
-    scratch.clear();
-    write!(scratch, r#"{{"stream":"{stream}","seq":{sequence}}}"#).is_ok()
-        && reply.payload == *scratch
+/// Whether `reply` acknowledges this sequence of this stream.
+pub(super) fn is_receipt(reply: &Message<'_>, stream: &str, sequence: u64) -> bool {
+    let mut digits = itoa::Buffer::new();
+    let parts = [
+        r#"{"stream":""#,
+        stream,
+        r#"","seq":"#,
+        digits.format(sequence),
+        "}",
+    ];
+    let rest = (parts.iter()).try_fold(reply.payload, |rest, part| {
+        rest.strip_prefix(part.as_bytes())
+    });
+    rest.is_some_and(<[u8]>::is_empty)
 }
 
 /// Reads a stream's first `count` messages through a new consumer that needs no acks. `check` gets

@@ -5,7 +5,9 @@
 
 use buslane_node::Absent;
 use buslane_wire::headers::name::EXPECTED_SUBJECT_SEQUENCE;
-use buslane_wire::jetstream::{AckVerb, DiscardPolicy, ErrorCode, PubAck, StoredMessage, StreamConfig};
+use buslane_wire::jetstream::{
+    AckVerb, DiscardPolicy, ErrorCode, PubAck, StoredMessage, StreamConfig,
+};
 use buslane_wire::{Headers, Timestamp};
 use bytes::Bytes;
 use serde::Serialize;
@@ -14,8 +16,8 @@ use tokio::time::timeout;
 
 use crate::port::{ELECTION_BACKOFF, TIMEOUT, no_answer, with_timeout};
 use crate::{
-    AckAddress, Bus, ConsumerName, Error, Filter, Get, JetStream, Org, Outgoing, Owner, Physical, Purge, QueueSpace, Reserve,
-    StreamName, Subject, qualify,
+    AckAddress, Bus, ConsumerName, Error, Filter, Get, JetStream, Org, Outgoing, Owner, Physical,
+    Purge, QueueSpace, Reserve, StreamName, Subject, qualify,
 };
 
 /// The revision of a key that has no value.
@@ -222,7 +224,9 @@ impl State {
             let patterns = patterns.collect::<Result<_, Error>>()?;
             Ok(Absent::new(self.stream.as_str().into(), patterns))
         };
-        self.jetstream.try_ack_all(consumer, sequences, absent).await
+        self.jetstream
+            .try_ack_all(consumer, sequences, absent)
+            .await
     }
 
     /// Removes one revision, and with it its key unless that has been written since.
@@ -258,7 +262,12 @@ impl State {
         Ok(Outgoing::new(subject, json))
     }
 
-    fn conditional(&self, key: &str, value: &impl Serialize, revision: u64) -> Result<Outgoing, Error> {
+    fn conditional(
+        &self,
+        key: &str,
+        value: &impl Serialize,
+        revision: u64,
+    ) -> Result<Outgoing, Error> {
         let condition = Headers::from_pairs([(EXPECTED_SUBJECT_SEQUENCE, revision.to_string())]);
         let condition = condition.map_err(Error::unavailable)?;
         Ok(self.message(key, value)?.with_headers(condition))

@@ -30,7 +30,11 @@ pub(super) async fn pull(
     let mut stop = pin!(stop);
     // What is ready is taken even then.
     let is_stopped = pull.wait.is_zero() || stop.as_mut().now_or_never().is_some();
-    let wait = if is_stopped { Duration::ZERO } else { pull.wait };
+    let wait = if is_stopped {
+        Duration::ZERO
+    } else {
+        pull.wait
+    };
     let request = buslane_node::Pull::new(pull.batch, pull.max_bytes, wait);
     let sent = node.pull(stream.as_str(), consumer.as_str(), request);
     let mut pending = with_timeout(sent.map(|sent| sent.map_err(translate))).await?;

@@ -112,7 +112,9 @@ impl JetStream {
         if let Some(node) = self.bus.node() {
             let borrowed = Vec::from_iter(messages.iter().map(|one| one.0.borrowed()));
             match timeout_at(deadline, node.store_all(&borrowed)).await {
-                Ok(Ok(each)) => return each.into_iter().map(|one| one.map_err(translate)).collect(),
+                Ok(Ok(each)) => {
+                    return each.into_iter().map(|one| one.map_err(translate)).collect();
+                }
                 // Nothing was sent, and the message at fault must fail alone.
                 Ok(Err(NodeError::TooLarge | NodeError::InvalidSubject)) => {}
                 Ok(Err(error)) => return vec![Err(translate(error)); messages.len()],

@@ -113,7 +113,11 @@ impl AckAddress {
     }
 
     /// A server reads neither the time nor the count of pending messages, so they are left out.
-    pub(super) fn of(stream: &StreamName, consumer: &ConsumerName, numbers: AckSubject<'_>) -> Self {
+    pub(super) fn of(
+        stream: &StreamName,
+        consumer: &ConsumerName,
+        numbers: AckSubject<'_>,
+    ) -> Self {
         let ack = AckSubject {
             stream: stream.as_str(),
             consumer: consumer.as_str(),
@@ -177,7 +181,10 @@ impl JetStream {
         let (mut stop, mut has_answered) = (pin!(stop), false);
         let mut is_stopped = false;
         if let Some(node) = self.bus.node() {
-            let (began, stop) = (Instant::now(), stop.as_mut().inspect(|()| is_stopped = true));
+            let (began, stop) = (
+                Instant::now(),
+                stop.as_mut().inspect(|()| is_stopped = true),
+            );
             match local_pull::pull(node, (stream, consumer), pull, stop).await? {
                 Outcome::Taken(taken) => return Ok(taken),
                 Outcome::Missing => {}

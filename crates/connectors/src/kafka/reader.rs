@@ -10,7 +10,7 @@ use std::sync::Once;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use buslane_queue::connector::{Backlog, Failure, Inbound, Receiver, Route};
+use buslane_queue::connector::{Backlog, Confirmation, Failure, Inbound, Receiver, Route};
 use bytes::Bytes;
 use futures_util::StreamExt as _;
 use futures_util::future::ready;
@@ -35,6 +35,8 @@ pub(super) struct Reader {
     partitions: usize,
     refresh_at: Instant,
     has_gap: bool,
+    /// Whether the last batch is being confirmed. Committing again could then undo that.
+    is_confirming: bool,
     /// The partition and offset of each message.
     batch: Vec<(i32, i64)>,
 }
@@ -123,10 +125,25 @@ impl Reader {
             partitions: 0,
             refresh_at: Instant::now(),
             has_gap,
+            is_confirming: false,
             batch: Vec::new(),
         };
         reader.assign(partitions).await?;
         Ok(reader)
+    }
+
+    /// Commits the positions behind the first `count` messages of the last batch.
+    fn commit(&self, count: usize) -> Confirmation {
+        let last: BTreeMap<_, _> = self.batch.iter().take(count).copied().collect();
+        let (consumer, topic) = (Client(self.consumer.0.clone()), self.topic.clone());
+        let commit = move |consumer: &StreamConsumer| {
+            let mut next = TopicPartitionList::new();
+            for (partition, offset) in last {
+                next.add_partition_offset(&topic, partition, Offset::Offset(offset + 1))?;
+            }
+            consumer.commit(&next, CommitMode::Sync)
+        };
+        Box::pin(async move { consumer.blocking(commit).await })
     }
 
     /// Assigns itself the partitions below `count` that it does not read yet.
@@ -149,7 +166,7 @@ impl Reader {
 #[async_trait]
 impl Receiver for Reader {
     async fn receive(&mut self) -> Result<Vec<Inbound>, Failure> {
-        if self.refresh_at <= Instant::now() {
+        if !std::mem::take(&mut self.is_confirming) && self.refresh_at <= Instant::now() {
             let topic = self.topic.clone();
             let partitions = self
                 .consumer
@@ -175,15 +192,12 @@ impl Receiver for Reader {
     }
 
     async fn confirm(&mut self, count: usize) -> Result<(), Failure> {
-        let last: BTreeMap<_, _> = self.batch.iter().take(count).copied().collect();
-        let mut next = TopicPartitionList::new();
-        for (partition, offset) in last {
-            let offset = Offset::Offset(offset + 1);
-            (next.add_partition_offset(&self.topic, partition, offset)).map_err(failure)?;
-        }
-        self.consumer
-            .blocking(move |consumer| consumer.commit(&next, CommitMode::Sync))
-            .await
+        self.commit(count).await
+    }
+
+    fn confirm_later(&mut self) -> Option<Confirmation> {
+        self.is_confirming = Instant::now() < self.refresh_at;
+        self.is_confirming.then(|| self.commit(self.batch.len()))
     }
 
     /// The position passes the record, which stays in the log for as long as any other.

@@ -16,8 +16,8 @@ mod usage;
 
 use std::time::Instant;
 
+use axum::Router;
 use axum::http::StatusCode;
-use axum::{Router, middleware};
 use buslane_bus::Bus;
 use buslane_gateway::Gateway;
 pub use buslane_gateway::{Quota, Quotas, identity};
@@ -109,10 +109,6 @@ pub fn endpoint(gateway: Gateway, options: EndpointOptions) -> Router {
             let detail = "this route does not take that method";
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
         });
-    (options.cors.apply(routes))
-        .layer(middleware::from_fn_with_state(
-            options.metrics,
-            http::observe,
-        ))
+    http::observe::apply(routes, options.metrics, options.cors)
         .with_state(Api::new(Endpoint { gateway, started }))
 }

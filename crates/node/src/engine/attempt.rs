@@ -87,7 +87,11 @@ impl Context {
     /// Answers given within `answer` show only the messages of this stream, so they wait for no
     /// commit but the one that last changed those.
     #[inline]
-    pub(super) fn showing<T>(&mut self, stream: StreamId, answer: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn showing<T>(
+        &mut self,
+        stream: StreamId,
+        answer: impl FnOnce(&mut Self) -> T,
+    ) -> T {
         self.output.stage = self.store.last_change(stream);
         let outcome = answer(self);
         self.output.stage = Stage::Pending;

@@ -8,9 +8,9 @@ use super::Engine;
 use super::context::StoreResult;
 use super::filter::search_by;
 use super::output::Requester;
+use crate::Absent;
 use crate::intake::{Call, Operation, Outcome};
 use crate::routing::StreamId;
-use crate::Absent;
 
 impl Engine {
     /// The subject of a pull or a list of acks ends with the stream and the consumer.
@@ -40,7 +40,9 @@ impl Engine {
                 Ok(())
             }
             Operation::Ack(sequences, _) => self.ack_all(names, &sequences, &mut outcome),
-            Operation::StoreThenAck(ack) => self.store_then_ack(message, stream, &ack, &mut outcome),
+            Operation::StoreThenAck(ack) => {
+                self.store_then_ack(message, stream, &ack, &mut outcome)
+            }
         };
         if let Some(caller) = caller {
             self.context.output.tell(caller, outcome);
@@ -56,7 +58,10 @@ impl Engine {
         };
         patterns.iter().all(|pattern| {
             let store = &mut self.context.store;
-            matches!(search_by(pattern, |keys| store.find_last(id, u64::MAX, keys)), Ok(None))
+            matches!(
+                search_by(pattern, |keys| store.find_last(id, u64::MAX, keys)),
+                Ok(None)
+            )
         })
     }
 
@@ -92,7 +97,9 @@ impl Engine {
         ack: &Message,
         outcome: &mut Outcome,
     ) -> StoreResult<()> {
-        let mut served = stream.map_or(Ok(false), |id| self.store(id, message, &mut Requester::List));
+        let mut served = stream.map_or(Ok(false), |id| {
+            self.store(id, message, &mut Requester::List)
+        });
         if let (Ok(_), [Ok(Some(_))]) = (&served, &self.context.output.receipts[..]) {
             served = self.acknowledge(&ack.borrowed(), &mut Requester::List);
         }

@@ -22,6 +22,8 @@ pub(super) struct Committed {
     changes: buslane_store::Committed,
     output: Sealed,
     took: Duration,
+    /// How many callers in this process it answers.
+    pub(super) callers: usize,
 }
 
 impl Commit {
@@ -30,6 +32,7 @@ impl Commit {
         let start = Instant::now();
         Committed {
             changes: self.changes.run(),
+            callers: self.output.callers(),
             output: self.output,
             took: start.elapsed(),
         }
@@ -114,7 +117,11 @@ impl Engine {
                 Undelivered::Pull(address, mut taken) => {
                     self.work_on_consumer(address, |consumer, context| {
                         (taken.messages).drain(|_, numbers| {
-                            consumer.take_back(numbers.stream_sequence, numbers.deliveries, context);
+                            consumer.take_back(
+                                numbers.stream_sequence,
+                                numbers.deliveries,
+                                context,
+                            );
                         });
                     });
                 }

@@ -11,8 +11,12 @@ const COUNTED_APART: usize = 8;
 pub(super) enum Filter {
     All,
     Exact(Box<str>),
-    /// With the length of the text that all their matches begin with.
-    Patterns(Box<[String]>, usize),
+    Patterns {
+        all: Box<[String]>,
+        /// The length of the text that all their matches begin with.
+        prefix: usize,
+        has_wildcard: bool,
+    },
 }
 
 impl Filter {
@@ -28,10 +32,11 @@ impl Filter {
                     let same = pairs.take_while(|((_, own), other)| own == other).last();
                     same.map_or(0, |((index, own), _)| index + own.len_utf8())
                 };
-                Self::Patterns(
-                    patterns.into(),
-                    patterns.iter().map(shared).min().unwrap_or(0),
-                )
+                Self::Patterns {
+                    all: patterns.into(),
+                    prefix: patterns.iter().map(shared).min().unwrap_or(0),
+                    has_wildcard: !patterns.iter().all(|one| subject::is_literal(one)),
+                }
             }
         }
     }
@@ -41,7 +46,10 @@ impl Filter {
         match self {
             Self::All => true,
             Self::Exact(wanted) => **wanted == *subject,
-            Self::Patterns(all, _) => all.iter().any(|one| subject::matches(one, subject)),
+            Self::Patterns {
+                all, has_wildcard, ..
+            } => (all.iter())
+                .any(|one| one == subject || (*has_wildcard && subject::matches(one, subject))),
         }
     }
 
@@ -50,7 +58,7 @@ impl Filter {
         match self {
             Self::All => search(KeyFilter::All),
             Self::Exact(wanted) => search(KeyFilter::Exact(wanted)),
-            Self::Patterns(all, prefix) => {
+            Self::Patterns { all, prefix, .. } => {
                 search(KeyFilter::Matching(&all[0][..*prefix], &|key| {
                     self.matches(key)
                 }))
@@ -61,7 +69,7 @@ impl Filter {
     /// How many matches lie at or after `from`.
     pub(super) fn count(&self, lane: LaneId, from: u64, store: &mut Store) -> StoreResult<u64> {
         match self {
-            Self::Patterns(all, _) if all.len() <= COUNTED_APART && are_disjoint(all) => {
+            Self::Patterns { all, .. } if all.len() <= COUNTED_APART && are_disjoint(all) => {
                 let count = |one: &String| search_by(one, |keys| store.count(lane, from, keys));
                 all.iter().map(count).sum()
             }

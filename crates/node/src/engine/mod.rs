@@ -325,7 +325,11 @@ impl Engine {
         }
     }
 
-    fn work_on_consumer(&mut self, address: Address, work: impl FnOnce(&mut Consumer, &mut Context)) {
+    fn work_on_consumer(
+        &mut self,
+        address: Address,
+        work: impl FnOnce(&mut Consumer, &mut Context),
+    ) {
         self.work_on(address.stream, |stream, context| {
             if let Some(consumer) = stream.consumers.get_mut(address.slot) {
                 work(consumer, context);

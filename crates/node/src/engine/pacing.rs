@@ -15,7 +15,10 @@ const ACTIVE_FOR: Time = 2 * SECOND;
 /// syncs take at most half of the engine's time.
 const SHARED_TURN: Time = MILLISECOND / 2;
 /// A sync costs processor time too, so a commit is begun early only after this much work.
-const SHORTEST_TURN: Time = MILLISECOND / 5;
+const SHORTEST_TURN: Time = MILLISECOND / 12;
+/// A commit that answers this many callers is followed by the next no sooner than this after its start.
+const MANY_CALLERS: usize = 8;
+const COMMIT_INTERVAL: Time = 600 * MILLISECOND / 1000;
 /// The size of a commit at the end of a shared turn. It grows with the turn.
 const SHARED_COMMIT_BYTES: i64 = 256 << 10;
 /// How many times longer the turn of a flow is that has the engine to itself.
@@ -27,7 +30,9 @@ const SMALL_COMMIT_BYTES: usize = 64 << 10;
 pub(super) struct Limits {
     pub(super) is_shared: bool,
     pub(super) turn: Time,
-    /// The turn if the work that is left can go on during the sync.
+    /// The turn if the work that is left can go on during the sync. A connection's is short, so that
+    /// its client gets the first receipts while the rest are stored. Callers in this process wait for
+    /// whole batches, and would only pay for more syncs.
     pub(super) overlapped_turn: Time,
     pub(super) commit_bytes: usize,
 }
@@ -56,6 +61,16 @@ impl Pacing {
         }
     }
 
+    /// How long to let requests gather after a commit. Many callers who each wait for an answer split
+    /// into two groups that take turns, and so wait for two syncs each. A pause of one sync joins the
+    /// groups: they wait no longer, and the processor pays for half as many syncs and wake-ups.
+    pub(super) fn pause_after(callers: usize, took: Time) -> Time {
+        match callers >= MANY_CALLERS {
+            true => took.min(COMMIT_INTERVAL - took).max(0),
+            false => 0,
+        }
+    }
+
     pub(super) fn limits(&self, flow: Flow, now: Time) -> Limits {
         let is_shared = (self.recent.iter()).any(|(other, end)| *other != flow && now < *end);
         let turn = self.sync_time.max(SHARED_TURN);
@@ -66,7 +81,10 @@ impl Pacing {
         Limits {
             is_shared,
             turn,
-            overlapped_turn: self.sync_time.max(SHORTEST_TURN),
+            overlapped_turn: match flow.is_named() {
+                true => turn,
+                false => (self.sync_time / 4).max(SHORTEST_TURN),
+            },
             commit_bytes: bytes.min(limits::COMMIT_BYTES),
         }
     }
@@ -88,6 +106,15 @@ mod tests {
         (1..100).for_each(|now| pacing.note_request(a, now));
         assert_eq!(pacing.limits(a, ACTIVE_FOR - 1).commit_bytes, 256 << 10);
         assert!(!pacing.limits(a, ACTIVE_FOR).is_shared);
+    }
+
+    #[test]
+    fn only_many_callers_on_a_fast_disk_are_given_time_to_gather() {
+        let micro = MILLISECOND / 1000;
+        let pauses = [(7, 200), (8, 200), (8, 500), (1000, 5000)];
+        let pauses =
+            pauses.map(|(callers, took)| Pacing::pause_after(callers, took * micro) / micro);
+        assert_eq!(pauses, [0, 200, 100, 0]);
     }
 
     #[test]

@@ -90,7 +90,9 @@ impl Drop for Prefetcher {
 fn serve(queue: &Mutex<Queue>, changed: &Condvar) {
     loop {
         let mut queue = queue.lock();
-        changed.wait_while(&mut queue, |queue| !queue.is_closed && queue.turns.is_empty());
+        changed.wait_while(&mut queue, |queue| {
+            !queue.is_closed && queue.turns.is_empty()
+        });
         let Some((prefetch, _waiter)) = queue.pop().filter(|_| !queue.is_closed) else {
             return;
         };

@@ -121,7 +121,10 @@ impl Turns<'_> {
             self.bell.disarm();
             committed.send_output();
             driver = self.lock();
-            driver.finish_commit(committed);
+            let pause = driver.finish_commit(committed);
+            if !pause.is_zero() {
+                thread::sleep(pause);
+            }
         }
     }
 

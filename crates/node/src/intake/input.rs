@@ -65,7 +65,9 @@ pub(crate) struct Envelope {
 pub(crate) enum Answer {
     /// To the message's reply subject, if it has one. With `or_no_responders`, no subscriber heard
     /// the message and its sender wants to know if the engine has no use for it either.
-    Reply { or_no_responders: bool },
+    Reply {
+        or_no_responders: bool,
+    },
     /// Nowhere, although the message has a reply subject: a stream is not a responder.
     Never,
     /// Straight to a caller in this process.

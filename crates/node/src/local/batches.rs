@@ -12,7 +12,9 @@ use tokio::sync::oneshot;
 
 use super::{Error, Handle};
 use crate::batch::Batch;
-use crate::intake::{self, Answer, Call, Envelope, Intake, Operation, Outcome, PULL_PREFIX, Receipt};
+use crate::intake::{
+    self, Answer, Call, Envelope, Intake, Operation, Outcome, PULL_PREFIX, Receipt,
+};
 use crate::limits;
 use crate::routing::StreamId;
 
@@ -115,7 +117,13 @@ impl Handle {
         let Some(first) = messages.first() else {
             return Ok(Vec::new());
         };
-        messages.iter().try_for_each(|one| self.check_storable(one))?;
+        self.check_storable(first)?;
+        for message in &messages[1..] {
+            let is_alike = message.subject == first.subject && message.reply.is_none();
+            if !is_alike || message.size() > self.shared.info.max_payload {
+                self.check_storable(message)?;
+            }
+        }
         let mut publisher = self.publisher();
         let deliver = |one: &MessageRef<'_>| publisher.deliver(one.subject, one, None).1;
         let streams = Vec::from_iter(messages.iter().map(deliver));
@@ -133,12 +141,19 @@ impl Handle {
         let staged = (self.shared.intake).stage(self.flow_of(first), (size, false), push);
         staged.await.map_err(|_| Error::Stopped)?;
         let receipts = receipts(outcome).await?.ok_or(Error::Stopped)?;
-        Ok(Vec::from_iter(receipts.into_iter().map(|one| one.map_err(Error::Refused))))
+        Ok(Vec::from_iter(
+            receipts.into_iter().map(|one| one.map_err(Error::Refused)),
+        ))
     }
 
     /// Takes what a consumer has ready, or else waits for a first message, and answers with all that
     /// it then has. A consumer that does not exist is [`Error::NoResponders`].
-    pub async fn pull(&self, stream: &str, consumer: &str, pull: Pull) -> Result<PendingPull, Error> {
+    pub async fn pull(
+        &self,
+        stream: &str,
+        consumer: &str,
+        pull: Pull,
+    ) -> Result<PendingPull, Error> {
         let subject = [PULL_PREFIX, stream, ".", consumer].concat();
         let request = MessageRef::new(&subject, &[]);
         self.deliver(&request)?;
@@ -178,7 +193,10 @@ impl Handle {
         let (_, stream) = self.deliver(&message)?;
         let outcome = (self.call(&message, stream, Operation::StoreThenAck(ack))).await?;
         let mut receipts = receipts(outcome).await?.unwrap_or_default().into_iter();
-        let receipt = receipts.next().unwrap_or(Ok(None)).map_err(Error::Refused)?;
+        let receipt = receipts
+            .next()
+            .unwrap_or(Ok(None))
+            .map_err(Error::Refused)?;
         Ok((receipt, matches!(receipts.next(), Some(Ok(_)))))
     }
 

@@ -119,7 +119,10 @@ impl Router {
 
     /// Like [`Publisher::deliver`], for a sender with one message. Most have no subscriber, and then
     /// no route is kept.
-    pub(crate) fn deliver_once(self: &Arc<Self>, message: &MessageRef<'_>) -> (bool, Option<StreamId>) {
+    pub(crate) fn deliver_once(
+        self: &Arc<Self>,
+        message: &MessageRef<'_>,
+    ) -> (bool, Option<StreamId>) {
         let (mut has_subscriber, mut stream) = (false, None);
         let table = self.table.read();
         (table.subscribers).matching(message.subject, &mut |_| has_subscriber = true);

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 
 /// The header that carries a sent message's `messageId`.
 pub const ID_HEADER: &str = "buslane-id";
@@ -53,6 +54,9 @@ pub trait Sender: Send + Sync {
     }
 }
 
+/// Confirms a batch when it is awaited, and not before.
+pub type Confirmation = BoxFuture<'static, Result<(), Failure>>;
+
 /// The way in from one queue or topic.
 #[async_trait]
 pub trait Receiver: Send {
@@ -63,6 +67,13 @@ pub trait Receiver: Send {
     /// Tells the broker that the first `count` messages of the last batch are safe, `count` being
     /// at least one. If that is not the whole batch, the receiver is not used again.
     async fn confirm(&mut self, count: usize) -> Result<(), Failure>;
+
+    /// In place of [`Self::confirm`] for all of the last batch: returns what confirms it later, so
+    /// that one more [`Self::receive`] can run meanwhile. That one must not give the same messages.
+    /// `None` means that it cannot, or not now.
+    fn confirm_later(&mut self) -> Option<Confirmation> {
+        None
+    }
 
     /// Makes [`Self::confirm`] pass over one message of the last batch, which stays on the broker
     /// while those behind it go on. `false` means that it cannot.

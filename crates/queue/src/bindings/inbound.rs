@@ -1,21 +1,24 @@
 //! Moving a broker's messages into a topic: receive, store, confirm, for every kind of broker.
+//!
+//! While a broker has a backlog, its next batch is received during the last one's sync, if it allows.
 
 use std::fmt::Display;
 use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt as _;
+use futures_util::future::try_join;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::connector::{Backlog, Failure, Inbound, Receiver};
+use super::connector::{Backlog, Confirmation, Failure, Inbound, Receiver};
 use super::health::Health;
 use super::intake::{Intake, Prepared};
 use super::link::{BACKOFF, CONNECT_TIMEOUT, Link, set, within};
 use crate::error::{Error, Result};
 use crate::topics::BindingStatus as Status;
-use crate::{BindingState, Queue};
+use crate::{BindingState, MAX_BATCH, Queue};
 
 /// How long a broker gets to answer a receive or a confirm.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -46,6 +49,8 @@ pub(super) struct Importer<'a> {
 /// The connection, while there is one and no batch is under way.
 type Slot = Option<Box<dyn Receiver>>;
 
+type Batch = (Box<dyn Receiver>, Vec<Inbound>);
+
 enum Interruption {
     Connecting(Failure),
     /// Of a receiver that had connected.
@@ -74,10 +79,11 @@ impl<'a> Importer<'a> {
 
     /// Returns once `end` is cancelled.
     pub(super) async fn run(mut self) {
-        let (mut slot, mut backoff) = (None, BACKOFF);
+        let (mut slot, mut ahead, mut backoff) = (None, None, BACKOFF);
         while !self.end.is_cancelled() {
-            match self.transfer(&mut slot).await {
-                Ok(()) => {
+            match self.transfer(&mut slot, ahead.take()).await {
+                Ok(next) => {
+                    ahead = next;
                     backoff.reset();
                     continue;
                 }
@@ -113,11 +119,19 @@ impl<'a> Importer<'a> {
         }
     }
 
-    /// Moves one batch.
-    async fn transfer(&mut self, slot: &mut Slot) -> std::result::Result<(), Interruption> {
+    /// Moves one batch: `ahead`, or else a new one. Returns the next, if that has been received.
+    async fn transfer(
+        &mut self,
+        slot: &mut Slot,
+        ahead: Option<Batch>,
+    ) -> std::result::Result<Option<Batch>, Interruption> {
         let end = self.end;
-        let received = end.run_until_cancelled(self.receive(slot)).await;
-        let (mut receiver, received) = received.ok_or(Interruption::Ended)??;
+        let (mut receiver, received) = match ahead {
+            Some(batch) => batch,
+            None => {
+                (end.run_until_cancelled(self.receive(slot)).await).ok_or(Interruption::Ended)??
+            }
+        };
         let topic = self.link.current(self.queue).await;
         let topic = topic.map_err(Interruption::Topic)?;
 
@@ -141,7 +155,11 @@ impl<'a> Importer<'a> {
         let bytes = batch.iter().map(Prepared::size).sum();
         self.credit.0 = self.credit.0.saturating_sub(batch.len() as u64);
         self.credit.1 = self.credit.1.saturating_sub(bytes);
-        self.store(batch, &mut *receiver).await?;
+        let has_more = count == MAX_BATCH && refusal.is_none() && self.has_credit();
+        if let Some(confirmation) = has_more.then(|| receiver.confirm_later()).flatten() {
+            return self.overlap(batch, confirmation, receiver).await.map(Some);
+        }
+        self.store(batch, Some(&mut *receiver)).await?;
         // This comes before the confirmation, after which some brokers never send it again.
         if let Some((error, id)) = &refusal {
             self.note_unstorable(error, id.as_deref()).await;
@@ -156,7 +174,32 @@ impl<'a> Importer<'a> {
         self.health.note_batch(count);
         self.show(Status::of(BindingState::Active));
         *slot = Some(receiver);
-        Ok(())
+        Ok(None)
+    }
+
+    /// Stores and confirms a whole batch while it receives the next.
+    async fn overlap(
+        &mut self,
+        batch: Vec<Prepared>,
+        confirmation: Confirmation,
+        mut receiver: Box<dyn Receiver>,
+    ) -> std::result::Result<Batch, Interruption> {
+        // This is longer than a receive can take, so that no position is renewed during one.
+        self.keep_position_at = Instant::now() + ANSWER_TIMEOUT;
+        let next = self.end.run_until_cancelled(next_batch(&mut *receiver));
+        let finish = async {
+            self.store(batch, None).await?;
+            (within(ANSWER_TIMEOUT, confirmation).await).map_err(Interruption::Broker)?;
+            self.health.note_batch(MAX_BATCH);
+            Ok(())
+        };
+        let ((), next) = try_join(finish, next.map(Ok)).await?;
+        self.show(Status::of(BindingState::Active));
+        Ok((receiver, next.ok_or(Interruption::Ended)??))
+    }
+
+    fn has_credit(&self) -> bool {
+        self.link.backend.max_backlog == 0 || (self.credit.0 > 0 && self.credit.1 > 0)
     }
 
     async fn note_unstorable(&mut self, error: &Error, id: Option<&str>) {
@@ -179,10 +222,7 @@ impl<'a> Importer<'a> {
         }
     }
 
-    async fn receive(
-        &mut self,
-        slot: &mut Slot,
-    ) -> std::result::Result<(Box<dyn Receiver>, Vec<Inbound>), Interruption> {
+    async fn receive(&mut self, slot: &mut Slot) -> std::result::Result<Batch, Interruption> {
         loop {
             // Connecting comes first even when there is no space, since it makes the subscription.
             if slot.is_none() {
@@ -197,18 +237,15 @@ impl<'a> Importer<'a> {
             if let Some(mut receiver) = slot.take() {
                 self.show(Status::of(BindingState::Active));
                 self.keep_position_at = Instant::now() + KEEP_POSITION_INTERVAL;
-                // Some client libraries panic on a malformed message.
-                let batch = AssertUnwindSafe(within(ANSWER_TIMEOUT, receiver.receive()));
-                let batch = batch.catch_unwind().await;
-                let batch = batch.unwrap_or_else(|_| Err(Failure::refused("its client panicked")));
-                return Ok((receiver, batch.map_err(Interruption::Broker)?));
+                let batch = next_batch(&mut *receiver).await?;
+                return Ok((receiver, batch));
             }
         }
     }
 
     async fn await_space(&mut self, slot: &mut Slot) -> Result<()> {
         let (bound, began) = (self.link.backend.max_backlog, Instant::now());
-        while bound > 0 && (self.credit.0 == 0 || self.credit.1 == 0) {
+        while !self.has_credit() {
             let (messages, bytes) = self.backlog().await?;
             if messages < bound && bytes < MAX_BACKLOG_BYTES {
                 self.credit = (bound - messages, MEASURE_AFTER_BYTES);
@@ -260,7 +297,7 @@ impl<'a> Importer<'a> {
     async fn store(
         &mut self,
         mut batch: Vec<Prepared>,
-        receiver: &mut dyn Receiver,
+        mut receiver: Option<&mut dyn Receiver>,
     ) -> std::result::Result<(), Interruption> {
         let (end, mut backoff, began) = (self.end, BACKOFF, Instant::now());
         while !batch.is_empty() {
@@ -284,7 +321,9 @@ impl<'a> Importer<'a> {
                 self.keep_position().await;
                 let keep_alive = async {
                     sleep_until(began + DISCONNECT_AFTER).await;
-                    receiver.keep_alive().await;
+                    if let Some(receiver) = &mut receiver {
+                        receiver.keep_alive().await;
+                    }
                     std::future::pending().await
                 };
                 tokio::select! {
@@ -296,6 +335,16 @@ impl<'a> Importer<'a> {
         }
         Ok(())
     }
+}
+
+async fn next_batch(
+    receiver: &mut dyn Receiver,
+) -> std::result::Result<Vec<Inbound>, Interruption> {
+    // Some client libraries panic on a malformed message.
+    let batch = AssertUnwindSafe(within(ANSWER_TIMEOUT, receiver.receive()));
+    let batch = batch.catch_unwind().await;
+    let batch = batch.unwrap_or_else(|_| Err(Failure::refused("its client panicked")));
+    batch.map_err(Interruption::Broker)
 }
 
 fn cannot_store(error: &Error) -> String {

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{Context, SHA256};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use buslane_bus::Outgoing;
 use buslane_bus::wire::Headers;
 use buslane_bus::wire::headers::name::MESSAGE_ID;
 use bytes::Bytes;
+use sha2::{Digest as _, Sha256};
 
 use super::connector::{ID_HEADER, Inbound};
 use super::link::Link;
@@ -81,14 +81,15 @@ impl<'a> Intake<'a> {
 
     /// Hashed, so that it is safe in a header. The dot keeps it apart from any `dedupId`.
     fn dedup_id(&self, id: &str, body: &[u8]) -> String {
-        let mut hash = Context::new(&SHA256);
+        let mut hash = Sha256::new();
         for part in [&self.link.bound.binding.backend, &self.link.route.name, id] {
-            hash.update(&(part.len() as u64).to_le_bytes());
+            hash.update((part.len() as u64).to_le_bytes());
             hash.update(part.as_bytes());
         }
         hash.update(body);
-        let mut dedup_id = String::from("in.");
-        BASE64_URL_SAFE_NO_PAD.encode_string(&hash.finish().as_ref()[..18], &mut dedup_id);
+        let mut dedup_id = String::with_capacity(32);
+        dedup_id.push_str("in.");
+        BASE64_URL_SAFE_NO_PAD.encode_string(&hash.finalize()[..18], &mut dedup_id);
         dedup_id
     }
 

@@ -106,7 +106,11 @@ impl Queue {
         Ok(state.ack_if_absent(keys, consumer, sequences).await?)
     }
 
-    async fn ack_by_claims(&self, group: &TopicGroup, tickets: &[&Ticket]) -> Result<Vec<Result<()>>> {
+    async fn ack_by_claims(
+        &self,
+        group: &TopicGroup,
+        tickets: &[&Ticket],
+    ) -> Result<Vec<Result<()>>> {
         let (topic, consumer) = (&group.topic, group.settings.consumer);
         let sequences = Vec::from_iter(tickets.iter().map(|ticket| ticket.sequence));
         let claims = self.read_claims(topic, consumer, &sequences).await?;

@@ -56,7 +56,11 @@ impl Topic {
         blocks.sort_unstable();
         blocks.dedup();
         match blocks.len() < sequences.len() {
-            true => Vec::from_iter(blocks.iter().map(|one| self.block_claim_keys(consumer, *one))),
+            true => Vec::from_iter(
+                blocks
+                    .iter()
+                    .map(|one| self.block_claim_keys(consumer, *one)),
+            ),
             false => Vec::from_iter(sequences.iter().map(|one| self.claim_key(consumer, *one))),
         }
     }
@@ -141,7 +145,10 @@ impl Queue {
     ) -> Result<()> {
         let topic = &group.topic;
         let state = self.state(&topic.org)?.with_reserve(Reserve::Settle);
-        let (key, address) = (topic.claim_key(stored.consumer, claim.sequence), ticket.address(group));
+        let (key, address) = (
+            topic.claim_key(stored.consumer, claim.sequence),
+            ticket.address(group),
+        );
         let written = state.put_if_and_ack(&key, &claim, stored.revision, (&address, verb));
         let (_, settled) = written.await?.ok_or(Error::Contended)?;
         self.note_change(topic, Change::Claimed);

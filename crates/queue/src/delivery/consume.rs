@@ -299,7 +299,10 @@ impl Queue {
             pull.wait = Box::pin(self.sweep(topic, group, pull.wait)).await?;
         }
         let (stream, name) = (&topic.stream, consumer.consumer_name()?);
-        let taken = (self.jetstream().pull_while_present(stream, &name, pull, stop)).await?;
+        let taken = (self
+            .jetstream()
+            .pull_while_present(stream, &name, pull, stop))
+        .await?;
         if taken.is_empty() {
             return Ok(Pulled::DRAINED);
         }

@@ -3,9 +3,10 @@
 //! The org is in the MAC and not in the token, so another org's token is indistinguishable from a
 //! forged one. Nothing is looked up before the MAC has been checked.
 
-use aws_lc_rs::{constant_time, hmac};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use buslane_bus::{AckAddress, Org};
+use hmac::{Hmac, KeyInit as _, Mac as _};
+use sha2::Sha256;
 
 use crate::error::{Error, Result};
 use crate::names::Id;
@@ -86,14 +87,18 @@ impl Ticket {
     }
 }
 
-pub(crate) struct Signer(hmac::Key);
+/// Keyed once and copied for each token, which takes a third of the time that `aws-lc` needs.
+pub(crate) struct Signer(Hmac<Sha256>);
+
+fn keyed(key: &[u8]) -> Hmac<Sha256> {
+    Hmac::new_from_slice(key).expect("HMAC takes a key of any length")
+}
 
 impl Signer {
     /// The secret has other uses, so tokens get a key of their own.
     pub(crate) fn new(secret: &[u8; 32]) -> Self {
-        let root = hmac::Key::new(hmac::HMAC_SHA256, secret);
-        let derived = hmac::sign(&root, b"buslane queue delivery token");
-        Self(hmac::Key::new(hmac::HMAC_SHA256, derived.as_ref()))
+        let derived = keyed(secret).chain_update(b"buslane queue delivery token");
+        Self(keyed(&derived.finalize().into_bytes()))
     }
 
     pub(crate) fn sign(&self, org: &Org, ticket: &Ticket) -> String {
@@ -110,16 +115,16 @@ impl Signer {
         let more = [ticket.lease_ms, ticket.key.map(KeyHash::to_number)];
         let is_long = more != [None; 2];
         bytes.push(if is_long { LONG_VERSION } else { VERSION });
-        bytes.extend(numbers.iter().flat_map(|number| number.to_le_bytes()));
+        bytes.extend_from_slice(numbers.map(u64::to_le_bytes).as_flattened());
         if is_long {
-            bytes.extend(
-                more.iter()
-                    .flat_map(|number| number.unwrap_or(0).to_le_bytes()),
+            bytes.extend_from_slice(
+                more.map(|one| one.unwrap_or(0).to_le_bytes())
+                    .as_flattened(),
             );
         }
         bytes.extend_from_slice(ticket.topic.as_str().as_bytes());
-        let mac = self.mac(org, &bytes);
-        bytes.extend_from_slice(&mac.as_ref()[..MAC_BYTES]);
+        let mac = self.mac(org, &bytes).finalize().into_bytes();
+        bytes.extend_from_slice(&mac[..MAC_BYTES]);
         BASE64_URL_SAFE_NO_PAD.encode(bytes)
     }
 
@@ -134,8 +139,7 @@ impl Signer {
         }
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
         let (body, mac) = bytes.split_last_chunk::<MAC_BYTES>()?;
-        let expected = self.mac(org, body);
-        constant_time::verify_slices_are_equal(&expected.as_ref()[..MAC_BYTES], mac).ok()?;
+        self.mac(org, body).verify_truncated_left(mac).ok()?;
         let (is_long, mut rest) = match body.split_first()? {
             (&VERSION, rest) => (false, rest),
             (&LONG_VERSION, rest) => (true, rest),
@@ -160,14 +164,19 @@ impl Signer {
         })
     }
 
-    fn mac(&self, org: &Org, body: &[u8]) -> hmac::Tag {
+    fn mac(&self, org: &Org, body: &[u8]) -> Hmac<Sha256> {
         // An org holds no NUL, so the two parts cannot be split in another place.
-        hmac::sign(&self.0, &[org.as_str().as_bytes(), b"\0", body].concat())
+        let mut mac = self.0.clone();
+        for part in [org.as_str().as_bytes(), b"\0", body] {
+            mac.update(part);
+        }
+        mac
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use aws_lc_rs::hmac::{HMAC_SHA256, Key, sign};
     use buslane_bus::org;
 
     use super::*;
@@ -191,6 +200,18 @@ mod tests {
         };
         let short = signer.sign(&acme, &ticket);
         assert_eq!(signer.verify(&acme, &short), Ok(ticket.clone()));
+        let root = Key::new(HMAC_SHA256, &[1; 32]);
+        let key = Key::new(
+            HMAC_SHA256,
+            sign(&root, b"buslane queue delivery token").as_ref(),
+        );
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(&short).expect("base64");
+        let (body, mac) = bytes.split_at(bytes.len() - MAC_BYTES);
+        assert!(
+            sign(&key, &[b"acme\0", body].concat())
+                .as_ref()
+                .starts_with(mac)
+        );
         let ticket = Ticket {
             lease_ms: Some(100),
             key: KeyHash::from_number(9),

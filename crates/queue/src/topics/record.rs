@@ -250,6 +250,8 @@ pub(crate) struct Topic {
     /// Gets an empty message after each publish, for readers that wait. No stream captures it.
     pub(crate) publish_signal: Subject,
     pub(crate) activity: Arc<Activity>,
+    /// The incarnation as text.
+    pub(super) id_prefix: String,
 }
 
 impl Topic {
@@ -263,6 +265,7 @@ impl Topic {
             publish_signal: qualify::<QueueSpace>(org, "bell")?
                 .subject(&record.incarnation.to_string())?,
             activity: Arc::default(),
+            id_prefix: record.incarnation.to_string(),
             space,
             record,
             revision,
@@ -307,7 +310,9 @@ impl Topic {
     }
 
     pub(crate) fn message_id(&self, sequence: u64) -> String {
-        format!("{}-{sequence}", self.record.incarnation)
+        let mut id = String::with_capacity(self.id_prefix.len() + 12);
+        id.extend([&self.id_prefix, "-", itoa::Buffer::new().format(sequence)]);
+        id
     }
 
     /// The sequence in an id that [`Self::message_id`] made for this incarnation.

@@ -149,7 +149,12 @@ impl File {
     }
 
     /// Like [`Self::read`], but returns false instead of waiting for the device.
-    pub(crate) fn try_read(&self, buffer: &mut Vec<u8>, offset: u64, length: usize) -> Result<bool> {
+    pub(crate) fn try_read(
+        &self,
+        buffer: &mut Vec<u8>,
+        offset: u64,
+        length: usize,
+    ) -> Result<bool> {
         buffer.resize(length, 0);
         (self.directory).explain("read", &self.name, self.inner.try_read_at(buffer, offset))
     }

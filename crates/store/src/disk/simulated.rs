@@ -365,7 +365,8 @@ impl DiskFile for SimulatedFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
         let mut state = self.disk.0.lock();
         state.read_step(false)?;
-        state.cold_reads += u64::from(state.files[self.file].bring_in(offset as usize, buffer.len()));
+        state.cold_reads +=
+            u64::from(state.files[self.file].bring_in(offset as usize, buffer.len()));
         let range = offset as usize..offset as usize + buffer.len();
         let bytes = state.files[self.file].visible.get(range);
         buffer.copy_from_slice(bytes.ok_or(io::ErrorKind::UnexpectedEof)?);
@@ -375,7 +376,12 @@ impl DiskFile for SimulatedFile {
     fn try_read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<bool> {
         let state = self.disk.0.lock();
         let wanted = sectors(offset as usize, buffer.len());
-        if state.files[self.file].evicted.range(wanted).next().is_some() {
+        if state.files[self.file]
+            .evicted
+            .range(wanted)
+            .next()
+            .is_some()
+        {
             return Ok(false);
         }
         drop(state);

@@ -74,7 +74,8 @@ impl LiveSet {
 
     pub(crate) fn runs_from(&self, from: u64) -> impl Iterator<Item = Run> {
         let newest = self.newest.filter(|(_, last)| *last >= from);
-        (self.earlier.reaching(from).chain(newest)).map(move |(first, last)| (first.max(from), last))
+        (self.earlier.reaching(from).chain(newest))
+            .map(move |(first, last)| (first.max(from), last))
     }
 
     #[inline]

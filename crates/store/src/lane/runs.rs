@@ -119,8 +119,16 @@ impl Runs {
             self.chunks.insert(place + 1, Chunk { last, runs: upper });
         } else if runs.len() <= CHUNK / 4 {
             runs.shrink_to(4 * runs.len());
-            let sizes = |at: &usize| Some(self.chunks.get(*at..at + 2)?.iter().map(|one| one.runs.len()));
-            let fits = |at: &usize| sizes(at).is_some_and(|sizes| sizes.sum::<usize>() <= CHUNK / 2);
+            let sizes = |at: &usize| {
+                Some(
+                    self.chunks
+                        .get(*at..at + 2)?
+                        .iter()
+                        .map(|one| one.runs.len()),
+                )
+            };
+            let fits =
+                |at: &usize| sizes(at).is_some_and(|sizes| sizes.sum::<usize>() <= CHUNK / 2);
             if let Some(at) = [place, place.saturating_sub(1)].into_iter().find(fits) {
                 let upper = self.chunks.remove(at + 1);
                 Arc::make_mut(&mut self.chunks[at].runs).extend_from_slice(&upper.runs);
@@ -138,7 +146,8 @@ mod tests {
 
     fn sequences(runs: &Runs, from: u64) -> Vec<u64> {
         let runs = runs.reaching(from);
-        runs.flat_map(|(first, last)| first.max(from)..=last).collect()
+        runs.flat_map(|(first, last)| first.max(from)..=last)
+            .collect()
     }
 
     #[test]
@@ -165,7 +174,10 @@ mod tests {
                     }
                 }
                 let any = random.u64(..end + 2);
-                assert!(sequences(&runs, any).iter().eq(model.range(any..)), "{seed}");
+                assert!(
+                    sequences(&runs, any).iter().eq(model.range(any..)),
+                    "{seed}"
+                );
                 assert_eq!(runs.len(), runs.reaching(0).count());
                 if !model.contains(&any) {
                     assert_eq!(runs.end_before(any), model.range(..any).last().copied());

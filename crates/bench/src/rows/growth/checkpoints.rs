@@ -41,7 +41,9 @@ async fn longest_wait(server: &Server) -> Result<Sample> {
     let mut reader = Connection::numbered_requester(&server.bus, 1).await?;
     for name in ["filler", "probe"] {
         let config = json!({"name": name, "max_msgs": 16, "allow_direct": true});
-        writer.api(&format!("STREAM.CREATE.{name}"), &config).await?;
+        writer
+            .api(&format!("STREAM.CREATE.{name}"), &config)
+            .await?;
     }
     let (subject, stream) = ("probe".into(), "probe".into());
     store(&mut writer, &[Target { subject, stream }], 1, 1).await?;
@@ -49,13 +51,13 @@ async fn longest_wait(server: &Server) -> Result<Sample> {
     let (is_done, mut longest) = (Cell::new(false), Duration::ZERO);
     let write = async {
         let (last, begun) = (server.last_checkpoint()? + CHECKPOINTS, Instant::now());
-        let (body, mut stored, mut scratch) = (vec![b'.'; FILLER_BYTES], 0, Vec::new());
+        let (body, mut stored) = (vec![b'.'; FILLER_BYTES], 0);
         while server.last_checkpoint()? < last {
             ensure!(begun.elapsed() < TIMEOUT, "no checkpoint was written");
             let ask = |index, mut outbox: Outbox<'_>| outbox.request(b"filler", index, &body);
             let check = |_, reply: &Message<'_>| {
                 stored += 1;
-                is_receipt(reply, "filler", stored, &mut scratch)
+                is_receipt(reply, "filler", stored)
             };
             writer.pipeline(64, 1, ask, check).await?;
         }

@@ -132,9 +132,7 @@ pub(super) async fn payloads(server: &Server, scale: Scale) -> Result<Figures> {
             stamp(&mut body, index);
             outbox.request(target.subject.as_bytes(), index, &body);
         };
-        let mut scratch = Vec::new();
-        let check =
-            |index, reply: &Message<'_>| is_receipt(reply, &target.stream, index + 1, &mut scratch);
+        let check = |index, reply: &Message<'_>| is_receipt(reply, &target.stream, index + 1);
         let published = rate(
             server,
             count,

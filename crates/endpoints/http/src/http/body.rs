@@ -35,7 +35,31 @@ impl<T: DeserializeOwned, State: Sync> FromRequest<State> for Body<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &State) -> Result<Self, Problem> {
-        extract(request, parse).await.map(Self)
+        extract::<T, _>(request, parse).await.map(Self)
+    }
+}
+
+/// Like [`Body`], for a batch in which a bad entry fails alone. `Whole` reads every entry in one
+/// pass. Only if that fails is the body read as `Apart`, which leaves the entries unparsed.
+pub(crate) enum BatchBody<Whole, Apart> {
+    Whole(Whole),
+    Apart(Apart),
+}
+
+impl<Whole, Apart, State> FromRequest<State> for BatchBody<Whole, Apart>
+where
+    Whole: DeserializeOwned,
+    Apart: DeserializeOwned,
+    State: Sync,
+{
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, _: &State) -> Result<Self, Problem> {
+        let parse = |bytes: &[u8]| match serde_json::from_str(object(bytes)?) {
+            Ok(whole) => Ok(Self::Whole(whole)),
+            Err(_) => parse(bytes).map(Self::Apart),
+        };
+        extract::<Apart, _>(request, parse).await
     }
 }
 
@@ -50,11 +74,11 @@ impl<T: Extensible, State: Sync> FromRequest<State> for ExtensibleBody<T> {
             let text = object(bytes)?;
             unknown::parse(text).map_err(|error| explain::<T>(text, error))?
         };
-        extract(request, parse).await.map(Self)
+        extract::<T, _>(request, parse).await.map(Self)
     }
 }
 
-async fn extract<T: DeserializeOwned>(
+async fn extract<Fields: DeserializeOwned, T>(
     request: Request,
     parse: fn(&[u8]) -> Result<T, Problem>,
 ) -> Result<T, Problem> {
@@ -64,7 +88,7 @@ async fn extract<T: DeserializeOwned>(
     let encodings = request.headers().get_all(CONTENT_ENCODING);
     let is_encoded = encodings.iter().any(|given| !is_plain(given.as_bytes()));
     let permit = request.extensions().get::<BodyPermit>().cloned();
-    let query = check_query::<T>(request.uri());
+    let query = check_query::<Fields>(request.uri());
     // Refusals wait for the body, since most clients read no answer until they have sent it.
     let bytes = read(request.into_body(), permit).await?;
     query?;

@@ -76,32 +76,45 @@ impl Cors {
             Some(listed) => (listed.iter().any(|one| one == origin)).then(|| origin.clone()),
         }
     }
+
+    /// The request's origin if it is allowed, and the answer if the request is a preflight. Any
+    /// other is served whatever its origin, since the console's own requests name one too.
+    pub(super) fn inspect(&self, request: &Request) -> (Option<HeaderValue>, Option<Response>) {
+        let origin = request.headers().get(ORIGIN);
+        let allowed = origin.and_then(|origin| self.allowed(origin));
+        let is_preflight = request.method() == Method::OPTIONS
+            && origin.is_some()
+            && (request.headers()).contains_key(ACCESS_CONTROL_REQUEST_METHOD);
+        let answer = is_preflight.then(|| match allowed {
+            Some(_) => preflight(request.headers()),
+            None => {
+                let detail = "this origin is not among the server's cors_origins";
+                Problem::new(StatusCode::FORBIDDEN, "forbidden", detail).into_response()
+            }
+        });
+        (allowed, answer)
+    }
+
+    pub(super) fn add_headers(&self, allowed: Option<HeaderValue>, response: &mut Response) {
+        let headers = response.headers_mut();
+        if self.listed.is_some() {
+            headers.append(VARY, HeaderValue::from_static("Origin"));
+        }
+        if let Some(origin) = allowed {
+            headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+            let exposed = HeaderValue::from_static(EXPOSED);
+            headers.insert(ACCESS_CONTROL_EXPOSE_HEADERS, exposed);
+        }
+    }
 }
 
 async fn answer(State(cors): State<Cors>, request: Request, next: Next) -> Response {
-    let origin = request.headers().get(ORIGIN);
-    let allowed = origin.and_then(|origin| cors.allowed(origin));
-    let is_preflight = request.method() == Method::OPTIONS
-        && origin.is_some()
-        && (request.headers()).contains_key(ACCESS_CONTROL_REQUEST_METHOD);
-    let mut response = match (is_preflight, &allowed) {
-        (true, Some(_)) => preflight(request.headers()),
-        (true, None) => {
-            let detail = "this origin is not among the server's cors_origins";
-            Problem::new(StatusCode::FORBIDDEN, "forbidden", detail).into_response()
-        }
-        // The console's own requests name an origin too, so an unlisted one is still served.
-        (false, _) => next.run(request).await,
+    let (allowed, preflight) = cors.inspect(&request);
+    let mut response = match preflight {
+        Some(response) => response,
+        None => next.run(request).await,
     };
-    let headers = response.headers_mut();
-    if cors.listed.is_some() {
-        headers.append(VARY, HeaderValue::from_static("Origin"));
-    }
-    if let Some(origin) = allowed {
-        headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-        let exposed = HeaderValue::from_static(EXPOSED);
-        headers.insert(ACCESS_CONTROL_EXPOSE_HEADERS, exposed);
-    }
+    cors.add_headers(allowed, &mut response);
     response
 }
 

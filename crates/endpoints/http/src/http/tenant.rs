@@ -9,9 +9,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use axum::extract::FromRequestParts;
+use axum::http::HeaderValue;
 use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use axum::http::request::Parts;
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use buslane_gateway::{Action, BodyPermit, Caller, Gateway, Refusal};
 use serde::Serialize;
 
@@ -65,8 +66,14 @@ impl<N> Tenant<N> {
 
     /// An answer that carries messages, and so may be large.
     pub(crate) fn answer(&self, answer: &impl Serialize) -> Response {
-        let json = serde_json::to_vec(answer).expect("an answer has only string keys");
-        ([(CONTENT_TYPE, "application/json")], self.hold_answer(json)).into_response()
+        self.answer_with(serde_json::to_vec(answer).expect("an answer has only string keys"))
+    }
+
+    pub(crate) fn answer_with(&self, json: Vec<u8>) -> Response {
+        let mut response = Response::new(self.hold_answer(json).into());
+        let kind = HeaderValue::from_static("application/json");
+        response.headers_mut().insert(CONTENT_TYPE, kind);
+        response
     }
 }
 

@@ -1,27 +1,29 @@
 //! Pieces of requests that several routes share.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use buslane_gateway::{Caller, Refusal, SentHeaders};
 use buslane_queue::{GroupName, MAX_BATCH, NewMessage, Offset, TopicName};
-use serde::de::{Error as _, SeqAccess, Visitor};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Error as _, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use crate::http::Problem;
 
-/// The entries of a batch, still unparsed, so that a bad one fails alone.
-pub(super) struct Entries(pub(super) Vec<Box<RawValue>>);
+/// The entries of a batch. By default they are still unparsed, so that a bad one fails alone.
+pub(super) struct Entries<T = Box<RawValue>>(pub(super) Vec<T>);
 
-impl<'de> Deserialize<'de> for Entries {
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
         input.deserialize_seq(Self(Vec::new()))
     }
 }
 
-impl<'de> Visitor<'de> for Entries {
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
     type Value = Self;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -40,6 +42,29 @@ impl<'de> Visitor<'de> for Entries {
             )));
         }
         Ok(self)
+    }
+}
+
+/// A struct that is written as an object. serde would also fill one from an array.
+pub(super) struct Object<T>(pub(super) T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Object<T> {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        struct Fields<T>(PhantomData<T>);
+
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Fields<T> {
+            type Value = T;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str("an object")
+            }
+
+            fn visit_map<Map: MapAccess<'de>>(self, map: Map) -> Result<T, Map::Error> {
+                T::deserialize(MapAccessDeserializer::new(map))
+            }
+        }
+
+        input.deserialize_map(Fields(PhantomData)).map(Self)
     }
 }
 

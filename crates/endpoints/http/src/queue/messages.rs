@@ -14,9 +14,10 @@ use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::input::{Entries, Outcome, milliseconds, reason_text};
+use super::deliveries;
+use super::input::{Entries, Object, Outcome, milliseconds, reason_text};
 use crate::http::need::{Consume, Publish, Settle};
-use crate::http::{Api, Body, Problem, Tenant, parse};
+use crate::http::{Api, BatchBody, Body, Problem, Tenant, parse};
 
 pub(super) const REJECTED: &str = "rejected";
 
@@ -90,6 +91,13 @@ struct QueuePublishBatch {
     messages: Entries,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WholePublishBatch {
+    topic: TopicName,
+    messages: Entries<Object<QueueEntry>>,
+}
+
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct QueueConsume {
@@ -131,6 +139,12 @@ struct QueueAckBatch {
     delivery_tokens: Entries,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct WholeAckBatch {
+    delivery_tokens: Entries<String>,
+}
+
 #[derive(Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct QueueNack {
@@ -164,7 +178,8 @@ struct QueueAckResults {
     results: Vec<Outcome<QueueDone>>,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(ToSchema)]
+#[expect(dead_code, reason = "it only describes what `deliveries` writes")]
 struct QueueDeliveries {
     messages: Vec<Delivery>,
 }
@@ -209,15 +224,25 @@ async fn queue_publish(
 )]
 async fn queue_publish_batch(
     tenant: Tenant<Publish>,
-    Body(body): Body<QueuePublishBatch>,
+    body: BatchBody<WholePublishBatch, QueuePublishBatch>,
 ) -> Result<Json<QueuePublishResults>, Problem> {
-    let entries = body
-        .messages
-        .0
-        .iter()
-        .map(|entry| read_entry(entry))
-        .collect();
-    let outcomes = tenant.enqueue_batch(&body.topic, entries).await?;
+    let (topic, entries) = match body {
+        BatchBody::Whole(body) => {
+            let entries = body.messages.0.into_iter();
+            (
+                body.topic,
+                entries.map(|Object(entry)| check_entry(entry)).collect(),
+            )
+        }
+        BatchBody::Apart(body) => {
+            let entries = body.messages.0.into_iter();
+            (
+                body.topic,
+                entries.map(|entry| read_entry(&entry)).collect(),
+            )
+        }
+    };
+    let outcomes = tenant.enqueue_batch(&topic, entries).await?;
     let results = outcomes.into_iter().map(Outcome::from).collect();
     Ok(Json(QueuePublishResults { results }))
 }
@@ -229,15 +254,26 @@ fn read_entry(entry: &RawValue) -> Result<NewMessage, BadEntry> {
         partition_key: String,
     }
 
-    let message = match parse::<QueueEntry>(entry.get().as_bytes()) {
-        Ok(entry) => entry.into_message(),
-        Err(problem) => Err(Refusal::Invalid(problem.detail.into_owned())),
-    };
-    message.map_err(|refusal| BadEntry {
-        refusal,
+    let parsed = parse(entry.get().as_bytes()).map_err(|problem| BadEntry {
+        refusal: Refusal::Invalid(problem.detail.into_owned()),
         partition_key: (serde_json::from_str::<Keyed>(entry.get()).ok())
             .map(|keyed| keyed.partition_key),
-    })
+    });
+    check_entry(parsed?)
+}
+
+fn check_entry(mut entry: QueueEntry) -> Result<NewMessage, BadEntry> {
+    let partition_key = entry.partition_key.take();
+    match entry.into_message() {
+        Ok(mut message) => {
+            message.partition_key = partition_key;
+            Ok(message)
+        }
+        Err(refusal) => Err(BadEntry {
+            refusal,
+            partition_key,
+        }),
+    }
 }
 
 /// Lease messages, making the topic and the group if need be.
@@ -260,7 +296,7 @@ async fn queue_consume(
         ConsumeOptions::new(body.max_messages.unwrap_or(1), milliseconds(body.wait_ms));
     options.lease = body.lease_ms.map(Duration::from_millis);
     let messages = tenant.consume(&topics, &group, options).await?;
-    Ok(tenant.answer(&QueueDeliveries { messages }))
+    Ok(tenant.answer_with(deliveries::to_json(&messages)))
 }
 
 /// End a message for its group.
@@ -287,13 +323,16 @@ async fn queue_ack(
 )]
 async fn queue_ack_batch(
     tenant: Tenant<Settle>,
-    Body(body): Body<QueueAckBatch>,
+    body: BatchBody<WholeAckBatch, QueueAckBatch>,
 ) -> Result<Json<QueueAckResults>, Problem> {
     let read = |entry: Box<RawValue>| {
         let token = serde_json::from_str::<String>(entry.get());
         token.map_err(|_| Refusal::field("deliveryTokens", "a token is a string"))
     };
-    let entries = body.delivery_tokens.0.into_iter().map(read).collect();
+    let entries = match body {
+        BatchBody::Whole(body) => body.delivery_tokens.0.into_iter().map(Ok).collect(),
+        BatchBody::Apart(body) => body.delivery_tokens.0.into_iter().map(read).collect(),
+    };
     let outcomes = tenant.ack_batch(entries).await?.into_iter();
     let results = outcomes.map(|acked| acked.map(|()| DONE).into()).collect();
     Ok(Json(QueueAckResults { results }))

@@ -3,6 +3,7 @@
 //! Unlike the other surfaces this one refuses an unknown field, so that a misspelt `delayMs` does
 //! not pass in silence. `tests/product/queue` covers it.
 
+mod deliveries;
 mod discovery;
 mod failures;
 mod input;

@@ -134,7 +134,8 @@ fn append_batch(
         for sequence in found {
             count += 1;
             let appended = append_message(out, sequence, request, stream, context);
-            if let (Err(Error::NotCached), true) = (&appended, context.prefetches.may_read_ahead()) {
+            if let (Err(Error::NotCached), true) = (&appended, context.prefetches.may_read_ahead())
+            {
                 search_by(&request.get.next_by_subj, |keys| {
                     (context.store).read_ahead(stream.id, sequence, keys, wanted + 1 - count);
                 });

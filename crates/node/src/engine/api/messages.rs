@@ -215,25 +215,27 @@ impl DirectGet<'_, '_> {
     ) -> StoreResult<bool> {
         let stream = std::sync::Arc::clone(&self.stream.name);
         let size = self.stream.read(sequence, self.context, |entry, output| {
-            let mut headers = Vec::with_capacity(entry.head.len() + 256);
-            if !request.no_hdr {
+            let mut headers = std::mem::take(&mut output.scratch);
+            headers.clear();
+            let add_headers = |time: &str| {
                 let [mut own, mut left, mut last] = [itoa::Buffer::new(); 3];
-                let time = output.timeline.stamp(entry.time).to_string();
                 let added = [
                     (name::STREAM, &*stream),
                     (name::SUBJECT, entry.key),
                     (name::SEQUENCE, own.format(sequence)),
-                    (name::TIME_STAMP, &time),
+                    (name::TIME_STAMP, time),
                     (name::NUM_PENDING, left.format(pending.unwrap_or(0))),
                     (name::LAST_SEQUENCE, last.format(self.last_sent)),
                 ];
-                let added = added
-                    .into_iter()
-                    .take(if pending.is_some() { 6 } else { 4 });
+                let added = &added[..if pending.is_some() { 6 } else { 4 }];
                 // Names and subjects hold no line break.
-                let _ = HeaderBlock::from_raw(entry.head).extend_into(&mut headers, added);
+                HeaderBlock::from_raw(entry.head).extend_unchecked_into(&mut headers, added);
+            };
+            if !request.no_hdr {
+                output.timeline.stamp(entry.time).with_text(add_headers);
             }
             output.answer(self.requester, &headers, entry.body);
+            output.scratch = headers;
             entry.key.len() + entry.head.len() + entry.body.len()
         })?;
         if let Some(size) = size {

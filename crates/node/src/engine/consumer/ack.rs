@@ -88,7 +88,12 @@ impl Consumer {
     }
 
     /// A delivery that reached nobody does not count, and is repeated at once.
-    pub(in crate::engine) fn take_back(&mut self, sequence: u64, deliveries: u64, context: &mut Context) {
+    pub(in crate::engine) fn take_back(
+        &mut self,
+        sequence: u64,
+        deliveries: u64,
+        context: &mut Context,
+    ) {
         let held = self.progress.get(sequence);
         if let Some(mut held) = held.filter(|held| held.deliveries == deliveries) {
             held.deliveries -= 1;

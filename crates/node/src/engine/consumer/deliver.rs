@@ -147,7 +147,12 @@ impl Consumer {
         if let Readers::Pull(pulls) = &mut self.readers {
             if let Ok(Halt::Empty(_) | Halt::Blocked(_)) = halt {
                 let is_held = matches!(halt, Ok(Halt::Blocked(_)));
-                pulls.run_dry(is_held, self.config.max_waiting, context.now, &mut context.output);
+                pulls.run_dry(
+                    is_held,
+                    self.config.max_waiting,
+                    context.now,
+                    &mut context.output,
+                );
             }
             if pulls.has_served_callers() && !std::mem::replace(&mut self.serving.is_listed, true) {
                 context.serving_callers.push(self.address);
@@ -185,7 +190,10 @@ impl Consumer {
                 Some((sequence, _)) => sequence,
                 None => self.progress.position.cursor,
             };
-            let (lane, count) = (self.address.stream, wanted.clamp(READ_AHEAD.0, READ_AHEAD.1));
+            let (lane, count) = (
+                self.address.stream,
+                wanted.clamp(READ_AHEAD.0, READ_AHEAD.1),
+            );
             (self.backlog.filter).search(|keys| context.store.read_ahead(lane, from, keys, count));
         }
         context.prefetch(Some(self.address));
@@ -311,7 +319,7 @@ impl Consumer {
         }
         let backlog = self.num_pending(&mut context.store)?;
         let (now, output, scratch) = (context.now, &mut context.output, &mut context.scratch);
-        let Some(entry) = context.store.read(self.address.stream, sequence)? else {
+        let Some(entry) = context.store.read_once(self.address.stream, sequence)? else {
             self.message_gone(sequence, true, context);
             return Ok(None);
         };

@@ -233,8 +233,10 @@ impl Pull {
     /// Clients work out their next pull from what is left of this one.
     pub(super) fn end(self, status: &str, output: &mut Output) {
         let (messages, bytes) = (self.messages_left, self.bytes_left);
-        let left: [(&str, &dyn Display); 2] =
-            [(name::PENDING_MESSAGES, &messages), (name::PENDING_BYTES, &bytes)];
+        let left: [(&str, &dyn Display); 2] = [
+            (name::PENDING_MESSAGES, &messages),
+            (name::PENDING_BYTES, &bytes),
+        ];
         self.finish(status, &left, output);
     }
 

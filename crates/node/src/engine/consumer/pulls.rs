@@ -1,4 +1,5 @@
-//! The rules for the pulls that wait on a consumer. They take turns, a message each.
+//! The rules for the pulls that wait on a consumer. They take turns, a message each. The pull of a
+//! caller in this process is filled at its turn, since it is answered only once.
 //!
 //! A pull is abandoned when its inbox has no subscriber any more. Nothing announces that, so it is
 //! found out at the pull's turn or heartbeat, or by a sweep when the number of pulls matters.
@@ -172,8 +173,9 @@ impl Pulls {
                 false => pull.close(output),
             });
         }
-        self.served.extend((pull.taken() == Some(1)).then_some(slot));
-        if self.len() > 1 {
+        let taken = pull.taken();
+        self.served.extend((taken == Some(1)).then_some(slot));
+        if taken.is_none() && self.len() > 1 {
             self.waiting.pass_turn();
             self.is_first_ready = false;
         }
@@ -199,7 +201,13 @@ impl Pulls {
 
     /// The consumer has nothing more for now. If it is only held back, clients' pulls stay.
     #[inline]
-    pub(super) fn run_dry(&mut self, is_held: bool, max_waiting: i64, now: Time, output: &mut Output) {
+    pub(super) fn run_dry(
+        &mut self,
+        is_held: bool,
+        max_waiting: i64,
+        now: Time,
+        output: &mut Output,
+    ) {
         for slot in self.waiting.ending_when_empty() {
             if is_held && (self.waiting.get(slot)).is_some_and(|pull| pull.taken().is_none()) {
                 continue;

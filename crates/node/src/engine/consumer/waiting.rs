@@ -105,7 +105,11 @@ impl Waiting {
 
     /// Records a delivery to the first pull, and returns that pull.
     #[inline]
-    pub(super) fn deliver_to_first(&mut self, size: usize, now: Time) -> Option<(PullSlot, &mut Pull)> {
+    pub(super) fn deliver_to_first(
+        &mut self,
+        size: usize,
+        now: Time,
+    ) -> Option<(PullSlot, &mut Pull)> {
         let slot = *self.turns.front()?;
         let pull = &mut self.slots.get_mut(slot as usize)?.as_mut()?.pull;
         let (wanted, ended_when_empty) = (pull.messages_left(), pull.ends_when_empty());

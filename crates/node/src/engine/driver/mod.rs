@@ -3,7 +3,7 @@
 //! A turn is made of slices. Each slice serves one flow for about a tenth of a millisecond, and is
 //! charged what it really cost. New inputs are read between slices, so a flow that has used little
 //! waits for one slice, or for one message that takes longer. Whatever arrives during one sync is
-//! the next commit, so nobody waits for a timer.
+//! the next commit.
 //!
 //! The driver has no thread or clock of its own. A [`Host`] calls [`Driver::turn`], runs the commit
 //! that this returns, and gives it back. Meanwhile it may call [`Driver::work_ahead`].
@@ -190,11 +190,17 @@ impl<H: Host> Driver<H> {
         has_run_out && !self.is_stopping
     }
 
-    pub(super) fn finish_commit(&mut self, committed: Committed) {
+    /// Returns how long the host should sleep before the next turn.
+    pub(super) fn finish_commit(&mut self, committed: Committed) -> Duration {
+        let callers = committed.callers;
         self.engine.finish_commit(committed);
         let ((began, bytes), now) = (self.began, self.host.elapsed());
         self.pacing.note_commit(bytes, now - began);
         self.maintain(now);
+        match self.has_backlog() || self.engine.is_full() {
+            true => Duration::ZERO,
+            false => Duration::from_nanos(Pacing::pause_after(callers, now - began) as u64),
+        }
     }
 
     fn maintain(&mut self, now: Time) {
@@ -241,9 +247,8 @@ impl<H: Host> Driver<H> {
             if would_delay_others || self.engine.is_full() {
                 return now;
             }
-            if bounds.is_shared {
-                self.engine.context.output.send_durable();
-            }
+            // Their readers can then go on while the next slice is served.
+            self.engine.context.output.send_durable();
             now = self.serve_next(bounds.is_shared);
             let turn = match self.may_work_ahead() {
                 true => bounds.overlapped_turn,

@@ -12,7 +12,8 @@ use crate::{Config, Handle, PendingReceipt};
 
 const KIB: usize = 1024;
 
-struct ManualHost(Time, Option<Job>);
+#[derive(Default)]
+struct ManualHost(Time, Option<Job>, Vec<Wanted>);
 
 impl Host for ManualHost {
     fn now(&mut self) -> Time {
@@ -29,6 +30,10 @@ impl Host for ManualHost {
 
     fn finish_job(&mut self) -> Option<Finished> {
         self.1.take().map(Job::run)
+    }
+
+    fn prefetch(&mut self, wanted: Wanted) {
+        self.2.push(wanted);
     }
 }
 
@@ -54,7 +59,7 @@ impl Rig {
     fn new() -> Self {
         let (shared, inputs) = Shared::new(&Config::new("")).unwrap();
         let (disk, router) = (Arc::new(SimulatedDisk::new(0)), Arc::clone(&shared.router));
-        let mut host = ManualHost(0, None);
+        let mut host = ManualHost::default();
         let engine = Engine::open(disk, Options::new(0), router, 0, host.now()).unwrap();
         let mut rig = Self {
             handle: Handle::new(Arc::clone(&shared)).with_flows(flow_name),
@@ -67,10 +72,16 @@ impl Rig {
         rig
     }
 
+    fn turn(&mut self) {
+        if let Some(commit) = self.driver.turn(None) {
+            self.driver.finish_commit(commit.run());
+        }
+    }
+
     fn call(&mut self, operation: &str, body: Value) {
         let request = Message::new(format!("$JS.API.{operation}"), body.to_string());
         let reply = poll(self.handle.request(request)).unwrap().unwrap();
-        self.driver.turn(None);
+        self.turn();
         let reply: Value = serde_json::from_slice(&poll(reply).unwrap().unwrap().payload).unwrap();
         assert_eq!(reply["error"], Value::Null);
     }
@@ -97,9 +108,9 @@ impl Rig {
     }
 
     fn run_until_idle(&mut self) {
-        self.driver.turn(None);
+        self.turn();
         while !self.driver.scheduler.is_empty() {
-            self.driver.turn(None);
+            self.turn();
         }
     }
 }
@@ -110,7 +121,7 @@ fn a_quiet_flow_waits_for_one_short_commit_and_the_flood_keeps_its_order() {
     let flood = rig.flood(5000, KIB);
     for _ in 0..10 {
         let (before, quiet) = (rig.stored(), rig.store("quiet", 10));
-        rig.driver.turn(None);
+        rig.turn();
         assert!(poll(quiet).unwrap().unwrap().is_some());
         assert!((100..=257).contains(&(rig.stored() - before)));
     }
@@ -125,7 +136,7 @@ fn a_flow_that_is_alone_gets_full_commits() {
     let mut rig = Rig::new();
     rig.driver.host.0 += 3 * SECOND;
     let (_receipts, before) = (rig.flood(3000, KIB), rig.commits());
-    rig.driver.turn(None);
+    rig.turn();
     assert_eq!((rig.stored(), rig.commits() - before), (3000, 1));
 }
 
@@ -133,12 +144,14 @@ fn a_flow_that_is_alone_gets_full_commits() {
 fn a_quiet_flows_commit_does_not_take_in_a_large_message() {
     let mut rig = Rig::new();
     let _receipts = rig.flood(3, 2048 * KIB);
-    rig.driver.turn(None);
+    rig.turn();
     let (before, quiet) = (rig.commits(), rig.store("quiet", 10));
+    rig.turn();
+    assert!(poll(quiet).is_some());
     rig.driver.serve_flows();
     // The second large message is applied but not yet committed.
     assert_eq!((rig.stored(), rig.commits() - before), (3, 1));
-    assert!(rig.driver.engine.is_full() && poll(quiet).is_some());
+    assert!(rig.driver.engine.is_full());
 }
 
 #[test]
@@ -173,8 +186,8 @@ fn deliveries_to_many_consumers_take_turns_with_other_flows() {
     for _ in 0..200 {
         rig.driver.host.0 += 1000;
         let quiet = rig.store("quiet", 10);
-        rig.driver.turn(None);
-        rig.driver.turn(None);
+        rig.turn();
+        rig.turn();
         assert!(poll(quiet).is_some());
         let count = (inboxes.iter_mut().filter_map(|inbox| inbox.try_recv())).count();
         assert!(count <= 6, "{count} deliveries in two turns");
@@ -190,11 +203,11 @@ fn a_flush_waits_for_every_flow_and_draining_a_subscription_for_none() {
     let mut subscription = handle.subscribe("inbox", None).unwrap();
     let (mut flush, mut drain) = (pin!(handle.flush()), pin!(subscription.drain()));
     assert!(poll(&mut flush).is_none() && poll(&mut drain).is_none());
-    rig.driver.turn(None);
+    rig.turn();
     assert!(poll(&mut drain).is_some());
     while rig.stored() < 2000 {
         assert!(poll(&mut flush).is_none());
-        rig.driver.turn(None);
+        rig.turn();
     }
     rig.run_until_idle();
     assert_eq!(poll(flush), Some(Ok(())));
@@ -206,7 +219,7 @@ fn stopping_serves_what_every_flow_had_queued() {
     let (flood, quiet) = (rig.flood(2000, KIB), rig.store("quiet", 10));
     rig.driver.shared.intake.signal(Input::Stop);
     while !rig.driver.is_finished() {
-        rig.driver.turn(None);
+        rig.turn();
     }
     rig.driver.close();
     let mut receipts = flood.into_iter().chain([quiet]);

@@ -122,6 +122,10 @@ pub(in crate::engine) struct Sealed {
 }
 
 impl Sealed {
+    pub(in crate::engine) fn callers(&self) -> usize {
+        self.held.callers.len() + self.held.pulls.len()
+    }
+
     pub(in crate::engine) fn send(&mut self) {
         self.held.send(&mut self.publisher, &mut self.undelivered);
     }

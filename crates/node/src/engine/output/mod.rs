@@ -73,7 +73,7 @@ pub(super) struct Output {
     pub(super) receipts: Vec<Receipt>,
     /// The size at which a commit is due. It is lower while flows share the engine.
     pub(super) commit_bytes: usize,
-    scratch: Vec<u8>,
+    pub(super) scratch: Vec<u8>,
     pub(super) undelivered: Vec<Undelivered>,
     /// Every time that is sent goes through it.
     pub(super) timeline: Timeline,
@@ -147,7 +147,9 @@ impl Output {
     #[inline]
     pub(super) fn deliver(&mut self, inbox: &str, message: &MessageRef<'_>) {
         self.pending.inboxes.push_str(inbox);
-        self.pending.messages.push(message, Target::Inbox(inbox.len()));
+        self.pending
+            .messages
+            .push(message, Target::Inbox(inbox.len()));
     }
 
     /// A caller in this process takes only the first answer.
@@ -181,7 +183,12 @@ impl Output {
     }
 
     /// Answers a pull by a caller in this process.
-    pub(super) fn hand_over(&mut self, caller: oneshot::Sender<Outcome>, from: Address, taken: Taken) {
+    pub(super) fn hand_over(
+        &mut self,
+        caller: oneshot::Sender<Outcome>,
+        from: Address,
+        taken: Taken,
+    ) {
         match self.pending.failure.clone() {
             None => self.pending.pulls.push((caller, from, taken)),
             Some(error) => self.tell(caller, Outcome::Receipt(Err(error))),
@@ -260,7 +267,9 @@ impl Output {
                     reply: Some(inbox),
                     ..MessageRef::new(subject, &[])
                 };
-                self.pending.messages.push(&request, Target::NoResponders(sender));
+                self.pending
+                    .messages
+                    .push(&request, Target::NoResponders(sender));
             }
             _ => {}
         }
@@ -272,13 +281,15 @@ impl Output {
 
     /// Sends the answers that wait for no commit.
     pub(super) fn send_durable(&mut self) {
-        self.durable.send(&mut self.publisher, &mut self.undelivered);
+        self.durable
+            .send(&mut self.publisher, &mut self.undelivered);
     }
 
     /// Sends everything. No change may be pending or in flight, unless the store has failed.
     pub(super) fn send_all(&mut self) {
         self.send_durable();
-        self.pending.send(&mut self.publisher, &mut self.undelivered);
+        self.pending
+            .send(&mut self.publisher, &mut self.undelivered);
     }
 
     /// Takes what waits for the commit that has just begun.
@@ -301,7 +312,8 @@ impl Output {
         self.undelivered.append(&mut sealed.undelivered);
         self.sent = Some(sealed);
         self.send_durable();
-        self.in_flight.send(&mut self.publisher, &mut self.undelivered);
+        self.in_flight
+            .send(&mut self.publisher, &mut self.undelivered);
     }
 
     /// Discards all output that waits for a commit, since none will succeed.

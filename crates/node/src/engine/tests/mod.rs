@@ -31,6 +31,7 @@ fn small(seed: u64) -> Options {
     let mut options = Options::new(seed);
     (options.smallest_segment, options.largest_segment) = (1024, 8192);
     options.headroom = 64 << 10;
+    options.lanes_per_step = 2;
     options
 }
 
@@ -38,7 +39,10 @@ fn small(seed: u64) -> Options {
 impl Engine {
     fn apply(&mut self, mut submission: Submission) {
         submission.messages.drain(|message, envelope| {
-            self.apply_one(&message, envelope, submission.sender);
+            assert!(
+                self.apply_one(&message, envelope, submission.sender)
+                    .is_none()
+            );
             if self.is_full() {
                 self.commit();
             }

@@ -1,0 +1,71 @@
+//! The answer to a consume, byte for byte as serde would write it.
+//!
+//! Most of a small delivery is field names, its token and its times, none of which needs escaping.
+//! Writing those directly takes a third of the time.
+
+use buslane_queue::Delivery;
+use serde::Serialize;
+
+/// What a plain delivery takes beside its payload, with room to spare.
+const FIELD_BYTES: usize = 448;
+
+pub(super) fn to_json(deliveries: &[Delivery]) -> Vec<u8> {
+    let size = |one: &Delivery| FIELD_BYTES + one.message.payload.as_bytes().len();
+    let mut json = Json(Vec::with_capacity(
+        16 + deliveries.iter().map(size).sum::<usize>(),
+    ));
+    let (mut lease, mut lease_text) = (None, String::new());
+    json.raw(r#"{"messages":["#);
+    for (index, delivery) in deliveries.iter().enumerate() {
+        json.raw(if index == 0 { "" } else { "," });
+        let message = &delivery.message;
+        if message.dead_letter.is_some() || message.deliver_at.is_some() {
+            json.value(delivery);
+            continue;
+        }
+        json.raw(r#"{"messageId":"#).value(&message.message_id);
+        json.raw(r#","topic":""#).raw(message.topic.as_str());
+        json.raw("\"").fields(&message.payload);
+        json.raw(r#","headers":"#).value(&message.headers);
+        if let Some(key) = &message.partition_key {
+            json.raw(r#","partitionKey":"#).value(key);
+        }
+        json.raw(r#","offset":"#).value(&message.offset);
+        json.raw(r#","publishedAt":""#);
+        (message.published_at).with_text(|text| _ = json.raw(text));
+        json.raw(r#"","deliveryToken":""#)
+            .raw(&delivery.delivery_token);
+        json.raw(r#"","deliveryCount":"#)
+            .value(&delivery.delivery_count);
+        if lease.replace(delivery.lease_expires_at) != lease {
+            lease_text = delivery.lease_expires_at.to_string();
+        }
+        json.raw(r#","leaseExpiresAt":""#)
+            .raw(&lease_text)
+            .raw("\"}");
+    }
+    json.raw("]}");
+    json.0
+}
+
+struct Json(Vec<u8>);
+
+impl Json {
+    #[inline]
+    fn raw(&mut self, text: &str) -> &mut Self {
+        self.0.extend_from_slice(text.as_bytes());
+        self
+    }
+
+    fn value(&mut self, value: &impl Serialize) {
+        serde_json::to_writer(&mut self.0, value).expect("an answer has only string keys");
+    }
+
+    /// Adds the fields of an object that has some to the one that is open.
+    fn fields(&mut self, object: &impl Serialize) {
+        let start = self.0.len();
+        self.value(object);
+        self.0[start] = b',';
+        self.0.pop();
+    }
+}
