@@ -61,6 +61,26 @@ def test_a_large_backlog_comes_in_bounded_batches(server, acme, outside, name):
     assert acme.describe(name)["messages"] == small + count
 
 
+@pytest.mark.only("kafka", "redis-streams")
+def test_batches_that_overlap_come_once_in_order_and_are_confirmed(server, acme, outside, name):
+    # With no window for ids, whatever the broker sent twice would be stored twice.
+    acme.call("PUT", f"topic/{name}", {"maxBytes": 1, "dedupWindowMs": 0})
+    acme.bind(name, "own", name=name, direction="in")
+    small = [Native(b"0", {"n": str(number)}, "k") for number in range(4500)]
+    # On Redis these make an answer too large while the batch before it is being confirmed.
+    sent = small + [Native(one.body, one.headers, "k") for one in large(120)]
+    outside.send(name, sent)
+    acme.await_state(name, "paused")
+    acme.call("PUT", f"topic/{name}", {"maxBytes": 0})
+    messages = acme.take_at_least(name, len(sent))
+    assert [one["headers"]["n"] for one in messages] == [one.headers["n"] for one in sent]
+
+    server.stop()
+    server.start()
+    outside.send(name, [Native(b"1", key="k")])
+    assert [one["payload"] for one in acme.take_at_least(name, 1)] == [1]
+
+
 @pytest.mark.parametrize("ending", ["hang_up", "forget"])
 def test_a_dead_connection_is_replaced_unnoticed(acme, outside, relay, name, ending):
     acme.bind(name, "own", name=name, direction="out")

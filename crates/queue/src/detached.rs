@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use tokio::runtime::Handle;
-use tokio_util::task::task_tracker::TaskTrackerToken;
+use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
 use crate::Queue;
 
@@ -21,10 +21,16 @@ pub(crate) struct Detached<Work: Future + Send + 'static> {
 
 impl Queue {
     pub(crate) fn detached<Work: Future + Send + 'static>(&self, work: Work) -> Detached<Work> {
-        Detached {
+        Detached::new(work, &self.0.tasks)
+    }
+}
+
+impl<Work: Future + Send + 'static> Detached<Work> {
+    fn new(work: Work, tasks: &TaskTracker) -> Self {
+        Self {
             work: Some(Box::pin(work)),
             has_begun: false,
-            token: self.0.tasks.token(),
+            token: tasks.token(),
         }
     }
 }
@@ -47,6 +53,34 @@ impl<Work: Future + Send + 'static> Drop for Detached<Work> {
             && let Ok(runtime) = Handle::try_current()
         {
             (self.token.task_tracker()).spawn_on(async { drop(work.await) }, &runtime);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt as _;
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn work_that_has_begun_outlives_its_caller_and_is_waited_for() {
+        for has_begun in [false, true] {
+            let (tasks, (finish, finished)) = (TaskTracker::new(), oneshot::channel());
+            let work = async move {
+                tokio::task::yield_now().await;
+                finish.send(())
+            };
+            let mut detached = Detached::new(work, &tasks);
+            assert!(!has_begun || (&mut detached).now_or_never().is_none());
+            drop(detached);
+            tasks.close();
+            tasks.wait().await;
+            assert_eq!(
+                finished.now_or_never().map(|sent| sent.is_ok()),
+                Some(has_begun)
+            );
         }
     }
 }

@@ -3,7 +3,8 @@
 use super::*;
 use crate::engine::concurrently;
 use crate::{
-    Target, TargetKind, TriggerName, TriggerOptions, TriggerSettings, TriggerState, Triggers,
+    Delivery, Target, TargetKind, TriggerName, TriggerOptions, TriggerSettings, TriggerState,
+    Triggers,
 };
 
 const REQUESTS: &str = "$JS.API.>";
@@ -164,4 +165,57 @@ async fn triggers_that_are_idle_paused_or_without_their_topic_hardly_use_the_bus
         .unwrap();
     sleep(2 * SECOND).await;
     assert_eq!(state().await, TriggerState::Active);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_consume_and_an_ack_are_one_request_each_and_a_nack_one_commit() {
+    let fixture = Fixture::start().await;
+    let Fixture {
+        queue, org, jobs, ..
+    } = &fixture;
+    let workers = &group(0);
+    fixture.put_group(workers).await.unwrap();
+    fixture.publish(102, 1).await;
+    let consume = async |count, wait| {
+        queue
+            .consume(org, jobs, workers, count, wait)
+            .await
+            .unwrap()
+    };
+    let nack = async |taken: &[Delivery]| queue.nack(org, &taken[0].delivery_token, HOUR).await;
+    let (taken, first, second) = (
+        consume(100, SECOND).await,
+        consume(1, SECOND).await,
+        consume(1, SECOND).await,
+    );
+    // The first ack and the first claim set the topic's timer.
+    queue.ack(org, &taken[0].delivery_token).await.unwrap();
+    sleep(SECOND).await;
+    let mut requests = fixture.traffic("$JS.>");
+
+    let tokens = Vec::from_iter(taken[1..].iter().map(|one| &one.delivery_token));
+    let acked = queue.ack_batch(org, &tokens).await.unwrap();
+    assert!(acked.iter().all(Result::is_ok) && requests.take().len() == 1);
+    for wait in [Duration::ZERO, SECOND / 10] {
+        assert!(consume(1, wait).await.is_empty());
+        assert_eq!(requests.take().len(), 1);
+    }
+
+    nack(&first).await.unwrap();
+    sleep(SECOND).await;
+    let commits = async || {
+        fixture
+            .node
+            .handle()
+            .statistics()
+            .await
+            .unwrap()
+            .commits
+            .count()
+    };
+    let before = commits().await;
+    nack(&second).await.unwrap();
+    assert_eq!(commits().await - before, 1);
+    let group = &fixture.describe().await.groups[0];
+    assert_eq!((group.backlog, group.in_flight), (2, 0));
 }

@@ -122,6 +122,19 @@ fn damaged_and_missing_indexes_are_rebuilt() {
     assert_holds(&mut open(&disk, 1).unwrap(), lane, 1..=300);
 }
 
+#[test]
+fn jobs_make_the_indexes_that_an_open_finds_missing() {
+    let (disk, store, lane) = filled(300);
+    store.close(|_| {}).unwrap();
+    let indexes = files(&disk, Kind::Index);
+    remove_indexes(&disk);
+    let mut store = open(&disk, 1).unwrap();
+    settle(&mut store, Pace::Busy).unwrap();
+    assert_eq!(files(&disk, Kind::Index), indexes);
+    assert_holds(&mut store, lane, 1..=300);
+    assert!(store.segments.table.values().all(|one| one.index.is_none()));
+}
+
 /// A backup has no indexes, so a restored store depends on this.
 #[test]
 fn a_rebuilt_index_reaches_past_damage_to_a_dead_record_or_its_commit() {

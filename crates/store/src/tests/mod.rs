@@ -1,5 +1,6 @@
 //! The store against a model, on a disk that fails.
 
+mod checkpoints;
 mod damage;
 mod failed_reads;
 mod full_disk;

@@ -69,3 +69,53 @@ impl Json {
         self.0.pop();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use buslane_node::{Config, Node};
+    use buslane_queue::{GroupName, NewMessage, Queue, TopicName};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn every_kind_of_delivery_is_written_as_serde_writes_it()
+    -> Result<(), Box<dyn std::error::Error>> {
+        let directory = tempfile::tempdir()?;
+        let node = Node::start(Config::new(directory.path()))?;
+        let queue = Queue::start(
+            buslane_bus::dial(node.handle()).await?,
+            &[1; 32],
+            Default::default(),
+        );
+        let (org, topic, group) = (
+            buslane_bus::org("acme")?,
+            TopicName::new("a.b")?,
+            GroupName::default(),
+        );
+        let payloads: [&[u8]; 4] = [br#"{"a": [1, "\""]}"#, b"say \"hi\"\n", b"\xff", b""];
+        let mut messages = Vec::from(payloads.map(NewMessage::new));
+        messages[1].partition_key = Some("\"\n€".into());
+        messages[2].headers = [("a\\".into(), "\u{1}".into())].into();
+        queue.publish_batch(&org, &topic, messages).await?;
+        let mut all = queue
+            .consume(&org, &topic, &group, 4, Duration::ZERO)
+            .await?;
+        let dead = queue
+            .dead_letter(&org, &all[0].delivery_token, "why")
+            .await?;
+        all.extend(
+            queue
+                .consume(&org, &dead, &group, 1, Duration::ZERO)
+                .await?,
+        );
+        all[1].lease_expires_at = Default::default();
+        assert_eq!(all.len(), 5);
+        for deliveries in [&all[..0], &all] {
+            let expected = format!(r#"{{"messages":{}}}"#, serde_json::to_string(deliveries)?);
+            assert_eq!(String::from_utf8(to_json(deliveries))?, expected);
+        }
+        Ok(())
+    }
+}

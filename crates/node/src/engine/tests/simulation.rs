@@ -1,8 +1,10 @@
 //! Seeded schedules of requests, commits and maintenance on a disk that fails: crashes at any write,
 //! torn and reordered sectors, failed syncs, a disk that fills up, flipped bits, failed reads and
-//! opens, and crashes during checkpoints, reclamation and recovery.
-//! After each, the engine must hold exactly what the model
-//! held at the last acknowledged commit, or at the one that was under way.
+//! opens, and crashes during checkpoints, reclamation and recovery. About half of the commits have
+//! the next one gathered while they are in flight.
+//!
+//! After each failure, the engine must hold exactly what the model held at the last acknowledged
+//! commit, or at the one that was being written.
 //!
 //! `SEEDS=first..end` chooses the schedules; a failure names its seed.
 
@@ -31,6 +33,9 @@ struct Reached {
     flipped_bits: u64,
     duplicates: u64,
     emptied_streams: u64,
+    crashes_with_the_next_gathered: u64,
+    errors_with_the_next_gathered: u64,
+    reads_during_a_sync: u64,
 }
 
 struct Schedule<'a> {
@@ -43,6 +48,19 @@ struct Schedule<'a> {
     held: Vec<(Kind, Message)>,
     payloads: u64,
     reached: &'a mut Reached,
+}
+
+/// What one commit holds: the model after it, and the receipts that it must give.
+struct Turn {
+    model: Model,
+    receipts: Vec<u64>,
+}
+
+impl Turn {
+    /// A zero among the receipts marks a turn in which a stream was deleted.
+    fn has_deletion(&self) -> bool {
+        self.receipts.contains(&0)
+    }
 }
 
 fn last_sequence(rig: &mut Rig, stream: &str) -> Option<u64> {
@@ -70,7 +88,7 @@ impl Schedule<'_> {
             if self.random.u8(..5) == 0 {
                 (self.disk).set_capacity(self.disk.used() + self.random.u64(1000..75_000));
             }
-            self.live(rig);
+            self.live(rig, fault);
             self.interrupt();
             rig = self.recover();
             self.check(&mut rig);
@@ -108,41 +126,51 @@ impl Schedule<'_> {
     }
 
     /// Jobs run and finish some commits after they were handed out, as on another thread.
-    fn live(&mut self, mut rig: Rig) {
+    fn live(&mut self, mut rig: Rig, fault: Fault) {
         let (mut waiting, mut ran): (Option<Job>, Option<Finished>) = (None, None);
+        let mut next = None;
         for _ in 0..self.random.usize(5..50) {
-            let mut model = self.acknowledged.clone();
-            let mut receipts = Vec::new();
-            // The turn's number must be stored, so a turn is skipped if the disk is too full.
-            rig.submit(Message::new("Turns", ""));
-            if last_sequence(&mut rig, "Turns") == Some(model.turn) {
-                self.reached.refusals_for_space += 1;
-                self.disk.set_capacity(u64::MAX);
+            let base = self.acknowledged.clone();
+            let Some(turn) = next.take().or_else(|| self.gather(&mut rig, base)) else {
                 rig.received();
                 continue;
-            }
-            model.turn += 1;
-            receipts.push(model.turn);
-            for _ in 0..self.random.usize(1..8) {
-                self.act(&mut rig, &mut model, &mut receipts);
-            }
+            };
             assert!(
                 rig.mailbox.try_pop().is_none(),
                 "sent output before the commit"
             );
-            self.under_way = Some(model);
-            let received = rig.received();
+            self.under_way = Some(turn.model.clone());
+            if let Some(commit) = rig.engine.begin_commit() {
+                if self.random.bool() {
+                    next = self.gather(&mut rig, turn.model.clone());
+                    self.read_during_sync(&mut rig);
+                }
+                rig.engine.finish_commit(commit.run());
+            }
+            let received = Vec::from_iter(std::iter::from_fn(|| rig.mailbox.try_pop()));
             self.now = rig.now();
             if rig.engine.failure.is_some() {
-                assert!(
-                    received
-                        .iter()
-                        .all(|one| one.payload.is_empty() && one.reply.is_none())
-                );
+                let mut all = received.into_iter().chain(rig.received());
+                assert!(all.all(|one| one.payload.is_empty() && one.reply.is_none()));
+                match (&next, fault) {
+                    (None, _) => {}
+                    (_, Fault::Crash) => self.reached.crashes_with_the_next_gathered += 1,
+                    (_, Fault::Error) => self.reached.errors_with_the_next_gathered += 1,
+                }
                 return;
             }
             self.acknowledged = self.under_way.take().unwrap();
-            self.check_output(received, &receipts);
+            self.check_output(received, &turn, next.as_mut());
+            if next.is_some() {
+                // A checkpoint that is being gathered goes on, with changes that are not durable.
+                if let MaintenanceStep::Chore(job) = rig.engine.maintain(Pace::Busy) {
+                    waiting = Some(job);
+                }
+                ran = ran.or_else(|| waiting.take_if(|_| self.random.bool()).map(Job::run));
+                continue;
+            }
+            // Only the refusals of a full disk, and answers to reads, can be left.
+            rig.received();
             let failed_before = self.disk.failed_reads();
             if self.random.u8(..6) == 0 {
                 self.read_while_failing(&mut rig);
@@ -173,8 +201,39 @@ impl Schedule<'_> {
                 return;
             }
         }
-        if waiting.is_none() && ran.is_none() && self.random.bool() {
+        if next.is_none() && waiting.is_none() && ran.is_none() && self.random.bool() {
             rig.engine.close();
+        }
+    }
+
+    /// Applies a turn's requests. Its number must be stored, so there is none if the disk is too full.
+    fn gather(&mut self, rig: &mut Rig, mut model: Model) -> Option<Turn> {
+        rig.submit(Message::new("Turns", ""));
+        if last_sequence(rig, "Turns") == Some(model.turn) {
+            self.reached.refusals_for_space += 1;
+            self.disk.set_capacity(u64::MAX);
+            return None;
+        }
+        model.turn += 1;
+        let mut receipts = vec![model.turn];
+        for _ in 0..self.random.usize(1..8) {
+            self.act(rig, &mut model, &mut receipts);
+        }
+        Some(Turn { model, receipts })
+    }
+
+    /// An answer that comes before the sync must show what is acknowledged.
+    fn read_during_sync(&mut self, rig: &mut Rig) {
+        for kind in KINDS {
+            let operation = format!("STREAM.MSG.GET.{kind:?}");
+            request(rig, operation, json!({"last_by_subj": ">"}));
+            rig.engine.context.output.send_durable();
+            if let Some(reply) = rig.mailbox.try_pop() {
+                self.reached.reads_during_a_sync += 1;
+                let found = answer::<GetResponse>(&reply).map(|found| found.message.seq);
+                let newest = self.acknowledged.streams[&kind].messages.last_key_value();
+                assert_eq!(found.ok().as_ref(), newest.map(|(sequence, _)| sequence));
+            }
         }
     }
 
@@ -293,11 +352,11 @@ impl Schedule<'_> {
         Some(stream.last_sequence)
     }
 
-    /// A zero among the `expected` receipts marks a turn in which a stream was deleted.
-    fn check_output(&mut self, received: Vec<Message>, expected: &[u64]) {
+    fn check_output(&mut self, received: Vec<Message>, turn: &Turn, mut next: Option<&mut Turn>) {
+        let has_deletion = turn.has_deletion() || next.as_deref().is_some_and(Turn::has_deletion);
         let mut receipts = Vec::new();
         for message in received {
-            if message.reply.is_some() && !expected.contains(&0) {
+            if message.reply.is_some() && !has_deletion {
                 let kind = KINDS
                     .into_iter()
                     .find(|kind| format!("{kind:?}") == metadata(&message).stream);
@@ -308,13 +367,17 @@ impl Schedule<'_> {
                     "a consumer sequence went back"
                 );
                 stream.seen_deliveries = delivery;
+                if let Some(next) = &mut next {
+                    let stream = next.model.streams.get_mut(&kind.unwrap());
+                    stream.unwrap().seen_deliveries = delivery;
+                }
                 self.held.push((kind.unwrap(), message));
             } else if message.payload.starts_with(b"{\"stream\":") {
                 receipts.extend(answer::<PubAck>(&message).map(|receipt| receipt.seq));
             }
         }
-        let expected: Vec<u64> = expected.iter().copied().filter(|one| *one > 0).collect();
-        assert_eq!(receipts, expected);
+        let expected = turn.receipts.iter().copied().filter(|one| *one > 0);
+        assert_eq!(receipts, Vec::from_iter(expected));
     }
 
     fn check(&mut self, rig: &mut Rig) {
@@ -440,6 +503,9 @@ fn every_promise_holds_on_a_failing_disk() {
         reached.flipped_bits,
         reached.duplicates,
         reached.emptied_streams,
+        reached.crashes_with_the_next_gathered,
+        reached.errors_with_the_next_gathered,
+        reached.reads_during_a_sync,
     ];
     let least = (seeds.end - seeds.start) / 30;
     assert!(counts.iter().all(|count| *count >= least), "{reached:?}");
