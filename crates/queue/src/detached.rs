@@ -1,17 +1,22 @@
 //! Work of several steps that runs to its end, even if its caller goes away.
 //!
-//! It runs in the caller's task, and gets one of its own only if the caller drops it.
+//! On the embedded node it runs in the caller's task, and gets one of its own only if the caller
+//! drops it. On a cluster it always gets one: a caller that stopped polling would otherwise hold its
+//! place on the connection that all orgs share.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use futures_util::TryFutureExt as _;
+use futures_util::future::Either;
 use tokio::runtime::Handle;
 use tokio_util::task::task_tracker::{TaskTracker, TaskTrackerToken};
 
 use crate::Queue;
+use crate::engine::stopped;
+use crate::error::Result;
 
-#[must_use = "the work does not begin until this is awaited"]
-pub(crate) struct Detached<Work: Future + Send + 'static> {
+struct Detached<Work: Future + Send + 'static> {
     /// `None` once it has ended or panicked.
     work: Option<Pin<Box<Work>>>,
     has_begun: bool,
@@ -20,8 +25,14 @@ pub(crate) struct Detached<Work: Future + Send + 'static> {
 }
 
 impl Queue {
-    pub(crate) fn detached<Work: Future + Send + 'static>(&self, work: Work) -> Detached<Work> {
-        Detached::new(work, &self.0.tasks)
+    pub(crate) fn detached<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> impl Future<Output = Result<T>> {
+        match self.0.bus.is_embedded() {
+            true => Either::Left(Detached::new(work, &self.0.tasks)),
+            false => Either::Right(self.0.tasks.spawn(work).unwrap_or_else(|_| Err(stopped()))),
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use crate::format::index::{self, MemoryIndex, PageDirectory, Slot};
 use crate::format::record::{self, Record};
 use crate::format::segment::{HEADER, Header};
 use crate::prefetch::Reader;
-use crate::windows::{Access, Source, Windows};
+use crate::windows::{Access, Source, Windows, block_around};
 use crate::{Entry, LaneId, Work};
 
 /// Each takes up to two file descriptors.
@@ -209,7 +209,7 @@ impl Segments {
         let limit = self.entry(id).size as usize;
         let segment = open(&mut self.open, &self.directory, id)?;
         for range in ranges.into_iter().filter(|range| range.end <= limit) {
-            self.reader.want(&segment.file, range);
+            self.reader.want(&segment.file, block_around(range, limit));
         }
         Ok(())
     }

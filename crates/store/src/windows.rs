@@ -34,6 +34,12 @@ pub(crate) enum Access {
     Once,
 }
 
+/// What is read for a small entry that is kept.
+pub(crate) fn block_around(range: Range<usize>, limit: usize) -> Range<usize> {
+    let start = range.start - range.start % BLOCK;
+    start..(start + BLOCK).min(limit).max(range.end)
+}
+
 #[derive(Default)]
 struct Window {
     segment: u64,
@@ -119,8 +125,7 @@ impl Windows {
         });
         let window = &mut self.windows[index];
         if followed.is_none() && range.len() <= BLOCK && access == Access::Repeated {
-            let start = range.start - range.start % BLOCK;
-            let end = (start + BLOCK).min(limit).max(range.end);
+            let Range { start, end } = block_around(range, limit);
             block.fill(source, start..end)?;
             // An empty window, which the read after this block will be seen to follow.
             (window.segment, window.start) = (segment, end.min(start + BLOCK));

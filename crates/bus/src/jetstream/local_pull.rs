@@ -37,7 +37,8 @@ pub(super) async fn pull(
     };
     let request = buslane_node::Pull::new(pull.batch, pull.max_bytes, wait);
     let sent = node.pull(stream.as_str(), consumer.as_str(), request);
-    let mut pending = with_timeout(sent.map(|sent| sent.map_err(translate))).await?;
+    // Boxed, so that a pull which waits takes little memory.
+    let mut pending = Box::pin(with_timeout(sent.map(|sent| sent.map_err(translate)))).await?;
     let pulled = tokio::select! {
         biased;
         pulled = &mut pending => pulled,

@@ -1,6 +1,6 @@
 //! Taking messages from a consumer, and settling them. `puller` and `local_pull` make a pull.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::time::{Duration, SystemTime};
 
 use buslane_node::Absent;
@@ -156,7 +156,7 @@ impl JetStream {
         pull: Pull,
         stop: impl Future<Output = ()>,
     ) -> Result<Vec<Delivery>, Error> {
-        (self.run_pull((stream, consumer), pull, stop, false)).await
+        (self.run_pull((stream, consumer), pull, pin!(stop), false)).await
     }
 
     /// Like [`Self::pull_until`], but the deletion of the consumer only ends the wait. So an error
@@ -168,18 +168,17 @@ impl JetStream {
         pull: Pull,
         stop: impl Future<Output = ()>,
     ) -> Result<Vec<Delivery>, Error> {
-        (self.run_pull((stream, consumer), pull, stop, true)).await
+        (self.run_pull((stream, consumer), pull, pin!(stop), true)).await
     }
 
     async fn run_pull(
         &self,
         (stream, consumer): (&StreamName, &ConsumerName),
         mut pull: Pull,
-        stop: impl Future<Output = ()>,
+        mut stop: Pin<&mut impl Future<Output = ()>>,
         may_vanish: bool,
     ) -> Result<Vec<Delivery>, Error> {
-        let (mut stop, mut has_answered) = (pin!(stop), false);
-        let mut is_stopped = false;
+        let (mut has_answered, mut is_stopped) = (false, false);
         if let Some(node) = self.bus.node() {
             let (began, stop) = (
                 Instant::now(),

@@ -8,7 +8,7 @@ use std::time::Duration;
 use buslane_bus::Org;
 use buslane_bus::wire::jetstream::AckVerb;
 
-use super::decide::{Action, Situation};
+use super::decide::{Action, ClaimState, Situation};
 use super::{ENDED, EXPIRED, Settlement, StoredClaim, Ticket};
 use crate::engine::concurrently;
 use crate::envelope::{check_reason, last_error};
@@ -156,15 +156,33 @@ impl Queue {
                 return Ok(None);
             }
             Action::Return(claim, time) => {
-                let nak = AckVerb::Nak(clock::until(self.now(), time).into());
-                let both = self.write_claim_and_ack((group, ticket), &stored, claim, nak);
-                return both.await.map(|()| None);
+                let has_holder = matches!(claim.state, ClaimState::Leased { .. });
+                (self.write_claim_and_ack((group, ticket), &stored, claim, self.nak(time))).await?;
+                if has_holder && ticket.key.is_some() {
+                    Box::pin(self.restore_return(group, ticket)).await?;
+                }
+                return Ok(None);
             }
             Action::BeginDeadLetter(claim) => self.write_claim(topic, &mut stored, claim).await?,
             Action::FinishDeadLetter => {}
         }
         let target = Box::pin(self.finish_dead_letter(group, ticket, stored));
         target.await.map(Some)
+    }
+
+    fn nak(&self, time: u64) -> AckVerb<'static> {
+        AckVerb::Nak(clock::until(self.now(), time).into())
+    }
+
+    /// The holder may have given the message back between another instance's claim and its nak,
+    /// which would then block the key until the lease's end. A nak too many is harmless here,
+    /// because every delivery of an ordered message checks for a holder.
+    async fn restore_return(&self, group: &TopicGroup, ticket: &Ticket) -> Result<()> {
+        let claim = self.read_claim(&group.topic, ticket).await?.claim;
+        match claim.map(|claim| claim.state) {
+            Some(ClaimState::Returned(time)) => self.send_ack(group, ticket, self.nak(time)).await,
+            _ => Ok(()),
+        }
     }
 
     /// Releases what nobody is left to report a failure to. If that fails, the lease runs out.

@@ -66,6 +66,8 @@ struct Item {
     may_be_acked: bool,
     /// Whether a copy with a new offset may arrive.
     may_be_redriven: bool,
+    /// Whether, after its lease ran out, a consume may have taken it as surplus and given it back.
+    may_be_given_back: bool,
     /// Of the copy that was delivered last.
     offset: Option<Offset>,
     /// Whether that copy is settled, and so must never be delivered again.
@@ -98,6 +100,7 @@ impl GroupModel {
             is_stored: false,
             may_be_acked: false,
             may_be_redriven: false,
+            may_be_given_back: false,
             offset: None,
             is_settled: false,
             not_before: due.unwrap_or(0),
@@ -134,6 +137,7 @@ impl GroupModel {
             is_stored: true,
             may_be_acked: false,
             may_be_redriven: false,
+            may_be_given_back: false,
             offset: Some(held.offset),
             is_settled: false,
             not_before: held.expires_at,
@@ -143,13 +147,15 @@ impl GroupModel {
     }
 
     /// A consume has ended. It dead-letters what ran out of its last lease, and if it was
-    /// `is_cut_short` it may have taken anything that was ready.
+    /// `is_cut_short` it may have taken anything that was ready. After it has withheld a message it
+    /// takes more than it needs.
     pub(super) fn consumed(&mut self, now: u64, is_cut_short: bool) {
-        for item in self.items.values_mut() {
-            let is_ready = item.is_open() && item.not_before <= now;
-            if is_ready && (is_cut_short || item.next_count > MAX_DELIVERIES) {
-                item.is_certain = false;
-            }
+        let is_ready = |item: &Item| item.is_open() && item.not_before <= now;
+        let is_exhausted = |item: &Item| is_ready(item) && item.next_count > MAX_DELIVERIES;
+        let may_have_withheld = self.items.values().any(is_exhausted);
+        for item in self.items.values_mut().filter(|item| is_ready(item)) {
+            item.is_certain &= !is_cut_short && !is_exhausted(item);
+            item.may_be_given_back |= may_have_withheld;
         }
     }
 
@@ -243,11 +249,13 @@ impl GroupModel {
 
     pub(super) fn check_counts(&self, info: &GroupInfo) -> Checked {
         let (mut waiting, mut held, mut delayed, mut unknown) = (0, 0, 0, 0);
+        let mut waiting_or_held = 0;
         for item in self.items.values() {
             match item.phase {
                 _ if !item.is_certain => unknown += 1 + u64::from(item.may_be_redriven),
                 Phase::Delayed => delayed += 1,
                 Phase::Waiting => waiting += 1,
+                Phase::Held { .. } if item.may_be_given_back => waiting_or_held += 1,
                 Phase::Held { .. } => held += 1,
                 Phase::Acked { .. } | Phase::DeadLettered => {}
             }
@@ -256,9 +264,9 @@ impl GroupModel {
             let slack = self.count_slack;
             (least.saturating_sub(slack)..=least + more + unknown + slack).contains(&count)
         };
-        let is_right = is_near(info.backlog, waiting, delayed)
-            && is_near(info.in_flight, held, 0)
-            && info.backlog + info.in_flight >= waiting + held;
+        let is_right = is_near(info.backlog, waiting, delayed + waiting_or_held)
+            && is_near(info.in_flight, held, waiting_or_held)
+            && info.backlog + info.in_flight >= waiting + held + waiting_or_held;
         ensure(is_right, || {
             format!("{waiting} wait, {held} are held and {unknown} are uncertain, but: {info:?}")
         })

@@ -192,13 +192,20 @@ async fn a_consume_and_an_ack_are_one_request_each_and_a_nack_one_commit() {
     queue.ack(org, &taken[0].delivery_token).await.unwrap();
     sleep(SECOND).await;
     let mut requests = fixture.traffic("$JS.>");
+    let mut take = || {
+        let mut seen = requests.take();
+        seen.retain(|request| !request.subject.contains("buslane_queue_schedules"));
+        seen
+    };
 
     let tokens = Vec::from_iter(taken[1..].iter().map(|one| &one.delivery_token));
     let acked = queue.ack_batch(org, &tokens).await.unwrap();
-    assert!(acked.iter().all(Result::is_ok) && requests.take().len() == 1);
+    assert!(acked.iter().all(Result::is_ok));
+    let seen = take();
+    assert_eq!(seen.len(), 1, "{seen:?}");
     for wait in [Duration::ZERO, SECOND / 10] {
         assert!(consume(1, wait).await.is_empty());
-        assert_eq!(requests.take().len(), 1);
+        assert_eq!(take().len(), 1);
     }
 
     nack(&first).await.unwrap();

@@ -223,11 +223,14 @@ impl Pulls {
         }
     }
 
+    /// Callers that have messages do not wait, though their pulls are open until the commit.
     fn has_room(&mut self, max_waiting: i64, now: Time, output: &mut Output) -> bool {
-        if self.len() as i64 >= max_waiting {
+        let has_room =
+            |pulls: &Self| (pulls.len().saturating_sub(pulls.served.len()) as i64) < max_waiting;
+        if !has_room(self) {
             self.drop_abandoned(now, output);
         }
-        (self.len() as i64) < max_waiting
+        has_room(self)
     }
 
     pub(super) fn end_no_wait_pulls(&mut self, status: &str, output: &mut Output) {
