@@ -3,9 +3,11 @@
 /// The open part is closed at this size, so that no step copies a buffer that has grown large.
 const PART_BYTES: usize = 256 << 10;
 
+type Encode = dyn FnOnce(&mut Vec<u8>) + Send + Sync;
+
 enum Part {
     Encoded(Vec<u8>),
-    Deferred(Box<dyn FnOnce(&mut Vec<u8>) + Send + Sync>),
+    Deferred(Box<Encode>),
 }
 
 /// State as of one moment. Taking it costs little if its large parts are shared, not copied.

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::{Checked, ensure};
+use crate::topics::TRANSIT_MS;
 use crate::{GroupInfo, Offset};
 
 pub(super) const LEASE_MS: u64 = 3000;
@@ -162,7 +163,11 @@ impl GroupModel {
     /// A consume that began at this time found nothing.
     pub(super) fn found_nothing(&self, began: u64) -> Checked {
         let is_ready = |item: &Item| {
-            let is_due = item.not_before + ROUNDING_MS <= began && item.phase != Phase::Delayed;
+            let margin = match item.phase {
+                Phase::Held { .. } => TRANSIT_MS + ROUNDING_MS,
+                _ => ROUNDING_MS,
+            };
+            let is_due = item.not_before + margin <= began && item.phase != Phase::Delayed;
             item.is_certain && item.is_open() && is_due
         };
         let ready = self.items.iter().find(|(_, item)| is_ready(item));

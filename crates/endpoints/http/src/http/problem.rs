@@ -120,7 +120,7 @@ impl From<buslane_queue::Error> for Problem {
 /// The caller's answer leaves out the broker's own words, so the log keeps them.
 fn log(error: &buslane_bus::Error) {
     if buslane_bus::refusal(error).status >= 500 && is_time_to_warn() {
-        tracing::warn!("{error}");
+        super::observe::span().in_scope(|| tracing::warn!("{error}"));
     } else {
         tracing::debug!("{error}");
     }

@@ -121,7 +121,7 @@ impl FromRequestParts<Api> for EventReader {
 
 async fn authenticate(api: &Api, token: &str) -> Result<Caller, Refusal> {
     let caller = api.gateway.authenticate(token).await?;
-    tracing::Span::current().record("org", caller.principal().org().as_str());
+    super::observe::record_org(caller.principal().org());
     Ok(caller)
 }
 

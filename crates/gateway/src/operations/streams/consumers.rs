@@ -145,7 +145,8 @@ impl Caller {
         let acks = jetstream.ack_batch(addresses, AckVerb::Ack).await;
         let mut failures = acks.into_iter().filter_map(Result::err);
         if let Some(error) = failures.find(|error| *error != Error::NoResponders) {
-            tracing::warn!("pulled messages may be delivered again: {error}");
+            let org = self.principal().org();
+            tracing::warn!(%org, "pulled messages may be delivered again: {error}");
         }
         if !deliveries.is_empty() {
             // In a work queue, an ack removes its message.

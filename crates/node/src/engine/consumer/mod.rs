@@ -36,6 +36,10 @@ use super::settings;
 use super::timers::Alarm;
 use crate::footprint;
 
+#[allow(
+    clippy::large_enum_variant,
+    reason = "nearly every consumer is the larger"
+)]
 enum Readers {
     Pull(Pulls),
     Push(Push),
