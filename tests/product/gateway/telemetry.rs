@@ -92,6 +92,38 @@ async fn metrics_count_what_happened_under_labels_that_no_tenant_chooses() {
 }
 
 #[tokio::test]
+async fn a_warning_names_its_request_at_the_default_level() {
+    let args = [
+        "--log-format",
+        "json",
+        "--log-level",
+        "info",
+        "--max-memory",
+        "1MiB",
+    ];
+    let mut server = Server::builder().embedded().args(args).start().await;
+    let tenant = server.tenant();
+    let settings = json!({"storage": "memory"});
+    tenant
+        .put("/v1/queue/topic/jobs", settings)
+        .await
+        .expect(200);
+    let body = json!({"topic": "jobs", "payload": "-".repeat(2 << 20)});
+    tenant.post("/v1/queue/publish", body).await.expect(503);
+    server.terminate().await;
+
+    let span = json!({"name": "request", "method": "POST", "route": "/v1/queue/publish", "org": tenant.org});
+    let log = server.log();
+    let mut lines = log
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap());
+    assert!(
+        lines.any(|line| line["level"] == "WARN" && line["span"] == span),
+        "{log}"
+    );
+}
+
+#[tokio::test]
 async fn json_logs_carry_the_span_and_neither_tokens_nor_payloads() {
     let args = ["--log-format", "json", "--log-level", "trace"];
     let (mut server, target) = (with_triggers().args(args).start().await, Target::new());
