@@ -1,13 +1,13 @@
-"""Draws docs/images/performance.svg from the first table of docs/performance.md."""
+"""Draws docs/images/performance.svg from the first two tables of docs/performance.md."""
 
-import itertools
 import math
 from html import escape
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
+TITLE = "buslane's advantage over Redis (first two rows) and nats-server, on a log scale"
 ROW_HEIGHT = 26
-LABEL_WIDTH = 330
+LABEL_WIDTH = 370
 # Where a ratio of one stands, and how far a tenfold ratio is from it.
 PARITY = LABEL_WIDTH + 130
 DECADE = 130
@@ -15,9 +15,9 @@ LETTERING = 'font-family="sans-serif" font-size="13" fill="#1c2430"'
 
 
 def ratios(page: str) -> list[tuple[str, float]]:
-    lines = itertools.dropwhile(lambda line: not line.startswith("|"), page.splitlines())
-    table = itertools.takewhile(lambda line: line.startswith("|"), lines)
-    rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in table][2:]
+    tables = [block for block in page.split("\n\n") if block.startswith("|")]
+    lines = [line for table in tables[:2] for line in table.splitlines()[2:]]
+    rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
     return [(row[0].replace("`", ""), float(row[3].strip("*×"))) for row in rows]
 
 
@@ -41,7 +41,7 @@ def chart(rows: list[tuple[str, float]]) -> str:
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 860 {height}" {LETTERING}>',
         '<rect width="100%" height="100%" fill="#fff"/>',
-        text(PARITY, 22, "middle", "buslane's advantage over nats-server, on a log scale"),
+        text(PARITY, 22, "middle", TITLE),
         *(bar(index, name, ratio) for index, (name, ratio) in enumerate(rows)),
         f'<path d="M{PARITY} 32V{height - 10}" stroke="#1c2430"/>',
         "</svg>\n",
