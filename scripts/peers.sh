@@ -149,7 +149,8 @@ start_nats_server() {
   export NATS_URL
 }
 
-# Sets CLUSTER_URL to the seeds of three nodes that have elected a JetStream leader.
+# start_nats_cluster [CLUSTER_SETTING]: sets CLUSTER_URL to the seeds of three nodes that have
+# elected a JetStream leader.
 start_nats_cluster() {
   local root node routes ports urls=()
   install_nats_server
@@ -164,7 +165,7 @@ print(*(listener.getsockname()[1] for listener in held))')
   for node in 0 1 2; do
     mkdir "$root/$node"
     spawn_nats_server "$root/$node" "server_name: node$node" \
-      "cluster { name: interop, listen: \"127.0.0.1:${ports[node]}\", routes: [$routes] }"
+      "cluster { name: interop, listen: \"127.0.0.1:${ports[node]}\", routes: [$routes], ${1:-} }"
   done
   for node in 0 1 2; do
     await_line "$root/$node/log" 'cluster (new )?metadata leader' >/dev/null
@@ -184,6 +185,70 @@ start_buslane() {
   export BUSLANE_API_URL="${BASH_REMATCH[1]}" NATS_URL="${BASH_REMATCH[2]}"
   BUSLANE_TOKEN="$("$BUSLANE" token --org acme --data-dir "$directory/data")"
   export BUSLANE_TOKEN
+}
+
+# start_tenant_instance CONFIG DIRECTORY FLAG...: sets `api`, `nats` and `websocket` to its URLs.
+start_tenant_instance() {
+  local config="$1" directory="$2" ready
+  shift 2
+  mkdir -p "$directory"
+  spawn "$directory/log" "$BUSLANE" serve --config "$config" --data-dir "$directory/data" \
+    --port 0 --ops-port 0 --bus-port 0 --nats-port 0 --nats-websocket "$@"
+  ready="$(await_line "$directory/log" '^ready api=.*')"
+  [[ $ready =~ api=([^ ]+).*\ nats=([^ ]+)\ websocket=([^ ]+)$ ]] ||
+    fail "unexpected ready line: $ready"
+  api="${BASH_REMATCH[1]}" nats="${BASH_REMATCH[2]}" websocket="${BASH_REMATCH[3]}"
+}
+
+# through_tenant_port embedded|cluster COMMAND...: runs the command against the tenant port of one
+# instance, or of two on a cluster. A relay reads all that clients are sent without TLS, and the
+# org's name in it fails the run. The command finds these variables:
+#
+#   NATS_URL, TENANT_WEBSOCKET_URL   the instances in turn
+#   TENANT_INSTANCE_URLS             each instance, or the only one twice, separated by a comma
+#   TENANT_API_URL                   the first instance's HTTP API
+#   TENANT_BUS, TENANT_ORG           "embedded" or "cluster", and the org's name
+#   TENANT_TOKEN                     a token for all of that org
+#   TENANT_CONFIG                    the --config for `buslane token`
+through_tenant_port() {
+  local -x TENANT_BUS="$1" TENANT_ORG=unspokenorg4217 TENANT_TOKEN TENANT_CONFIG TENANT_API_URL
+  local -x NATS_URL TENANT_WEBSOCKET_URL TENANT_INSTANCE_URLS
+  local root api nats websocket ports websockets ready relayed
+  shift
+  install_nats_cli
+  build_buslane
+  root="$(mktemp -d -p "$SCRATCH")"
+  go -C interop/go build -o "$root/relay" ./relay
+
+  TENANT_CONFIG="$root/buslane.toml"
+  printf '%s = "%s"\n' data_dir "$root/first/data" signing_key "$root/key.json" >"$TENANT_CONFIG"
+  TENANT_TOKEN="$("$BUSLANE" token --org "$TENANT_ORG" --config "$TENANT_CONFIG")"
+  if [ "$TENANT_BUS" = cluster ]; then
+    # With several routes between two nodes, the answer to a create can overtake the new stream's
+    # or consumer's subscriptions, and any client's next request then finds no responder.
+    start_nats_cluster 'pool_size: -1'
+    echo "bus_url = \"$CLUSTER_URL\"" >>"$TENANT_CONFIG"
+  fi
+  start_tenant_instance "$TENANT_CONFIG" "$root/first"
+  TENANT_API_URL="$api" ports="${nats#*//}" websockets="${websocket#*//}"
+  [ "$TENANT_BUS" != cluster ] || start_tenant_instance "$TENANT_CONFIG" "$root/second"
+  ports+=",${nats#*//}" websockets+=",${websocket#*//}"
+
+  # Its stderr is ours, so that a finding shows beside the test that it fails.
+  "$root/relay" "$TENANT_ORG" "$ports" "$websockets" "${ports%,*}" "${ports#*,}" >"$root/relay.log" &
+  started+=("$!")
+  ready="$(await_line "$root/relay.log" '^ready .*')"
+  read -ra relayed <<<"${ready#ready }"
+  NATS_URL="nats://${relayed[0]}" TENANT_WEBSOCKET_URL="ws://${relayed[1]}"
+  TENANT_INSTANCE_URLS="nats://${relayed[2]},nats://${relayed[3]}"
+
+  "$@"
+  ! grep --quiet '^leak ' "$root/relay.log" || fail "a client was sent the org's name"
+
+  echo "--> the relay must notice a stream that is named after the org"
+  HOME="$root" "$NATS_CLI" --token "$TENANT_TOKEN" stream add "$TENANT_ORG" --subjects probe \
+    --defaults >/dev/null 2>&1 || true
+  await_line "$root/relay.log" '^leak ' >/dev/null
 }
 
 # run_steps DEFAULT_STEPS [STEP...]: calls step_NAME for each step asked for, or else for all.

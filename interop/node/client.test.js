@@ -15,7 +15,7 @@ const patience = { timeout: 30_000 };
 /** Gives a test a connection, and a name for its stream, bucket and subjects. */
 function scenario(title, body) {
   test(title, { timeout: 90_000 }, async (context) => {
-    const nc = await connect({ servers: process.env.NATS_URL, reconnect: false });
+    const nc = await connect({ servers: process.env.NATS_URL, token: process.env.TENANT_TOKEN, reconnect: false });
     context.after(() => nc.close());
     const [js, jsm] = [jetstream(nc, patience), await jetstreamManager(nc, patience)];
     const name = `j${randomBytes(8).toString("hex")}`;

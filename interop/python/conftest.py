@@ -16,7 +16,10 @@ def name():
 @pytest.fixture
 async def nc():
     connection = await nats.connect(
-        os.environ["NATS_URL"], allow_reconnect=False, connect_timeout=30
+        os.environ["NATS_URL"],
+        token=os.environ.get("TENANT_TOKEN"),
+        allow_reconnect=False,
+        connect_timeout=30,
     )
     yield connection
     await connection.close()

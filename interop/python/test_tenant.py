@@ -1,19 +1,12 @@
 """The broker port and the tenant API are two doors to one bus. This needs buslane."""
 
-import json
 import os
-import urllib.request
+
+import tenant_api
 
 
 def post(path, body):
-    request = urllib.request.Request(
-        os.environ["BUSLANE_API_URL"] + path,
-        json.dumps(body).encode(),
-        {"Authorization": "Bearer " + os.environ["BUSLANE_TOKEN"]},
-    )
-    without_proxies = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with without_proxies.open(request, timeout=30) as response:
-        return json.load(response)
+    return tenant_api.post(os.environ["BUSLANE_API_URL"] + path, os.environ["BUSLANE_TOKEN"], body)
 
 
 async def test_a_tenant_pulls_what_a_nats_client_published(js, name):

@@ -34,7 +34,7 @@ func decodeHeaders(field string) string {
 // describe turns a frame into a document without ids and times.
 func (s *session) describe(frame raw.Frame) object {
 	scrub := func(text string) string {
-		text = strings.ReplaceAll(text, s.namespace, namespaceMark)
+		text = s.namespace.mark(text)
 		return inbox.ReplaceAllString(clockTime.ReplaceAllString(text, "TIME"), "INBOX")
 	}
 	document := object{"subject": scrub(frame.Subject), "body": frame.Payload}
@@ -73,6 +73,7 @@ type mismatch struct {
 	// purgedAfterNak is set once a purge or a rollup has followed a nak.
 	purgedAfterNak bool
 	lastSequence   int
+	tenantPort     bool
 }
 
 func (m mismatch) inside(part string, candidate, reference any, within object) mismatch {

@@ -97,5 +97,7 @@ func bothStartWith(m mismatch, prefix string) bool {
 }
 
 func deliberate(m mismatch) bool {
-	return slices.ContainsFunc(differences, func(d difference) bool { return d.explains(m) })
+	explains := func(d difference) bool { return d.explains(m) }
+	return slices.ContainsFunc(differences, explains) || (onCluster && slices.ContainsFunc(clusterRaces, explains)) ||
+		(m.tenantPort && slices.ContainsFunc(tenantPortDifferences, explains))
 }

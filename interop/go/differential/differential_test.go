@@ -2,7 +2,8 @@
 // deliveries and counters agree after every one.
 //
 // NATS_URL is the candidate and REFERENCE_URL is nats-server. With nats-server on both sides the
-// same run shows that the comparison itself is deterministic.
+// same run shows that the comparison itself is deterministic. With TENANT_TOKEN the candidate is
+// the tenant port, and tenant_port_test.go applies.
 package differential
 
 import (
@@ -39,7 +40,7 @@ func TestServersAgree(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if failed := play(urls, trace, *patience).failed; failed != nil {
+		if failed := play(endpoints, trace, *patience).failed; failed != nil {
 			t.Fatalf("after operation %d:\n%s", failed.step+1, failed.detail)
 		}
 		return
@@ -51,7 +52,7 @@ func TestServersAgree(t *testing.T) {
 	// check reports whether the seed gave a verdict.
 	check := func(seed uint64) bool {
 		trace := generate(seed, *length)
-		played := play(urls, trace, *patience)
+		played := play(endpoints, trace, *patience)
 		if played.failed == nil {
 			passed.Add(1)
 			return true

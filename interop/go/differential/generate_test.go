@@ -118,6 +118,11 @@ func (g *generator) createStream() operation {
 		"duplicate_window": hour,
 	}
 	g.maybe(60, config, "retention", "limits", "interest", "workqueue")
+	// A cluster keeps the name of a consumer that a work queue refused. Every list of the stream's
+	// consumers then waits four seconds for it.
+	if onCluster && config["retention"] == "workqueue" {
+		delete(config, "retention")
+	}
 	g.maybe(50, config, "storage", "file", "memory")
 	g.maybe(80, config, "allow_direct", true)
 	g.maybe(8, config, "max_consumers", 1, 2)
@@ -207,6 +212,10 @@ func (g *generator) invalidStream() operation {
 		{"description": strings.Repeat("d", 4097)},
 		{"no_such_field": 1},
 	}...))
+	// Three replicas are no fault on a cluster.
+	if onCluster && config["num_replicas"] == 3 {
+		config["num_replicas"] = 6
+	}
 	step := api("C@", "STREAM.CREATE.C@", config)
 	if g.chance(15) {
 		verb := pick(g, "STREAM.CREATE.", "STREAM.UPDATE.", "STREAM.INFO.", "STREAM.PURGE.", "STREAM.MSG.GET.", "STREAM.MSG.DELETE.")

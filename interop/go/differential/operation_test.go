@@ -11,6 +11,19 @@ import (
 // its own, so that runs share the two servers without meeting.
 const namespaceMark = "@"
 
+// A namespace is what a run puts for the mark: in the name of a stream or bucket, and elsewhere.
+type namespace struct{ inNames, inSubjects string }
+
+var markInName = regexp.MustCompile(`(\w|\$KV\.)` + namespaceMark)
+
+func (n namespace) expand(text string) string {
+	return strings.ReplaceAll(markInName.ReplaceAllString(text, "${1}"+n.inNames), namespaceMark, n.inSubjects)
+}
+
+func (n namespace) mark(text string) string {
+	return strings.ReplaceAll(strings.ReplaceAll(text, n.inSubjects, namespaceMark), n.inNames, namespaceMark)
+}
+
 const (
 	mainStream   = "A@"
 	otherStream  = "B@"

@@ -23,7 +23,10 @@ const (
 	partingPatience = time.Second
 )
 
-var urls = [2]string{os.Getenv("NATS_URL"), os.Getenv("REFERENCE_URL")}
+// An endpoint has a token if it is the tenant port.
+type endpoint struct{ url, token string }
+
+var endpoints = [2]endpoint{{os.Getenv("NATS_URL"), os.Getenv("TENANT_TOKEN")}, {url: os.Getenv("REFERENCE_URL")}}
 
 // A failure is the first disagreement of a run. Failures of one kind share a signature.
 type failure struct {
@@ -50,12 +53,12 @@ type run struct {
 	naked, purgedAfterNak bool
 }
 
-func play(urls [2]string, trace []operation, patience time.Duration) *run {
+func play(endpoints [2]endpoint, trace []operation, patience time.Duration) *run {
 	r := &run{}
-	for side, url := range urls {
-		opened, err := openSession(url, "N"+rand.Text()[:7])
+	for side, server := range endpoints {
+		opened, err := openSession(server, "N"+rand.Text()[:7])
 		if err != nil {
-			r.failed = broken(side, fmt.Sprintf("no server at %q; use scripts/interop: %v", url, err))
+			r.failed = broken(side, fmt.Sprintf("no server at %q; use scripts/interop: %v", server.url, err))
 			return r
 		}
 		defer opened.close()
@@ -81,7 +84,7 @@ func (r *run) judge(what string, documents [2]any) *failure {
 	found := compare(mismatch{
 		path: what, candidate: documents[candidate], reference: documents[reference],
 		evicted: r.servers[reference].evicted, step: r.step, purgedAfterNak: r.purgedAfterNak,
-		lastSequence: r.servers[reference].lastSequence,
+		lastSequence: r.servers[reference].lastSequence, tenantPort: r.servers[candidate].tenantPort,
 	})
 	if found == nil {
 		return nil
@@ -153,7 +156,7 @@ func (r *run) settle(step operation, patience time.Duration) *failure {
 // the reference on both sides. The candidate has no say in this.
 func doubtReference(original *run, trace []operation, patience time.Duration) string {
 	for range controlRuns {
-		control := play([2]string{urls[reference], urls[reference]}, trace[:original.failed.step+1], patience)
+		control := play([2]endpoint{endpoints[reference], endpoints[reference]}, trace[:original.failed.step+1], patience)
 		if control.failed != nil {
 			return control.failed.detail
 		}
@@ -173,7 +176,7 @@ func shrink(trace []operation, failed *failure) ([]operation, *failure) {
 	for size := len(trace) / 2; size > 0; size /= 2 {
 		for end := len(trace) - 1; end >= size && time.Now().Before(deadline); end -= size {
 			shorter := slices.Concat(trace[:end-size], trace[end:])
-			if again := play(urls, shorter, shrinkPatience).failed; again != nil && again.signature == failed.signature {
+			if again := play(endpoints, shorter, shrinkPatience).failed; again != nil && again.signature == failed.signature {
 				trace, failed = shorter[:again.step+1], again
 				end = min(end, len(trace)-1+size)
 			}

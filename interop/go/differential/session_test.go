@@ -14,9 +14,10 @@ const watchSubject = "_INBOX.@.watch"
 
 // A session is one run's connection to one server, with what that server has delivered to it.
 type session struct {
-	conn      *raw.Conn
-	namespace string
-	pulls     []*openPull
+	conn       *raw.Conn
+	namespace  namespace
+	tenantPort bool
+	pulls      []*openPull
 	// ackSubjects holds the reply subject of each delivery that can be acknowledged.
 	ackSubjects []string
 	// received counts deliveries by consumer, and heard keeps this step's by pull.
@@ -36,6 +37,8 @@ type openPull struct {
 	sid      string
 	consumer string
 	held     bool
+	// unseen counts the bytes that the bus charged for names longer than the client saw.
+	unseen   int
 	Batch    int  `json:"batch"`
 	NoWait   bool `json:"no_wait"`
 	MaxBytes int  `json:"max_bytes"`
@@ -56,9 +59,13 @@ type consumerInfo struct {
 	NumPending    int `json:"num_pending"`
 }
 
-func openSession(url, namespace string) (*session, error) {
-	conn, err := raw.Connect(url)
-	return &session{conn: conn, namespace: namespace, received: map[string]int{}, decoded: map[string]object{}}, err
+func openSession(server endpoint, id string) (*session, error) {
+	conn, err := raw.Connect(server.url, server.token)
+	s := &session{conn: conn, tenantPort: server.token != "", received: map[string]int{}, decoded: map[string]object{}}
+	if s.namespace = (namespace{id, id}); !s.tenantPort {
+		s.namespace = s.namespace.asLongAsOnTheBus()
+	}
+	return s, err
 }
 
 func (s *session) close() {
@@ -70,9 +77,7 @@ func (s *session) close() {
 	s.conn.Close()
 }
 
-func (s *session) expand(text string) string {
-	return strings.ReplaceAll(text, namespaceMark, s.namespace)
-}
+func (s *session) expand(text string) string { return s.namespace.expand(text) }
 
 func (s *session) ask(subject string, headers []string, body string) (string, error) {
 	var expanded []string
@@ -224,6 +229,9 @@ func (s *session) noteRemovals(step operation, streamInfo string) error {
 // collect records what has arrived for a pull, and reports whether the pull is over.
 func (s *session) collect(open *openPull) (finished bool) {
 	for _, frame := range s.conn.Take(open.sid) {
+		if s.tenantPort && open.undoAdjustment(&frame) {
+			return true
+		}
 		earlier, _ := s.heard[open.label].([]any)
 		s.heard[open.label] = append(earlier, s.describe(frame))
 		if frame.Status() != "" {
@@ -234,6 +242,9 @@ func (s *session) collect(open *openPull) (finished bool) {
 		open.Batch--
 		limited := open.MaxBytes > 0
 		open.MaxBytes -= len(frame.Subject) + len(frame.Reply) + len(frame.Header) + len(frame.Payload)
+		if limited && s.tenantPort {
+			open.unseen += s.namespace.growthOnTheBus(frame)
+		}
 		// A batch that is met with bytes to spare still ends with a status.
 		finished = (limited && open.MaxBytes == 0) || (!limited && open.Batch == 0)
 		s.ackSubjects = append(s.ackSubjects, frame.Reply)

@@ -59,13 +59,21 @@ func Dial(url string) (*Conn, error) {
 	return conn, err
 }
 
+// Login returns a CONNECT line with these members, and with the token unless it is empty.
+func Login(members, token string) string {
+	if token != "" {
+		members += fmt.Sprintf(`,"auth_token":%q`, token)
+	}
+	return "CONNECT {" + members + "}\r\n"
+}
+
 // Connect dials and completes the handshake of a modern client.
-func Connect(url string) (*Conn, error) {
+func Connect(url, token string) (*Conn, error) {
 	conn, err := Dial(url)
 	if err != nil {
 		return nil, err
 	}
-	err = conn.Send(`CONNECT {"verbose":false,"pedantic":false,"protocol":1,"headers":true,"no_responders":true}` + "\r\n")
+	err = conn.Send(Login(`"verbose":false,"pedantic":false,"protocol":1,"headers":true,"no_responders":true`, token))
 	if err != nil {
 		return nil, err
 	}

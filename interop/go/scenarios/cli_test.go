@@ -21,6 +21,9 @@ func (c *client) command(arguments string) *exec.Cmd {
 	command := exec.CommandContext(ctx, os.Getenv("NATS_CLI"), words...)
 	command.Dir = c.TempDir()
 	command.Env = []string{"HOME=" + command.Dir, "NATS_URL=" + serverURL, "NATS_TIMEOUT=" + patience.String()}
+	if onTenantPort {
+		command.Env = append(command.Env, "NATS_TOKEN="+token)
+	}
 	return command
 }
 

@@ -23,7 +23,7 @@ func TestCoreWildcardsMatchWholeTokens(t *testing.T) {
 	for filter := range want {
 		subscriptions[filter] = c.listen(c.subject(filter))
 	}
-	for _, rest := range []string{"a", "ab", "a.b", "a.b.c", "größe.1"} {
+	for _, rest := range []string{"a", "ab", "a.b", "a.b.c", differs(asciiSubjects, "größe.1", "size.1")} {
 		ok(t, c.nc.Publish(c.subject(rest), nil))
 	}
 	ok(t, c.nc.Flush())
@@ -37,6 +37,7 @@ func TestCoreWildcardsMatchWholeTokens(t *testing.T) {
 func TestCoreKeepsOrderHeadersAndBytes(t *testing.T) {
 	c := connect(t)
 	subscription, publisher := c.listen(c.name), c.dial()
+	c.flush(c.nc, publisher)
 	body := func(index int) []byte { return bytes.Repeat([]byte{byte(index), '\r', '\n', 0}, index) }
 	header := nats.Header{"Twice": {"1", "2"}, "lower-case": {"a: b"}}
 	for index := range 2000 {
@@ -51,8 +52,8 @@ func TestCoreKeepsOrderHeadersAndBytes(t *testing.T) {
 
 func TestCoreCarriesTheLargestPayload(t *testing.T) {
 	c := connect(t)
-	equal(t, c.nc.MaxPayload(), 8<<20)
-	subscription, body := c.listen(c.name), bytes.Repeat([]byte("01234567"), 1<<20)
+	equal(t, c.nc.MaxPayload(), differs[int64](roomForMappedHeaders, 8<<20, 8<<20-256))
+	subscription, body := c.listen(c.name), bytes.Repeat([]byte("01234567"), int(c.nc.MaxPayload()/8))
 	ok(t, c.nc.Publish(c.name, body))
 	equal(t, bytes.Equal(c.hear(subscription).Data, body), true)
 }
@@ -77,13 +78,13 @@ func TestCoreRequestsFindAResponderOrFailAtOnce(t *testing.T) {
 	subscription := must(responder.Subscribe(c.name, func(request *nats.Msg) {
 		_ = request.Respond(bytes.ToUpper(request.Data))
 	}))(t)
-	ok(t, responder.Flush())
 	callers := []*nats.Conn{c.nc, c.dial(nats.UseOldRequestStyle())}
+	c.flush(responder, callers...)
 	for _, caller := range callers {
 		equal(t, string(must(caller.Request(c.name, []byte("hi"), patience))(t).Data), "HI")
 	}
 	ok(t, subscription.Unsubscribe())
-	ok(t, responder.Flush())
+	c.flush(responder, callers...)
 	for _, caller := range callers {
 		is(t, errorOf(caller.Request(c.name, nil, patience)), nats.ErrNoResponders)
 	}
@@ -92,6 +93,7 @@ func TestCoreRequestsFindAResponderOrFailAtOnce(t *testing.T) {
 func TestCoreNoEchoSparesOnlyThePublisher(t *testing.T) {
 	c := connect(t)
 	other, quiet := c.listen(c.name), c.dial(nats.NoEcho())
+	c.flush(c.nc, quiet)
 	own := must(quiet.SubscribeSync(c.name))(t)
 	ok(t, quiet.Publish(c.name, nil))
 	ok(t, quiet.Flush())
@@ -104,11 +106,11 @@ func TestCoreDrainDeliversWhatWasInFlight(t *testing.T) {
 	closed, seen := make(chan int, 1), make(chan string, 500)
 	leaving := c.dial(nats.ClosedHandler(func(*nats.Conn) { closed <- len(seen) }))
 	must(leaving.Subscribe(c.name, func(message *nats.Msg) { seen <- string(message.Data) }))(t)
-	ok(t, leaving.Flush())
+	c.flush(leaving, c.nc)
 	for index := range 500 {
 		ok(t, c.nc.Publish(c.name, []byte(strconv.Itoa(index))))
 	}
-	ok(t, c.nc.Flush())
+	c.flush(c.nc, leaving)
 	ok(t, leaving.Drain())
 	equal(t, receive(t, closed), 500)
 }
@@ -133,7 +135,7 @@ func TestServicesAreCalledOnceAndDiscoveredEverywhere(t *testing.T) {
 			}
 			_ = request.Respond(fmt.Append(nil, len(request.Data())))
 		})))
-		ok(t, host.Flush())
+		c.flush(host, c.nc)
 	}
 	equal(t, string(must(c.nc.Request(c.subject("length"), []byte("four"), patience))(t).Data), "4")
 	equal(t, must(c.nc.Request(c.subject("length"), nil, patience))(t).Header.Get(micro.ErrorCodeHeader), "400")

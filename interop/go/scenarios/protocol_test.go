@@ -13,12 +13,30 @@ import (
 	"buslane/interop/raw"
 )
 
-const plainConnect = `CONNECT {"verbose":false,"pedantic":false,"headers":true,"no_responders":true}` + "\r\n"
+var plainConnect = raw.Login(`"verbose":false,"pedantic":false,"headers":true,"no_responders":true`, token)
 
 func (c *client) dialRaw() *raw.Conn {
 	conn := must(raw.Dial(serverURL))(c)
 	c.Cleanup(func() { conn.Close() })
 	return conn
+}
+
+func (c *client) publisher(conn *raw.Conn) func(subject string) {
+	return func(subject string) { ok(c, conn.Send("PUB "+subject+" 0\r\n\r\n")) }
+}
+
+// awaitRouteToRaw is awaitRoute for a raw receiver that has logged in.
+func (c *client) awaitRouteToRaw(publish func(subject string), receiver *raw.Conn) {
+	c.Helper()
+	if !onCluster {
+		return
+	}
+	ok(c, receiver.Send("SUB "+c.subject("route")+" route\r\n"))
+	until(c, "a message crosses the cluster", func() bool {
+		publish(c.subject("route"))
+		ok(c, receiver.Flush())
+		return len(receiver.Take("route")) > 0
+	})
 }
 
 // transcript reads up to the next PONG, or else to the end of the connection.
@@ -50,6 +68,9 @@ func (c *client) undisturbed() {
 func TestProtocolExchanges(t *testing.T) {
 	const unknown = "-ERR 'Unknown Protocol Operation'"
 	const tooLarge = "-ERR 'Maximum Payload Violation'"
+	badSubscriptions := differs(oneRefusalText, "-ERR 'Invalid Subject'|-ERR 'Invalid Subject'",
+		`-ERR 'Permissions Violation for Subscription to "@..x"'|-ERR 'Permissions Violation for Subscription to "@.>.x"'`)
+	wildcardPublish := differs(oneRefusalText, "-ERR 'Invalid Publish Subject'", `-ERR 'Permissions Violation for Publish to "@.*"'`)
 	for name, exchange := range map[string]struct{ connect, send, want string }{
 		"any case and spacing":     {"", "sub\t@   7|pUb  @\t2|hi|", "MSG @ 7 2"},
 		"a sid is any word":        {"", "SUB @ left-1|PUB @ back 0||", "MSG @ left-1 back 0"},
@@ -59,12 +80,12 @@ func TestProtocolExchanges(t *testing.T) {
 		"a limit already met":      {"", "SUB @ 1|PUB @ 1|a|UNSUB 1 1|PUB @ 2|bb|", "MSG @ 1 1"},
 		"headers":                  {"", "SUB @ 1|HPUB @ 18 20|NATS/1.0|A: b||hi|", "HMSG @ 1 18 20"},
 		"no responders":            {"", "SUB @ 1|PUB nobody @ 0||", "HMSG @ 1 38 38"},
-		"a bad subscription":       {"", "SUB @..x 1|SUB @.>.x 2|", "-ERR 'Invalid Subject'|-ERR 'Invalid Subject'"},
-		"verbose":                  {`{"verbose":true}`, "SUB @ 1|UNSUB 1|PUB @ 0||", "+OK|+OK|+OK|+OK"},
-		"no echo":                  {`{"verbose":false,"echo":false}`, "SUB @ 1|PUB @ 0||", ""},
-		"no responders not wanted": {`{"verbose":false}`, "SUB @ 1|PUB nobody @ 0||", ""},
-		"nulls and unknown keys":   {`{"verbose":false,"name":null,"later":[1]}`, "", ""},
-		"a pedantic wildcard":      {`{"verbose":false,"pedantic":true}`, "PUB @.* 0||", "-ERR 'Invalid Publish Subject'"},
+		"a bad subscription":       {"", "SUB @..x 1|SUB @.>.x 2|", badSubscriptions},
+		"verbose":                  {`"verbose":true`, "SUB @ 1|UNSUB 1|PUB @ 0||", "+OK|+OK|+OK|+OK"},
+		"no echo":                  {`"verbose":false,"echo":false`, "SUB @ 1|PUB @ 0||", ""},
+		"no responders not wanted": {`"verbose":false`, "SUB @ 1|PUB nobody @ 0||", ""},
+		"nulls and unknown keys":   {`"verbose":false,"name":null,"later":[1]`, "", ""},
+		"a pedantic wildcard":      {`"verbose":false,"pedantic":true`, "PUB @.* 0||", wildcardPublish},
 		"an unknown verb":          {"", "SHOUT @|", unknown + "|closed"},
 		"an HTTP request":          {"", "GET / HTTP/1.1|Host: localhost||", unknown + "|closed"},
 		"a payload over its size":  {"", "PUB @ 2|three|", unknown + "|closed"},
@@ -76,7 +97,7 @@ func TestProtocolExchanges(t *testing.T) {
 			c := connect(t)
 			conn, handshake := c.dialRaw(), plainConnect
 			if exchange.connect != "" {
-				handshake = "CONNECT " + exchange.connect + "\r\n"
+				handshake = raw.Login(exchange.connect, token)
 			}
 			ok(t, conn.Send(handshake+strings.NewReplacer("@", c.name, "|", "\r\n").Replace(exchange.send+"PING|")))
 			equal(t, strings.Join(c.transcript(conn), "|"), exchange.want)
@@ -123,9 +144,14 @@ func TestProtocolSurvivesMangledAndCutTraffic(t *testing.T) {
 func TestProtocolReadsAFrameSentByteByByte(t *testing.T) {
 	c := connect(t)
 	subscription, conn := c.listen(c.name), c.dialRaw()
-	for _, character := range plainConnect + "HPUB " + c.name + " 18 20\r\nNATS/1.0\r\nA: b\r\n\r\nhi\r\n" {
-		ok(t, conn.Send(string(character)))
+	trickle := func(text string) {
+		for _, character := range text {
+			ok(t, conn.Send(string(character)))
+		}
 	}
+	trickle(plainConnect)
+	c.awaitRouteToRaw(func(subject string) { ok(t, c.nc.Publish(subject, nil)) }, conn)
+	trickle("HPUB " + c.name + " 18 20\r\nNATS/1.0\r\nA: b\r\n\r\nhi\r\n")
 	message := c.hear(subscription)
 	equal(t, message.Header.Get("A")+string(message.Data), "bhi")
 }
@@ -133,9 +159,11 @@ func TestProtocolReadsAFrameSentByteByByte(t *testing.T) {
 func TestProtocolStripsHeadersForAnOldClient(t *testing.T) {
 	c := connect(t)
 	old, modern := c.dialRaw(), c.dialRaw()
-	ok(t, old.Send(`CONNECT {"verbose":false}`+"\r\nSUB "+c.name+" 1\r\n"))
+	ok(t, old.Send(raw.Login(`"verbose":false`, token)+"SUB "+c.name+" 1\r\n"))
+	ok(t, modern.Send(plainConnect))
 	ok(t, old.Flush())
-	ok(t, modern.Send(plainConnect+"HPUB "+c.name+" 18 20\r\nNATS/1.0\r\nA: b\r\n\r\nhi\r\n"))
+	c.awaitRouteToRaw(c.publisher(old), modern)
+	ok(t, modern.Send("HPUB "+c.name+" 18 20\r\nNATS/1.0\r\nA: b\r\n\r\nhi\r\n"))
 	equal(t, must(old.Next("1"))(t).Line, "MSG "+c.name+" 1 2")
 }
 
@@ -145,6 +173,7 @@ func TestProtocolCutsOffAReaderThatStops(t *testing.T) {
 	stalled := c.dialRaw()
 	ok(t, stalled.Send(fmt.Sprintf("%sSUB %s 1\r\n", plainConnect, c.name)))
 	ok(t, stalled.Flush())
+	c.awaitRoute(c.publisher(stalled), c.nc)
 	healthy := c.listen(c.name)
 	for range count {
 		ok(t, c.nc.Publish(c.name, make([]byte, size)))

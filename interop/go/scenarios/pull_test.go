@@ -29,6 +29,23 @@ func status(message *nats.Msg) string {
 	return message.Header.Get("Status") + " " + message.Header.Get("Description")
 }
 
+// advisories listens for a consumer's advisory, and returns a check of the next one's fields.
+func (c *client) advisories(kind string) func(want map[string]any) {
+	subscription := c.listen("$JS.EVENT.ADVISORY.CONSUMER." + kind)
+	return func(want map[string]any) {
+		c.Helper()
+		if applies(noAdvisories) {
+			is(c, c.nc.LastError(), nats.ErrPermissionViolation)
+			equal(c, queued(c, subscription), 0)
+			return
+		}
+		advisory := parse(c, c.hear(subscription).Data)
+		for field, value := range want {
+			equal(c, advisory[field], value)
+		}
+	}
+}
+
 // inOrder requires the messages of fill, each once.
 func (c *client) inOrder(count int, next func() []byte) {
 	c.Helper()
@@ -173,7 +190,7 @@ func TestCompetingWorkersShareTheMessages(t *testing.T) {
 func TestUnansweredMessagesReturnUntilMaxDeliver(t *testing.T) {
 	c := connect(t)
 	stream := c.stream(jetstream.StreamConfig{Retention: jetstream.WorkQueuePolicy})
-	advisories := c.listen("$JS.EVENT.ADVISORY.CONSUMER.MAX_DELIVERIES." + c.name + ".worker")
+	announced := c.advisories("MAX_DELIVERIES." + c.name + ".worker")
 	consumer := c.consumer(jetstream.ConsumerConfig{Durable: "worker", MaxDeliver: 3, BackOff: []time.Duration{moment, 2 * moment}})
 	c.publish("x", "stubborn")
 	begun := time.Now()
@@ -183,8 +200,7 @@ func TestUnansweredMessagesReturnUntilMaxDeliver(t *testing.T) {
 	}
 	equal(t, time.Since(begun) >= 3*moment, true)
 	c.pull("worker", "1")
-	advisory := parse(t, c.hear(advisories).Data)
-	equal(t, []any{advisory["type"], advisory["stream_seq"], advisory["deliveries"]}, []any{"io.nats.jetstream.advisory.v1.max_deliver", 1.0, 3.0})
+	announced(map[string]any{"type": "io.nats.jetstream.advisory.v1.max_deliver", "stream_seq": 1.0, "deliveries": 3.0})
 	until(t, "it is no longer pending", func() bool { return c.info(consumer).NumAckPending == 0 })
 	equal(t, c.state(stream).Msgs, 1)
 }
@@ -192,7 +208,7 @@ func TestUnansweredMessagesReturnUntilMaxDeliver(t *testing.T) {
 func TestNakDelayAndTerminate(t *testing.T) {
 	c := connect(t)
 	c.stream(jetstream.StreamConfig{})
-	advisories := c.listen("$JS.EVENT.ADVISORY.CONSUMER.MSG_TERMINATED." + c.name + ".worker")
+	announced := c.advisories("MSG_TERMINATED." + c.name + ".worker")
 	consumer := c.consumer(jetstream.ConsumerConfig{Durable: "worker", AckWait: time.Hour})
 	c.publish("x", "1")
 	ok(t, c.next(consumer).Nak())
@@ -202,8 +218,10 @@ func TestNakDelayAndTerminate(t *testing.T) {
 	equal(t, time.Since(begun) >= moment, true)
 	ok(t, third.InProgress())
 	ok(t, third.TermWithReason("hopeless"))
-	advisory := parse(t, c.hear(advisories).Data)
-	equal(t, []any{advisory["reason"], advisory["deliveries"], advisory["consumer_seq"]}, []any{"hopeless", 3.0, 3.0})
+	announced(map[string]any{"reason": "hopeless", "deliveries": 3.0, "consumer_seq": 3.0})
+	if applies(noAdvisories) {
+		until(t, "it is settled", func() bool { return c.info(consumer).NumAckPending == 0 })
+	}
 	equal(t, c.info(consumer).NumAckPending, 0)
 }
 

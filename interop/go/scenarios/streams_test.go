@@ -57,7 +57,7 @@ func TestAccountInfoCountsWhatIsStored(t *testing.T) {
 	c.publish("x", "stored")
 	info := must(c.js.AccountInfo(t.Context()))(t)
 	equal(t, []bool{info.Streams > 0, info.Consumers > 0, info.Store > 0, info.API.Total > 0, info.API.Level > 0}, slices.Repeat([]bool{true}, 5))
-	equal(t, info.Limits.MaxStreams, -1)
+	equal(t, info.Limits.MaxStreams, differs(quotasAsLimits, -1, 25_000))
 }
 
 func TestListsContinuePastOnePage(t *testing.T) {
@@ -108,7 +108,7 @@ func TestPublishRefusesHeadersOfFeaturesThatAreOff(t *testing.T) {
 		10188: {"Nats-Schedule": {"@every 1h"}, "Nats-Schedule-Target": {c.subject("y")}},
 		10097: {"Long": {strings.Repeat("x", 1<<16)}},
 	} {
-		hasCode(t, errorOf(c.js.PublishMsg(t.Context(), &nats.Msg{Subject: c.subject("x"), Header: header})), code)
+		hasCode(t, errorOf(c.js.PublishMsg(t.Context(), &nats.Msg{Subject: c.subject("x"), Header: header})), differs(reservedHeaders, code, 10003))
 	}
 	equal(t, c.state(stream).LastSeq, 0)
 }

@@ -1,6 +1,7 @@
 // Package scenarios drives the server at NATS_URL as its users do: with nats.go, with the nats
 // CLI, and with raw bytes. scripts/interop runs it on nats-server and then on buslane, so each
-// expectation here is known to be what a real server does.
+// expectation here is known to be what a real server does. It also runs through the
+// tenant port, with differences_test.go and the scenarios that have the build tag "tenant".
 package scenarios
 
 import (
@@ -20,7 +21,13 @@ import (
 
 const patience = raw.Patience
 
-var serverURL = os.Getenv("NATS_URL")
+var (
+	serverURL = os.Getenv("NATS_URL")
+	// These are set only for the tenant port.
+	token        = os.Getenv("TENANT_TOKEN")
+	onTenantPort = token != ""
+	onCluster    = os.Getenv("TENANT_BUS") == "cluster"
+)
 
 func TestMain(m *testing.M) {
 	if serverURL == "" {
@@ -48,10 +55,37 @@ func connect(t *testing.T) *client {
 }
 
 func (c *client) dial(options ...nats.Option) *nats.Conn {
-	options = append(options, nats.Timeout(patience), nats.NoReconnect())
-	nc := must(nats.Connect(serverURL, options...))(c)
+	return c.dialAt(serverURL, append(options, nats.Token(token), nats.NoReconnect())...)
+}
+
+func (c *client) dialAt(url string, options ...nats.Option) *nats.Conn {
+	c.Helper()
+	nc := must(nats.Connect(url, append(options, nats.Timeout(patience))...))(c)
 	c.Cleanup(nc.Close)
 	return nc
+}
+
+// flush waits until what one connection has sent has taken effect for the others. PONG shows that
+// for its own server. On a cluster it takes a message that follows along the same route.
+func (c *client) flush(sender *nats.Conn, others ...*nats.Conn) {
+	c.Helper()
+	ok(c, sender.Flush())
+	for _, other := range others {
+		c.awaitRoute(func(subject string) { ok(c, sender.Publish(subject, nil)) }, other)
+	}
+}
+
+func (c *client) awaitRoute(publish func(subject string), receiver *nats.Conn) {
+	c.Helper()
+	if !onCluster {
+		return
+	}
+	probes := must(receiver.SubscribeSync(c.name + "_" + nuid.Next()))(c)
+	until(c, "a message crosses the cluster", func() bool {
+		publish(probes.Subject)
+		return queued(c, probes) > 0
+	})
+	ok(c, probes.Unsubscribe())
 }
 
 func (c *client) subject(rest string) string { return c.name + "." + rest }

@@ -1,0 +1,23 @@
+package scenarios
+
+// A difference is a way in which the tenant port departs from nats-server on purpose, and its
+// value is the reason. A scenario that meets one states both outcomes.
+type difference string
+
+const (
+	asciiSubjects        difference = "a subject is printable ASCII, as on HTTP"
+	roomForMappedHeaders difference = "max_payload is 256 bytes less, since headers that name a stream or subject grow on the bus"
+	oneRefusalText       difference = "a bad subject is a Permissions Violation, the only -ERR that every client survives"
+	noAdvisories         difference = "$JS.EVENT is refused, since it tells of every org"
+	quotasAsLimits       difference = "the account's limits are the org's quotas"
+	reservedHeaders      difference = "the port itself refuses a header that is not on its list"
+)
+
+func applies(difference) bool { return onTenantPort }
+
+func differs[T any](reason difference, usual, tenantPort T) T {
+	if applies(reason) {
+		return tenantPort
+	}
+	return usual
+}
