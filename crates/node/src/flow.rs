@@ -9,7 +9,7 @@ use crate::routing::SenderId;
 const NAMED: u64 = 1 << 63;
 
 /// Work that keeps its order, and shares the engine equally with every other flow. Each connection
-/// is a flow. Callers in this process name theirs, and the default is for those that do not.
+/// on the broker port is a flow. Callers and links in this process name theirs, and the default is for those that do not.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Flow(u64);
 

@@ -16,6 +16,8 @@ pub const MESSAGE_ID: u64 = 96;
 pub const MESSAGE_TTL: u64 = 64;
 /// A delivery that awaits its acknowledgement.
 pub const UNSETTLED_DELIVERY: u64 = 80;
+/// A NATS client's pull, while it waits.
+pub const WAITING_PULL: u64 = 512;
 /// A consumer, beyond the texts in its config.
 pub const CONSUMER: u64 = 1024;
 /// A stream, beyond the texts in its config.

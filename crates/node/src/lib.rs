@@ -2,7 +2,7 @@
 //!
 //! Follow one message:
 //!
-//! 1. `port` reads it from a socket, or [`Handle`] takes it from a caller in this process.
+//! 1. `port` reads it from a socket, or [`Handle`] or a [`link`] takes it from this process.
 //! 2. `routing` copies it to every subscriber's outbox, on the publisher's own task. A message
 //!    that no stream captures ends here.
 //! 3. `intake` carries it, in a batch, to the engine, which owns all streams and consumers.
@@ -16,11 +16,13 @@ mod flow;
 pub mod footprint;
 mod intake;
 mod limits;
+pub mod link;
 mod local;
 pub mod maintenance;
 mod node;
 mod port;
 mod routing;
+mod sender;
 #[cfg(feature = "simulation")]
 pub mod simulation;
 mod statistics;

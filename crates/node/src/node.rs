@@ -77,7 +77,8 @@ pub(crate) struct Shared {
     pub(crate) router: Arc<Router>,
     pub(crate) intake: Intake,
     pub(crate) replies: Arc<Replies>,
-    /// The subject of a local request's inbox, less its number.
+    /// The subject of a local request's inbox, less its number. Its third token says that no stream
+    /// answers there.
     pub(crate) inbox_stem: String,
     pub(crate) failure: Arc<OnceLock<String>>,
     /// One permit for each connection.
@@ -118,7 +119,7 @@ impl Shared {
             router: Arc::new(Router::new(intake.clone())),
             intake,
             replies: Arc::default(),
-            inbox_stem: format!("_INBOX.{}.", random_name()?),
+            inbox_stem: format!("_INBOX.{}.request.", random_name()?),
             failure: Arc::default(),
             connection_permits: Arc::new(Semaphore::new(connection_permits)),
             max_connections: connection_permits,

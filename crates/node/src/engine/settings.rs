@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 
 use buslane_wire::jetstream::{ApiError, ErrorCode, OtherFields};
-use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use crate::limits;
 use crate::routing::Tree;
@@ -36,31 +34,6 @@ pub(super) fn refuse_unknown(other: &OtherFields, known: &[&str]) -> Result<(), 
             Err(ErrorCode::INVALID_JSON.because(text))
         }
         None => Ok(()),
-    }
-}
-
-/// The first field that asks for something. Clients send zero values unasked.
-pub(super) fn first_in_use(other: &OtherFields) -> Option<&str> {
-    let is_default = |name: &str, value: &Value| {
-        is_zero(value)
-            || matches!(
-                (name, value.as_str()),
-                ("priority_policy", Some("none")) | ("persist_mode", Some("default"))
-            )
-    };
-    let mut fields = other.iter();
-    let found = fields.find(|(name, value)| !is_default(name, value));
-    found.map(|(name, _)| name.as_str())
-}
-
-fn is_zero(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::Bool(flag) => !flag,
-        Value::Number(number) => number.as_f64() == Some(0.0),
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.values().all(is_zero),
     }
 }
 
@@ -142,22 +115,4 @@ pub(super) fn find_pair(
         earlier.insert(pattern, index);
     }
     None
-}
-
-/// Reads a request in which `null` stands for an absent field, as some clients write it.
-pub(super) fn parse_json<T: DeserializeOwned>(body: &[u8]) -> serde_json::Result<T> {
-    fn drop_nulls(value: &mut Value) {
-        if let Value::Object(fields) = value {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-    }
-    if !body.trim_ascii_start().starts_with(b"{") {
-        return Err(serde::de::Error::custom("expected an object"));
-    }
-    serde_json::from_slice(body).or_else(|_| {
-        let mut value = serde_json::from_slice(body)?;
-        drop_nulls(&mut value);
-        serde_json::from_value(value)
-    })
 }

@@ -9,6 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use crate::batch::Batch;
 use crate::engine::Address;
 use crate::flow::Flow;
+use crate::link::RoundTrip;
 use crate::routing::{Outbox, SenderId, StreamId};
 use crate::{Absent, Pull, Statistics};
 
@@ -17,7 +18,7 @@ pub(crate) const DIRECT_GET_PREFIX: &str = "$JS.API.DIRECT.GET.";
 
 /// Something for the engine to do.
 pub(crate) enum Input {
-    Submission(Submission),
+    Submission(Flow, Submission),
     /// Callers in this process have left messages with [`Intake::stage`](super::Intake::stage).
     Staged(Flow),
     /// Answer once everything that any flow sent before has taken effect.
@@ -45,6 +46,8 @@ pub(crate) struct Submission {
 #[derive(Default)]
 pub(crate) struct Completion {
     pub(crate) barrier: Option<Barrier>,
+    /// Held by a connection that shares its flow, beside the flow's `allowance`.
+    pub(crate) own_allowance: Option<OwnedSemaphorePermit>,
     pub(crate) allowance: Option<OwnedSemaphorePermit>,
     pub(crate) budget: Option<OwnedSemaphorePermit>,
 }
@@ -53,6 +56,7 @@ pub(crate) struct Completion {
 pub(crate) enum Barrier {
     Pong(Arc<Outbox>),
     Caller(oneshot::Sender<Outcome>),
+    Link(RoundTrip),
 }
 
 /// What routing found out about a message.

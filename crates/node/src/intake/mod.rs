@@ -106,17 +106,29 @@ impl Intake {
         (intake, receiver)
     }
 
-    /// Queues a connection's submission once it fits the connection's `allowance`.
+    /// Queues a connection's submission once it fits the connection's `allowance`, and that of the
+    /// flow which it shares, if any.
     pub(crate) async fn submit(
         &self,
         mut submission: Submission,
+        shared_flow: Option<Flow>,
         allowance: &Arc<Semaphore>,
         has_read: bool,
     ) -> Result<(), Stopped> {
         let size = submission.messages.size() + size_of::<Input>();
-        let reservation = self.reserve(allowance, limits::INTAKE_BYTES_PER_CONNECTION, size);
-        submission.completion.hold(reservation.await?);
-        self.send(Input::Submission(submission))?;
+        let whole = limits::INTAKE_BYTES_PER_CONNECTION;
+        let reservation = match shared_flow {
+            None => self.reserve(allowance, whole, size).await?,
+            Some(flow) => {
+                let own = Arc::clone(allowance).acquire_many_owned(size.min(whole) as u32);
+                submission.completion.own_allowance = own.await.ok();
+                let common = Arc::clone(&self.staging.lock().flow(flow)?.allowance);
+                (self.reserve(&common, limits::INTAKE_BYTES_PER_LOCAL_FLOW, size)).await?
+            }
+        };
+        submission.completion.hold(reservation);
+        let flow = shared_flow.unwrap_or(Flow::of_connection(submission.sender));
+        self.send(Input::Submission(flow, submission))?;
         self.bell.note(if has_read { WORTH_WAKING } else { size });
         Ok(())
     }

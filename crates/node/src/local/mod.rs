@@ -18,6 +18,7 @@ use tokio::sync::oneshot;
 use crate::batch::Batch;
 use crate::flow::Flow;
 use crate::intake::{self, Answer, Envelope, Input, Intake, Outcome};
+use crate::link::{Link, Queue};
 use crate::node::{NodeInfo, Shared};
 use crate::routing::{Publisher, SenderId, StreamId};
 use crate::{Statistics, limits};
@@ -41,6 +42,9 @@ pub enum Error {
     /// The node has shut down.
     #[error("the node has stopped")]
     Stopped,
+    /// The node holds as many subscriptions as it may.
+    #[error("too many subscriptions")]
+    TooManySubscriptions,
 }
 
 /// Publishes, subscribes and requests on a running node. Clones share everything.
@@ -102,6 +106,16 @@ impl Handle {
     pub fn capturing_stream(&self, subject: &str) -> Option<String> {
         let capture = self.shared.router.capturing(subject)?;
         Some(capture.name.to_string())
+    }
+
+    /// Whether a stream would answer a message on this subject with a receipt.
+    pub fn sends_receipt(&self, subject: &str) -> bool {
+        (self.shared.router.capturing(subject)).is_some_and(|capture| capture.sends_receipts)
+    }
+
+    /// Opens a link in the flow of this name.
+    pub fn link(&self, flow: &str, queue: Arc<Queue>) -> Link {
+        Link::new(Arc::clone(&self.shared), flow, queue)
     }
 
     /// Publishes as a client would. A request that reaches nobody gets status 503 on its reply

@@ -9,39 +9,29 @@ use buslane_wire::jetstream::ACK_PREFIX;
 use buslane_wire::protocol::{Connect, OK, Operation, PONG, Parsed, Violation, parse};
 use buslane_wire::{MessageRef, subject};
 use foldhash::HashMap;
-use tokio::sync::Semaphore;
 
 use super::ListenOptions;
-use crate::batch::Batch;
-use crate::intake::{self, Answer, Barrier, Completion, Envelope, Submission};
+use crate::intake::Barrier;
 use crate::limits;
 use crate::node::Shared;
-use crate::routing::{Outbox, Publisher, SenderId, Sink, Subscriber};
+use crate::routing::{Outbox, SenderId, Sink, Subscriber};
+use crate::sender::Sender;
 
 pub(super) struct Session {
-    id: SenderId,
+    sender: Sender,
     listener: Arc<ListenOptions>,
-    shared: Arc<Shared>,
     outbox: Arc<Outbox>,
-    publisher: Publisher,
     is_admitted: bool,
     options: ClientOptions,
     subscriptions: HashMap<Box<str>, Arc<Subscriber>>,
     /// Subscriptions that end by count are swept out when the map reaches this size.
     sweep_at: usize,
-    for_engine: Batch<Envelope>,
-    /// Whether one of those only reads.
-    has_read: bool,
-    /// What this connection may have in the engine's queue. It is whole when nothing is there.
-    allowance: Arc<Semaphore>,
 }
 
 #[derive(Clone, Copy)]
 struct ClientOptions {
     verbose: bool,
     pedantic: bool,
-    echo: bool,
-    no_responders: bool,
 }
 
 impl ClientOptions {
@@ -50,8 +40,6 @@ impl ClientOptions {
         Self {
             verbose: connect.verbose.unwrap_or(true),
             pedantic: connect.pedantic.unwrap_or(true),
-            echo: connect.echo.unwrap_or(true),
-            no_responders: connect.no_responders.unwrap_or(false),
         }
     }
 }
@@ -59,18 +47,13 @@ impl ClientOptions {
 impl Session {
     pub(super) fn new(id: SenderId, listener: Arc<ListenOptions>, shared: Arc<Shared>) -> Self {
         Self {
-            id,
             is_admitted: listener.credentials.is_empty(),
             listener,
             outbox: Arc::new(Outbox::new(Arc::clone(&shared.total_backlog))),
-            publisher: Publisher::new(Arc::clone(&shared.router)),
-            shared,
+            sender: Sender::new(id, None, shared),
             options: ClientOptions::of(&Connect::default()),
             subscriptions: HashMap::default(),
             sweep_at: 0,
-            for_engine: Batch::default(),
-            has_read: false,
-            allowance: Arc::new(Semaphore::new(limits::INTAKE_BYTES_PER_CONNECTION)),
         }
     }
 
@@ -94,10 +77,10 @@ impl Session {
                 Err(violation) => break Err(violation),
             }
         };
-        if !self.for_engine.is_empty() {
+        if self.sender.has_unsubmitted() {
             self.submit(None).await;
         }
-        self.publisher.flush_and_pace().await;
+        self.sender.publisher.flush_and_pace().await;
         outcome
     }
 
@@ -109,7 +92,7 @@ impl Session {
     ) -> Result<Option<usize>, Violation> {
         loop {
             let max_payload = match self.is_admitted {
-                true => self.shared.info.max_payload,
+                true => self.sender.shared.info.max_payload,
                 false => 0,
             };
             let operation = match parse(&buffer[*used..], max_payload)? {
@@ -145,11 +128,13 @@ impl Session {
         }
         self.is_admitted = true;
         self.options = ClientOptions::of(&connect);
+        self.sender.echo = connect.echo.unwrap_or(true);
+        self.sender.no_responders = connect.no_responders.unwrap_or(false);
         let wants_headers = connect.headers.unwrap_or(false);
         if !matches!(connect.protocol, None | Some(0 | 1)) {
             return Err(Violation::ClientProtocol);
         }
-        if self.options.no_responders && !wants_headers {
+        if self.sender.no_responders && !wants_headers {
             return Err(Violation::NoRespondersWithoutHeaders);
         }
         self.outbox.set_wants_headers(wants_headers);
@@ -177,16 +162,7 @@ impl Session {
             return self.outbox.send((line + "\r\n").as_bytes());
         }
         self.confirm();
-        let skip = (!self.options.echo).then_some(self.id);
-        let (is_heard, stream) = self.publisher.deliver(message.subject, message, skip);
-        let or_no_responders = !is_heard && self.options.no_responders;
-        if stream.is_some() || intake::is_service(message.subject) {
-            let answer = Answer::Reply { or_no_responders };
-            self.has_read |= stream.is_none() && intake::is_read(message.subject);
-            self.for_engine.push(message, Envelope { stream, answer });
-        } else if let (true, Some(reply)) = (or_no_responders, message.reply) {
-            (self.publisher).report_no_responders(self.id, message.subject, reply);
-        }
+        self.sender.publish(message);
     }
 
     fn subscribe(&mut self, pattern: &str, queue: Option<&str>, sid: &str) {
@@ -198,7 +174,7 @@ impl Session {
             self.sweep_at = 2 * self.subscriptions.len() + 64;
         }
         if self.subscriptions.len() >= limits::SUBSCRIPTIONS_PER_CONNECTION
-            || self.shared.router.is_full()
+            || self.sender.shared.router.is_full()
         {
             return self.outbox.send(&Violation::Subscriptions.encode());
         }
@@ -208,8 +184,8 @@ impl Session {
                 outbox: self.outbox(),
                 sid: sid.into(),
             };
-            let subscriber = Subscriber::new(pattern, queue, self.id, sink);
-            self.shared.router.subscribe(Arc::clone(&subscriber));
+            let subscriber = Subscriber::new(pattern, queue, self.sender.id, sink);
+            self.sender.shared.router.subscribe(Arc::clone(&subscriber));
             self.subscriptions.insert(sid.into(), subscriber);
         }
     }
@@ -218,7 +194,7 @@ impl Session {
         if let Some(subscriber) = self.subscriptions.get(sid) {
             subscriber.end_after(after.unwrap_or(0));
             if subscriber.has_ended() {
-                self.shared.router.unsubscribe(subscriber);
+                self.sender.shared.router.unsubscribe(subscriber);
                 self.subscriptions.remove(sid);
             }
         }
@@ -226,8 +202,7 @@ impl Session {
     }
 
     async fn pong(&mut self) {
-        let is_idle = self.allowance.available_permits() == limits::INTAKE_BYTES_PER_CONNECTION;
-        if is_idle && self.for_engine.is_empty() && self.shared.failure.get().is_none() {
+        if self.sender.is_settled() {
             self.outbox.send(PONG);
         } else {
             self.submit(Some(Barrier::Pong(self.outbox()))).await;
@@ -235,19 +210,7 @@ impl Session {
     }
 
     async fn submit(&mut self, barrier: Option<Barrier>) {
-        // Subscribers need not wait for room in the engine.
-        self.publisher.flush();
-        let submission = Submission {
-            sender: self.id,
-            messages: self.for_engine.take(),
-            completion: Completion {
-                barrier,
-                ..Completion::default()
-            },
-        };
-        let has_read = std::mem::take(&mut self.has_read);
-        let submitted = (self.shared.intake).submit(submission, &self.allowance, has_read);
-        if submitted.await.is_err() {
+        if self.sender.submit(barrier).await.is_err() {
             // No later `PONG` may claim that these messages took effect.
             self.outbox.close();
         }
@@ -257,7 +220,7 @@ impl Session {
 impl Drop for Session {
     fn drop(&mut self) {
         for subscriber in self.subscriptions.values() {
-            self.shared.router.unsubscribe(subscriber);
+            self.sender.shared.router.unsubscribe(subscriber);
         }
     }
 }

@@ -19,7 +19,7 @@ pub(crate) use outbox::{Outbox, Shortcut};
 use parking_lot::RwLock;
 pub(crate) use publisher::Publisher;
 pub(crate) use subscriber::{Sink, Subscriber};
-pub(crate) use tree::Tree;
+pub use tree::Tree;
 
 use crate::intake::{Input, Intake};
 
@@ -40,6 +40,7 @@ pub(crate) type StreamId = u64;
 pub(crate) struct Capture {
     pub(crate) id: StreamId,
     pub(crate) name: Arc<str>,
+    pub(crate) sends_receipts: bool,
 }
 
 #[derive(Default)]

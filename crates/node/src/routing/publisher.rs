@@ -1,5 +1,6 @@
 //! One sender's view of the routing table.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -12,31 +13,42 @@ use super::subscriber::Offer;
 use super::{Outbox, Router, SenderId, StreamId, Subscriber};
 use crate::limits;
 
-type Members = SmallVec<[Arc<Subscriber>; 1]>;
-
 /// The receivers of a subject.
 #[derive(Default)]
 pub(crate) struct Route {
-    plain: Members,
-    /// The members of each queue group; none is empty.
-    groups: Vec<Members>,
+    plain: SmallVec<[Arc<Subscriber>; 1]>,
+    /// The members of queue groups, group by group.
+    grouped: Vec<Arc<Subscriber>>,
+    /// Where each group lies among them.
+    groups: Vec<Range<usize>>,
     pub(crate) stream: Option<StreamId>,
 }
 
 impl Route {
     pub(crate) fn subscribers(&self) -> impl Iterator<Item = &Arc<Subscriber>> {
-        self.plain.iter().chain(self.groups.iter().flatten())
+        self.plain.iter().chain(&self.grouped)
+    }
+
+    /// How many of them get each message.
+    #[inline]
+    pub(crate) fn copies(&self) -> usize {
+        self.plain.len() + self.groups.len()
     }
 
     fn add(&mut self, subscriber: &Arc<Subscriber>) {
-        let member = Arc::clone(subscriber);
-        if subscriber.queue.is_none() {
-            return self.plain.push(member);
+        match subscriber.queue {
+            None => self.plain.push(Arc::clone(subscriber)),
+            Some(_) => self.grouped.push(Arc::clone(subscriber)),
         }
-        let mut groups = self.groups.iter_mut();
-        match groups.find(|group| group[0].queue == subscriber.queue) {
-            Some(group) => group.push(member),
-            None => self.groups.push(Members::from_buf([member])),
+    }
+
+    fn find_groups(&mut self) {
+        self.grouped
+            .sort_by(|one, other| one.queue.cmp(&other.queue));
+        let mut start = 0;
+        for group in self.grouped.chunk_by(|one, other| one.queue == other.queue) {
+            self.groups.push(start..start + group.len());
+            start += group.len();
         }
     }
 }
@@ -88,6 +100,7 @@ impl Publisher {
     fn look_up(&mut self, subject: &str) {
         let route = &mut self.route;
         route.plain.clear();
+        route.grouped.clear();
         route.groups.clear();
         route.stream = None;
         let table = self.router.table.read();
@@ -116,7 +129,15 @@ impl Publisher {
                 subject.rfind('.').map_or(0, |dot| dot + 1),
             ),
         };
+        drop(table);
+        route.find_groups();
         subject[..length].clone_into(&mut self.remembered);
+    }
+
+    /// How many subscribers the last subject had.
+    #[inline]
+    pub(crate) fn last_fan_out(&self) -> usize {
+        self.route.plain.len() + self.route.grouped.len()
     }
 
     /// Gives the message to the subscribers of `to`, except those of the connection `skip`.
@@ -137,7 +158,8 @@ impl Publisher {
         for subscriber in &self.route.plain {
             is_received |= offer(subscriber);
         }
-        for members in &self.route.groups {
+        for group in &self.route.groups {
+            let members = &self.route.grouped[group.clone()];
             let (before, after) = members.split_at(fastrand::usize(..members.len()));
             is_received |= after.iter().chain(before).any(&mut offer);
         }

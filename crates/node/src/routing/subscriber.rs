@@ -6,9 +6,15 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use buslane_wire::MessageRef;
 
 use super::{Mailbox, Outbox, Replies, SenderId};
+use crate::link::Queue;
 
 pub(crate) enum Sink {
-    Socket { outbox: Arc<Outbox>, sid: Box<str> },
+    Socket {
+        outbox: Arc<Outbox>,
+        sid: Box<str>,
+    },
+    /// With the link's number for the subscription.
+    Link(Arc<Queue>, u64),
     Mailbox(Arc<Mailbox>),
     Replies(Arc<Replies>),
 }
@@ -79,6 +85,7 @@ impl Subscriber {
     pub(crate) fn backlog(&self) -> usize {
         match &self.sink {
             Sink::Socket { outbox, .. } => outbox.backlog(),
+            Sink::Link(queue, _) => queue.backlog(),
             Sink::Mailbox(mailbox) => mailbox.backlog(),
             Sink::Replies(_) => 0,
         }
@@ -111,6 +118,15 @@ impl Subscriber {
                     return Offer::TakenLast;
                 }
                 true
+            }
+            Sink::Link(queue, number) => {
+                let count = self.delivered.fetch_add(1, Relaxed) + 1;
+                let limit = self.limit.load(Relaxed);
+                let is_taken = count <= limit && queue.push(*number, message);
+                if is_taken && count == limit {
+                    return Offer::TakenLast;
+                }
+                is_taken
             }
             Sink::Mailbox(mailbox) => mailbox.push(message),
             Sink::Replies(replies) => replies.answer(to, message),

@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-/// One level of the tree. Callers insert only valid patterns of bounded depth.
-pub(crate) struct Tree<T> {
+/// Values filed under patterns. Callers insert only valid patterns of bounded depth.
+pub struct Tree<T> {
     values: SmallVec<[T; 1]>,
     literals: HashMap<Box<str>, Box<Tree<T>>>,
     /// Beneath `*`.
@@ -33,7 +33,8 @@ fn first_token(subject: &str) -> (&str, Option<&str>) {
 }
 
 impl<T> Tree<T> {
-    pub(crate) fn insert(&mut self, pattern: &str, value: T) {
+    /// Files a value under a pattern, beside any that are there.
+    pub fn insert(&mut self, pattern: &str, value: T) {
         let mut level = self;
         for token in pattern.split('.') {
             level = match token {
@@ -47,7 +48,7 @@ impl<T> Tree<T> {
 
     /// Removes the value under `pattern` that `is_it` picks, and the levels that this empties.
     /// Returns whether there was one.
-    pub(crate) fn remove(&mut self, pattern: &str, is_it: &impl Fn(&T) -> bool) -> bool {
+    pub fn remove(&mut self, pattern: &str, is_it: &impl Fn(&T) -> bool) -> bool {
         let (token, tail) = first_token(pattern);
         let child = match token {
             "*" => self.any.as_mut(),
@@ -81,7 +82,7 @@ impl<T> Tree<T> {
 
     /// Visits the value of every pattern that matches `subject`, which has no empty token.
     /// Returns false if the same values would be visited whatever the subject's last token.
-    pub(crate) fn matching(&self, subject: &str, visit: &mut impl FnMut(&T)) -> bool {
+    pub fn matching(&self, subject: &str, visit: &mut impl FnMut(&T)) -> bool {
         let (token, tail) = first_token(subject);
         if let Some(rest) = &self.rest {
             rest.values.iter().for_each(&mut *visit);

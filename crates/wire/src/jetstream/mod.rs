@@ -9,6 +9,7 @@ mod ack;
 mod consumer;
 mod error;
 mod message;
+mod serving;
 mod stream;
 
 pub use account::{AccountInfo, AccountLimits, ApiStatistics};
@@ -20,6 +21,10 @@ pub use consumer::{
 pub use error::{ApiError, ErrorCode, ReplyError, parse_reply};
 pub use message::{DeleteMessageRequest, GetRequest, GetResponse, PubAck, StoredMessage};
 use serde::{Deserialize, Deserializer, Serialize};
+pub use serving::{
+    encode_response, expect_empty, first_in_use, needs_higher_level, page, parse_json,
+    parse_optional_request, parse_request,
+};
 pub use stream::{
     Compression, ConsumerLimits, DiscardPolicy, PurgeRequest, PurgeResponse, RetentionPolicy,
     StorageType, StreamConfig, StreamInfo, StreamInfoRequest, StreamPage, StreamState,

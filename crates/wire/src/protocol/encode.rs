@@ -39,6 +39,8 @@ pub enum Violation {
     Subject,
     #[error("Invalid Publish Subject")]
     PublishSubject,
+    #[error("maximum account active connections exceeded")]
+    AccountConnections,
 }
 
 impl Violation {
@@ -56,8 +58,6 @@ pub fn encode_message(out: &mut Vec<u8>, message: &MessageRef<'_>, sid: &str, wi
     } else {
         &[]
     };
-    let total = headers.len() + message.payload.len();
-    let mut digits = itoa::Buffer::new();
     if headers.is_empty() {
         out.extend_from_slice(b"MSG ");
     } else {
@@ -67,6 +67,14 @@ pub fn encode_message(out: &mut Vec<u8>, message: &MessageRef<'_>, sid: &str, wi
     out.push(b' ');
     out.extend_from_slice(sid.as_bytes());
     out.push(b' ');
+    finish_message(out, message, headers);
+}
+
+/// Writes a message from its reply subject on, which is the same in both directions.
+#[inline]
+pub(super) fn finish_message(out: &mut Vec<u8>, message: &MessageRef<'_>, headers: &[u8]) {
+    let total = headers.len() + message.payload.len();
+    let mut digits = itoa::Buffer::new();
     if let Some(reply) = message.reply {
         out.extend_from_slice(reply.as_bytes());
         out.push(b' ');

@@ -12,7 +12,7 @@ use crate::engine::Engine;
 use crate::engine::advisory::{Event, random_name};
 use crate::engine::consumer::{Consumer, config};
 use crate::engine::context::{Context, Failure, Slot};
-use crate::engine::settings::{self, first_fault};
+use crate::engine::settings;
 use crate::engine::stream::Stream;
 
 fn find<'a>(stream: &'a mut Stream, name: &str) -> Result<(Slot, &'a mut Consumer), ErrorCode> {
@@ -26,46 +26,6 @@ fn info(stream: &mut Stream, name: &str, context: &mut Context) -> Result<Consum
     Ok(consumer.info(context)?)
 }
 
-/// The subject repeats the stream, and may repeat the name and the filter, so that permissions
-/// can be tied to them. They must agree with the body.
-fn name_from_subject(
-    request: &mut CreateConsumerRequest,
-    tokens: &[&str],
-    must_be_durable: bool,
-) -> Result<(), ErrorCode> {
-    let config = &mut request.config;
-    let is_durable = !config.durable_name.is_empty();
-    let (in_subject, filter) = (tokens.get(1), tokens.get(2..).unwrap_or_default().join("."));
-    let name = in_subject.copied().unwrap_or(&config.name);
-    first_fault([
-        (request.stream_name != tokens[0], ErrorCode::STREAM_MISMATCH),
-        (name.contains(['/', '\\']), ErrorCode::CONSUMER_NAME_PATH),
-        (must_be_durable && !is_durable, ErrorCode::DURABLE_NOT_SET),
-        (
-            is_durable && in_subject.is_none(),
-            ErrorCode::EPHEMERAL_WITH_DURABLE,
-        ),
-        (
-            is_durable && name != config.durable_name,
-            ErrorCode::DURABLE_MISMATCH,
-        ),
-        (
-            !filter.is_empty() && !config.filter_subjects.is_empty(),
-            ErrorCode::FILTERS_IN_SUBJECT,
-        ),
-        (
-            !filter.is_empty() && filter != config.filter_subject,
-            ErrorCode::FILTER_MISMATCH,
-        ),
-        (config.num_replicas > 1, ErrorCode::REPLICAS_UNSUPPORTED),
-    ])?;
-    config.name = match name {
-        "" => random_name(12),
-        name => name.to_owned(),
-    };
-    Ok(())
-}
-
 impl Engine {
     /// `tokens` is the subject from the stream's name on.
     pub(super) fn create_consumer(
@@ -76,7 +36,12 @@ impl Engine {
     ) -> Reply {
         let mut request: CreateConsumerRequest = parse(body)?;
         settings::refuse_unknown(&request.config.other, config::UNSUPPORTED)?;
-        name_from_subject(&mut request, tokens, must_be_durable)?;
+        request.apply_subject(tokens, must_be_durable)?;
+        if request.config.num_replicas > 1 {
+            return Err(ErrorCode::REPLICAS_UNSUPPORTED.into());
+        } else if request.config.name.is_empty() {
+            request.config.name = random_name(12);
+        }
         let (stream, context) = (self.streams.require(tokens[0])?, &mut self.context);
         let name = request.config.name.clone();
         stream.put_consumer(request.config, request.action, request.pedantic, context)?;

@@ -165,7 +165,7 @@ fn parse_direct(subject: &str, message: &MessageRef<'_>) -> Result<GetRequest, &
     }
     let mut request: GetRequest = match message.payload {
         [] => GetRequest::default(),
-        body => settings::parse_json(body).map_err(|_| "408 Malformed Request")?,
+        body => buslane_wire::jetstream::parse_json(body).map_err(|_| "408 Malformed Request")?,
     };
     let is_blank = names_nothing(&request) && request.multi_last.is_empty();
     match (subject, is_blank) {

@@ -9,16 +9,15 @@ mod streams;
 use buslane_wire::MessageRef;
 use buslane_wire::headers::name;
 use buslane_wire::jetstream::{
-    ACK_PREFIX, API_PREFIX, AckSubject, AckVerb, ApiError, ErrorCode, PauseResponse,
+    ACK_PREFIX, API_PREFIX, AckSubject, AckVerb, ErrorCode, encode_response, expect_empty, page,
+    parse_optional_request as parse_optional, parse_request as parse,
 };
 use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::json;
 
 use super::consumer::Consumer;
 use super::context::{Context, Failure, StoreResult};
 use super::output::Requester;
-use super::{Engine, reserve, settings};
+use super::{Engine, reserve};
 use crate::intake::{self, DIRECT_GET_PREFIX, PULL_PREFIX};
 use crate::limits;
 
@@ -35,33 +34,8 @@ fn reply(fields: &impl Serialize) -> Reply {
     Ok(super::journal::to_json(fields))
 }
 
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
-    let explain = |error| ErrorCode::INVALID_JSON.because(format!("invalid JSON: {error}"));
-    settings::parse_json(body).map_err(explain)
-}
-
-/// For a request whose fields are all optional, and which may therefore be left out.
-fn parse_optional<T: DeserializeOwned + Default>(body: &[u8]) -> Result<T, ApiError> {
-    match body.trim_ascii() {
-        b"" | b"null" => Ok(T::default()),
-        _ => parse(body),
-    }
-}
-
-/// The bounds of one page of a list.
-fn page(offset: i64, total: usize, size: usize) -> std::ops::Range<usize> {
-    let start = (offset.max(0) as usize).min(total);
-    start..total.min(start + size)
-}
-
 fn needs_higher_level(message: &MessageRef<'_>) -> bool {
-    let asked = message.headers.get(name::REQUIRED_API_LEVEL);
-    let is_served = |level: &str| {
-        level
-            .parse()
-            .is_ok_and(|it: i64| it <= limits::API_LEVEL.into())
-    };
-    asked.is_some_and(|level| !level.is_empty() && !is_served(level))
+    buslane_wire::jetstream::needs_higher_level(message.headers, limits::API_LEVEL)
 }
 
 pub(super) fn answers_in_json(subject: &str) -> bool {
@@ -183,11 +157,7 @@ impl Engine {
         self.requests.errors += u64::from(outcome.is_err());
         let body = match outcome {
             Ok(bytes) if kind == BINARY_KIND => bytes,
-            outcome => {
-                let fields = outcome.unwrap_or_else(|error| refusal(kind, &error));
-                let prefix = format!("{{\"type\":\"io.nats.jetstream.api.v1.{kind}_response\",");
-                [prefix.as_bytes(), fields.get(1..).unwrap_or(b"}")].concat()
-            }
+            outcome => encode_response(kind, outcome),
         };
         let mut answer = |context: &mut Context| context.output.answer(requester, &[], &body);
         match self.streams.named(stream).filter(|_| is_read) {
@@ -204,24 +174,6 @@ impl Engine {
             None => Ok(()),
         }
     }
-}
-
-/// Like nats-server's, a refusal has its reply's plain fields too, which a client may insist on.
-fn refusal(kind: &str, error: &ApiError) -> Vec<u8> {
-    let mut fields = match kind {
-        "stream_info" => json!({"total": 0, "offset": 0, "limit": 0}),
-        "stream_names" | "stream_list" => {
-            json!({"total": 0, "offset": 0, "limit": 0, "streams": []})
-        }
-        "consumer_names" | "consumer_list" => {
-            json!({"total": 0, "offset": 0, "limit": 0, "consumers": []})
-        }
-        "stream_purge" => json!({"purged": 0}),
-        "consumer_pause" => json!(PauseResponse::default()),
-        _ => json!({}),
-    };
-    fields["error"] = json!(error);
-    fields.to_string().into_bytes()
 }
 
 type Handler = fn(&mut Engine, &[&str], &[u8]) -> Reply;
@@ -296,13 +248,5 @@ fn route<'a>(tokens: &[&'a str]) -> (&'static str, &'a str, Handler) {
             let text = format!("{API_PREFIX}{} is not supported", at.join("."));
             Err(ErrorCode::BAD_REQUEST.because(text).into())
         }),
-    }
-}
-
-/// A request that takes no fields.
-fn expect_empty(body: &[u8]) -> Result<(), ApiError> {
-    match parse_optional::<serde_json::Map<_, _>>(body) {
-        Ok(fields) if fields.is_empty() => Ok(()),
-        _ => Err(ErrorCode::NOT_EMPTY.into()),
     }
 }

@@ -2,7 +2,7 @@
 
 use buslane_wire::jetstream::{
     AckPolicy, ApiError, ConsumerConfig, DeliverPolicy, ErrorCode as Code, RetentionPolicy,
-    StreamConfig,
+    StreamConfig, first_in_use,
 };
 use buslane_wire::{Nanoseconds, subject};
 
@@ -35,7 +35,7 @@ pub(in crate::engine) fn admit(
     stream: &StreamConfig,
     is_pedantic: bool,
 ) -> Result<(), ApiError> {
-    if let Some(field) = settings::first_in_use(&config.other) {
+    if let Some(field) = first_in_use(&config.other) {
         return Err(invalid(format!(
             "consumer setting {field} is not supported"
         )));

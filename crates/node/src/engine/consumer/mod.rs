@@ -361,9 +361,16 @@ impl Consumer {
         self.has_reader() || now < self.inactive_at()
     }
 
-    /// The memory of what it has delivered and not settled, and of what it has selected to deliver.
+    /// The memory of what it has delivered and not settled, of what it has selected to deliver, and
+    /// of the pulls that wait on it.
     pub(super) fn delivery_bytes(&self) -> u64 {
-        footprint::UNSETTLED_DELIVERY * self.progress.open_count() + self.backlog.resident_bytes()
+        let pulls = match &self.readers {
+            Readers::Pull(pulls) => pulls.resident_bytes(),
+            Readers::Push(_) => 0,
+        };
+        footprint::UNSETTLED_DELIVERY * self.progress.open_count()
+            + self.backlog.resident_bytes()
+            + pulls
     }
 
     fn num_pending(&mut self, store: &mut Store) -> StoreResult<u64> {

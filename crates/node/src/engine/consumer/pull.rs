@@ -10,7 +10,6 @@ use tokio::sync::oneshot;
 use super::Heartbeat;
 use crate::engine::context::{Address, NEVER, SECOND, Time, after};
 use crate::engine::output::{Output, Readiness, Requester};
-use crate::engine::settings;
 use crate::intake::{Outcome, Taken};
 
 enum Reader {
@@ -51,10 +50,7 @@ impl Pull {
         config: &ConsumerConfig,
         now: Time,
     ) -> Result<Self, String> {
-        let request = parse_request(body.trim_ascii()).map_err(|why| {
-            let why = why.replace(char::is_control, " ");
-            format!("400 Bad Request - {why}")
-        })?;
+        let request = PullRequest::parse(body).map_err(|why| format!("400 Bad Request - {why}"))?;
         let exceeded = |what, limit: &dyn Display| Err(format!("409 Exceeded {what} of {limit}"));
         if config.max_batch > 0 && request.batch > config.max_batch {
             return exceeded("MaxRequestBatch", &config.max_batch);
@@ -83,6 +79,10 @@ impl Pull {
             heartbeat,
             next_heartbeat: now.saturating_add(heartbeat),
         })
+    }
+
+    pub(super) fn has_inbox(&self) -> bool {
+        matches!(self.reader, Reader::Inbox(_))
     }
 
     pub(super) fn is_no_wait(&self) -> bool {
@@ -248,26 +248,5 @@ impl Pull {
             }
             Reader::Caller(_) => self.close(output),
         }
-    }
-}
-
-fn parse_request(body: &[u8]) -> Result<PullRequest, String> {
-    if !body.starts_with(b"{") {
-        let count = str::from_utf8(body).ok().and_then(|text| text.parse().ok());
-        return Ok(PullRequest {
-            batch: count.unwrap_or(1),
-            ..PullRequest::default()
-        });
-    }
-    let request: PullRequest = settings::parse_json(body).map_err(|error| error.to_string())?;
-    if request.idle_heartbeat.0 > 0.max(request.expires.0 / 2) {
-        return Err("heartbeat value too large".to_owned());
-    }
-    let mut priority = request.other.clone();
-    priority.retain(|name, _| ["id", "min_ack_pending", "min_pending"].contains(&name.as_str()));
-    match settings::first_in_use(&priority) {
-        Some("id") => Err("Not a Pinned Client Priority consumer".to_owned()),
-        Some(_) => Err("Not a Overflow Priority consumer".to_owned()),
-        None => Ok(request),
     }
 }

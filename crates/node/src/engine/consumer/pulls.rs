@@ -12,6 +12,7 @@ use super::pull::Pull;
 use super::waiting::{PullSlot, Waiting};
 use crate::engine::context::{MILLISECOND, Time};
 use crate::engine::output::{Output, Readiness};
+use crate::footprint;
 
 pub(super) const NO_MESSAGES: &str = "404 No Messages";
 const TOO_MANY: &str = "409 Exceeded MaxWaiting";
@@ -42,6 +43,11 @@ impl Pulls {
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.waiting.len()
+    }
+
+    /// The memory of clients' pulls. Callers in this process account for their own.
+    pub(super) fn resident_bytes(&self) -> u64 {
+        footprint::WAITING_PULL * self.waiting.inboxes as u64
     }
 
     #[inline]

@@ -34,6 +34,8 @@ pub(super) struct Waiting {
     ending_when_empty: BTreeSet<PullSlot>,
     last_turn: u64,
     len: usize,
+    /// How many of them are clients' pulls, which have an inbox.
+    pub(super) inboxes: usize,
     /// The sum of the pulls' `messages_left`.
     messages_wanted: u128,
     /// How often a pull was looked at.
@@ -97,6 +99,7 @@ impl Waiting {
             self.ending_when_empty.insert(slot);
         }
         self.messages_wanted += u128::from(pull.messages_left());
+        self.inboxes += usize::from(pull.has_inbox());
         (self.len, self.last_turn) = (self.len + 1, self.last_turn + 1);
         let turn = self.last_turn;
         self.slots[slot as usize] = Some(Waiter { pull, turn, alarm });
@@ -147,6 +150,7 @@ impl Waiting {
         self.alarms.remove(&(alarm, slot));
         self.ending_when_empty.remove(&slot);
         self.messages_wanted -= u128::from(pull.messages_left());
+        self.inboxes -= usize::from(pull.has_inbox());
         self.len -= 1;
         self.drop_vacant_turns();
         if self.len == 0 && self.slots.len() > KEPT_SLOTS {

@@ -312,9 +312,7 @@ impl<H: Host> Driver<H> {
             Input::Prefetched(flow, consumer) => self.prefetched(flow, consumer),
             Input::Wake => self.maintenance.collect(&mut self.engine, &mut self.host),
             _ if self.is_stopping => {}
-            Input::Submission(submission) => {
-                self.queue(Flow::of_connection(submission.sender), submission.into());
-            }
+            Input::Submission(flow, submission) => self.queue(flow, submission.into()),
             Input::Staged(flow) => self.queue(flow, Work::Staged),
             Input::Statistics(caller) => self.queue(Flow::default(), Work::Statistics(caller)),
             Input::Flush(caller) => {

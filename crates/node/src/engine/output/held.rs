@@ -89,7 +89,8 @@ impl Held {
                 (Some(Barrier::Caller(caller)), Some(error)) => {
                     drop(caller.send(Outcome::Receipt(Err(error.clone()))))
                 }
-                (None, _) => {}
+                (Some(Barrier::Link(round_trip)), None) => round_trip.complete(),
+                (Some(Barrier::Link(_)), Some(_)) | (None, _) => {}
             }
         }
     }

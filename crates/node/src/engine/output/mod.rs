@@ -22,6 +22,9 @@ use crate::intake::{Answer, Completion, Outcome, Receipt, Taken};
 use crate::limits;
 use crate::routing::{Publisher, Router, SenderId, Subscriber};
 
+/// The work of copying a delivery to one more subscriber, beyond its bytes.
+const COPY_BYTES: usize = 128;
+
 /// Where the answer to a message goes.
 pub(super) enum Requester<'a> {
     Nobody,
@@ -146,6 +149,9 @@ impl Output {
     /// Routes by `inbox` a message that shows another subject.
     #[inline]
     pub(super) fn deliver(&mut self, inbox: &str, message: &MessageRef<'_>) {
+        // Each further subscriber costs a copy when the commit ends, which brings that end closer.
+        let copies = self.publisher.route(inbox).copies().saturating_sub(1);
+        self.pending.work_bytes += copies * (message.size() + message.subject.len() + COPY_BYTES);
         self.pending.inboxes.push_str(inbox);
         self.pending
             .messages

@@ -1,6 +1,8 @@
 //! A stream's config: its defaults, and which ones are refused.
 
-use buslane_wire::jetstream::{ApiError, DiscardPolicy, ErrorCode, RetentionPolicy, StreamConfig};
+use buslane_wire::jetstream::{
+    ApiError, DiscardPolicy, ErrorCode, RetentionPolicy, StreamConfig, first_in_use,
+};
 use buslane_wire::{Nanoseconds, subject};
 
 use crate::engine::settings::{self, first_fault, invalid, pedantic};
@@ -29,7 +31,7 @@ pub(in crate::engine) fn admit(
     config: &mut StreamConfig,
     is_pedantic: bool,
 ) -> Result<(), ApiError> {
-    if let Some(field) = settings::first_in_use(&config.other) {
+    if let Some(field) = first_in_use(&config.other) {
         return Err(invalid(format!("stream setting {field} is not supported")));
     }
     config.other.clear();

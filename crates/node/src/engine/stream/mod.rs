@@ -139,7 +139,7 @@ impl Stream {
             return Err(ErrorCode::STREAM_UPDATE.because(text).into());
         }
         let old = std::mem::replace(&mut self.config, new);
-        if old.subjects != self.config.subjects {
+        if (&old.subjects, old.no_ack) != (&self.config.subjects, self.config.no_ack) {
             (context.router).recapture(&self.capture(), &old.subjects, &self.config.subjects);
         }
         self.write_config(context.store.notes());
@@ -265,6 +265,7 @@ impl Stream {
         Capture {
             id: self.id,
             name: Arc::clone(&self.name),
+            sends_receipts: !self.config.no_ack,
         }
     }
 
