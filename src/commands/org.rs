@@ -152,7 +152,7 @@ async fn delete_streams(bus: &Bus, org: &Org, removed: &mut Removed) -> anyhow::
             holding.kind,
         ) {
             (Ok(()), HoldingKind::Stream) => removed.streams += 1,
-            (Ok(()), HoldingKind::Bucket) => removed.buckets += 1,
+            (Ok(()), HoldingKind::Bucket | HoldingKind::ObjectStore) => removed.buckets += 1,
             (Err(error), _) if error.code() != Some(ErrorCode::STREAM_NOT_FOUND) => {
                 return Err(error.into());
             }

@@ -166,6 +166,8 @@ fn encode_api(page: &mut DescriptorEncoder, metrics: &Metrics) -> fmt::Result {
         metrics.quota_measurements(),
     )?;
 
+    let help = "Tenants' NATS clients that are logged in.";
+    gauge(page, "nats_connections", help, metrics.nats_connections())?;
     let help = "Requests that are waiting.";
     gauge(
         page,

@@ -5,11 +5,13 @@
 //! and the triggers finish their work, then the node commits and closes the store, and the ops port goes last.
 
 mod broker_address;
+mod connections;
 mod drain_body;
 mod embedded;
 mod hints;
 mod http;
 mod metrics;
+mod nats;
 mod ops;
 mod outside;
 mod process;
@@ -26,14 +28,17 @@ use buslane_gateway::identity::{Authenticator, Keyring};
 use buslane_gateway::{Gateway, Quota};
 use buslane_node::Node;
 use buslane_queue::{Allowance, Queue, TriggerOptions, Triggers};
+use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
-use tokio::task::JoinHandle;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::broker_address::BrokerAddress;
+use self::connections::Connections;
 use self::embedded::EmbeddedBus;
 use self::http::HttpServer;
 use self::metrics::Sources;
+use self::nats::NatsPort;
 use self::ops::Readiness;
 pub(crate) use self::outside::OutsideBus;
 use crate::settings::Sections;
@@ -70,14 +75,18 @@ enum BusPlan {
 
 struct Running {
     shutdown: CancellationToken,
-    api: JoinHandle<()>,
+    /// Those that tenants use.
+    ports: JoinSet<()>,
     queue: Queue,
     node: Option<Node>,
 }
 
 async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running> {
     let Options {
-        deployment, http, ..
+        deployment,
+        http,
+        nats,
+        ..
     } = options;
     // Clients get three quarters of the descriptors at most and triggers about an eighth, so that
     // the store can open its files. Neither port can take all of the clients' share.
@@ -103,6 +112,15 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
     let api_listener = socket::listen("--", socket::resolve("--", &http.host, http.port).await?)?;
     let ops_address = socket::resolve("--ops-", &http.ops_host, http.ops_port).await?;
     let ops_listener = socket::listen("--ops-", ops_address)?;
+    ensure!(
+        !nats.nats_tls_first || (tls.is_some() && nats.nats_port.is_some()),
+        "--nats-tls-first needs --nats-port, --tls-cert and --tls-key"
+    );
+    let nats_listener = socket::listen_beside(&api_listener, "--nats-port", nats.nats_port)?;
+    let nats_address = nats_listener
+        .as_ref()
+        .map(TcpListener::local_addr)
+        .transpose()?;
     let (api_address, ops_address) = (api_listener.local_addr()?, ops_listener.local_addr()?);
 
     // The probes answer from here on, so that a long recovery does not look like a hang.
@@ -110,10 +128,13 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
     let readiness = Readiness::new(shutdown.clone());
     let ops = HttpServer {
         tls: None,
-        max_connections: MAX_OPS_CONNECTIONS,
-        descriptors: Arc::new(Semaphore::new(MAX_OPS_CONNECTIONS)),
+        connections: Connections::new(
+            MAX_OPS_CONNECTIONS,
+            Arc::new(Semaphore::new(MAX_OPS_CONNECTIONS)),
+        ),
         header_timeout: http.header_timeout,
         cors: Cors::allowing([]),
+        websocket: None,
     };
     tokio::spawn(ops.run(
         ops_listener,
@@ -158,14 +179,16 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
     let mut gateway_options = buslane_gateway::Options::default();
     gateway_options.shutdown = shutdown.clone();
     gateway_options.quotas = sections.quotas;
-    // Unless the operator says otherwise, one org cannot park on every connection.
-    let most_parked = Quota::ParkedRequests.built_in_limit();
-    let most_parked = most_parked.map(|most| most.min(max_connections.div_ceil(2) as u64));
-    gateway_options
-        .quotas
-        .defaults
-        .entry(Quota::ParkedRequests)
-        .or_insert(most_parked);
+    let nats_cost = if bus.is_embedded() { 1 } else { 2 };
+    // Unless the operator says otherwise, one org cannot hold every connection in either way.
+    for (quota, parts) in [
+        (Quota::ParkedRequests, 2),
+        (Quota::NatsConnections, 4 * nats_cost),
+    ] {
+        let share = (max_connections as u64).div_ceil(parts.into());
+        let most = quota.built_in_limit().map(|most| most.min(share));
+        gateway_options.quotas.defaults.entry(quota).or_insert(most);
+    }
     let queue =
         Queue::start_with_backends(bus.clone(), keyring.secret(), shutdown.clone(), backends);
     let mut trigger_options = TriggerOptions::default();
@@ -174,7 +197,7 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
     trigger_options.own_addresses = socket::bus_addresses(&bus_url).await;
     trigger_options
         .own_addresses
-        .extend([api_address, ops_address]);
+        .extend([api_address, ops_address].into_iter().chain(nats_address));
     trigger_options.max_calls = trigger_options.max_calls.min(open_files / 8);
     let triggers = Triggers::start(queue.clone(), keyring.secret(), trigger_options);
     gateway_options.triggers = Some(triggers);
@@ -184,15 +207,28 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
     let cors = Cors::allowing(http.cors_origins.iter().cloned());
     api_options.cors = cors.clone();
     let metrics = api_options.metrics.clone();
+    let mut nats_options = buslane_nats::Options::default();
+    nats_options.tls = tls.clone().map(Into::into);
+    nats_options.tls_first = nats.nats_tls_first;
+    nats_options.shutdown = shutdown.clone();
+    let nats_port = NatsPort {
+        endpoint: Arc::new(buslane_nats::Endpoint::new(gateway.clone(), nats_options)),
+        cost: nats_cost,
+    };
     let router = buslane_api::endpoint(gateway, api_options);
+    let connections = Connections::new(max_connections, descriptors);
     let api = HttpServer {
         tls: tls.map(Into::into),
-        max_connections,
-        descriptors,
+        connections: connections.clone(),
         header_timeout: http.header_timeout,
         cors,
+        websocket: nats.nats_websocket.then(|| nats_port.clone()),
     };
-    let api = tokio::spawn(api.run(api_listener, router, shutdown.clone()));
+    let mut ports = JoinSet::new();
+    ports.spawn(api.run(api_listener, router, shutdown.clone()));
+    if let Some(listener) = nats_listener {
+        ports.spawn(nats_port.run(listener, connections, shutdown.clone()));
+    }
     let own_node = node.as_ref().map(Node::handle);
     readiness.started(Sources::new(bus, own_node, queue.clone(), metrics));
 
@@ -216,15 +252,20 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         )
         .ok();
     }
-    let scheme = if has_tls { "https" } else { "http" };
-    writeln!(
-        io::stdout(),
-        "ready api={scheme}://{api_address} ops=http://{ops_address} bus={bus_url}"
-    )
-    .ok();
+    let [api_scheme, nats_scheme, websocket_scheme] = match has_tls {
+        true => ["https", "tls", "wss"],
+        false => ["http", "nats", "ws"],
+    };
+    let mut ready =
+        format!("ready api={api_scheme}://{api_address} ops=http://{ops_address} bus={bus_url}");
+    ready.extend(nats_address.map(|address| format!(" nats={nats_scheme}://{address}")));
+    ready.extend(
+        (nats.nats_websocket).then(|| format!(" websocket={websocket_scheme}://{api_address}")),
+    );
+    writeln!(io::stdout(), "{ready}").ok();
     Ok(Running {
         shutdown,
-        api,
+        ports,
         queue,
         node,
     })
@@ -236,7 +277,7 @@ impl Running {
         tracing::info!("stopping");
         self.shutdown.cancel();
         let work = async {
-            drop((&mut self.api).await);
+            while self.ports.join_next().await.is_some() {}
             self.queue.finished().await;
         };
         let drained = tokio::select! {
@@ -245,7 +286,7 @@ impl Running {
         };
         if !drained {
             tracing::warn!("closing the connections that are still busy");
-            self.api.abort();
+            self.ports.abort_all();
         }
         if let Some(node) = self.node {
             node.shutdown().await;

@@ -47,6 +47,24 @@ pub(super) async fn bus_addresses(urls: &str) -> Vec<SocketAddr> {
 }
 
 pub(super) fn listen(prefix: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
+    bind(address, &format!("{prefix}host, {prefix}port"))
+}
+
+/// A further port on the API's host, if its `flag` is set.
+pub(super) fn listen_beside(
+    api: &TcpListener,
+    flag: &str,
+    port: Option<u16>,
+) -> anyhow::Result<Option<TcpListener>> {
+    let mut address = api.local_addr()?;
+    let listen = |port| {
+        address.set_port(port);
+        bind(address, &format!("--host, {flag}"))
+    };
+    port.map(listen).transpose()
+}
+
+fn bind(address: SocketAddr, flags: &str) -> anyhow::Result<TcpListener> {
     let bind = || -> io::Result<TcpListener> {
         let socket = match address {
             SocketAddr::V4(_) => TcpSocket::new_v4()?,
@@ -56,7 +74,7 @@ pub(super) fn listen(prefix: &str, address: SocketAddr) -> anyhow::Result<TcpLis
         socket.bind(address)?;
         socket.listen(BACKLOG)
     };
-    bind().with_context(|| format!("cannot listen on {address} ({prefix}host, {prefix}port)"))
+    bind().with_context(|| format!("cannot listen on {address} ({flags})"))
 }
 
 /// `None` when the listener is to speak plain text.

@@ -28,6 +28,8 @@ pub(crate) struct Options {
     pub(crate) allow_target: Vec<Network>,
     #[command(flatten, next_help_heading = "HTTP")]
     pub(crate) http: HttpOptions,
+    #[command(flatten, next_help_heading = "NATS for tenants")]
+    pub(crate) nats: NatsOptions,
     #[command(flatten, next_help_heading = "Bus")]
     pub(crate) bus: BusOptions,
 }
@@ -61,7 +63,7 @@ pub(crate) struct HttpOptions {
     )]
     #[allow(rustdoc::bare_urls, reason = "this is the text of --help")]
     pub(crate) cors_origins: Vec<CorsOrigin>,
-    /// The most API connections at once; never more than 5/8 of the open-file limit
+    /// The most connections of tenants at once; never more than 5/8 of the open-file limit
     #[arg(long, value_name = "COUNT", default_value_t = 65536, value_parser = value_parser!(u32).range(1..))]
     pub(crate) max_connections: u32,
     /// How long a connection may idle, take to send a request's headers, or leave an answer unread
@@ -76,6 +78,19 @@ pub(crate) struct HttpOptions {
     /// Serve OpenWOP's conformance seam, for its test scenarios
     #[arg(long)]
     pub(crate) conformance_seam: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct NatsOptions {
+    /// Serve tenants' NATS clients on this port of --host, over TLS if the API is [default: off]
+    #[arg(long, value_name = "PORT")]
+    pub(crate) nats_port: Option<u16>,
+    /// On --nats-port, begin with the TLS handshake, for a balancer that routes by server name
+    #[arg(long)]
+    pub(crate) nats_tls_first: bool,
+    /// Serve tenants' NATS clients over WebSocket, at / on the API's port
+    #[arg(long)]
+    pub(crate) nats_websocket: bool,
 }
 
 #[derive(Args)]

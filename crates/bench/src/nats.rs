@@ -4,7 +4,7 @@
 
 use anyhow::{Context as _, Result, bail, ensure};
 use memchr::memchr;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::socket::Socket;
 
@@ -91,10 +91,14 @@ impl Connection {
         Ok(Self { socket, inbox })
     }
 
-    /// Returns once the subscription is in force.
+    /// Returns once the subscription is in force. The address may begin with a token and `@`.
     pub(crate) async fn subscriber(address: &str, subject: &str) -> Result<Self> {
+        let (token, address) = address.split_once('@').unwrap_or(("", address));
         let mut socket = Socket::connect(address).await?;
-        let options = r#"{"verbose":false,"pedantic":false,"headers":true,"no_responders":true}"#;
+        let options = json!({
+            "verbose": false, "pedantic": false, "headers": true, "no_responders": true,
+            "auth_token": token,
+        });
         socket.output = format!("CONNECT {options}\r\nSUB {subject} 1\r\nPING\r\n").into();
         while memchr::memmem::find(&socket.input, b"PONG\r\n").is_none() {
             socket.exchange().await?;

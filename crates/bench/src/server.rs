@@ -52,6 +52,8 @@ pub(crate) struct Server {
     /// `host:port` of the broker port and of the HTTP API; empty if the server has none.
     pub(crate) bus: String,
     pub(crate) api: String,
+    /// The same of the tenants' NATS port.
+    nats: String,
     /// A bearer token for the org `bench`.
     pub(crate) token: String,
     kind: ServerKind,
@@ -80,6 +82,7 @@ impl Server {
         let mut server = Self {
             bus: String::new(),
             api: String::new(),
+            nats: String::new(),
             token: mint_token(options.buslane_program(kind), directory.path())?,
             child: spawn(&mut command, directory.path())?,
             kind,
@@ -95,6 +98,19 @@ impl Server {
     pub(crate) fn token_for(&self, org: &str) -> Result<String> {
         let keyring = Keyring::open(&self.directory.path().join(KEY_FILE))?;
         Ok(keyring.mint(&buslane_bus::org(org)?, TOKEN_LIFETIME)?)
+    }
+
+    /// Where a NATS client of `org` connects, with its token. nats-server needs none.
+    pub(crate) fn nats_address_for(&self, org: &str) -> Result<String> {
+        if self.kind == ServerKind::NatsServer {
+            return Ok(self.bus.clone());
+        }
+        ensure!(
+            !self.nats.is_empty(),
+            "{} has no NATS port for tenants",
+            self.kind
+        );
+        Ok(format!("{}@{}", self.token_for(org)?, self.nats))
     }
 
     pub(crate) fn kill(&mut self) -> Result<()> {
@@ -128,6 +144,7 @@ impl Server {
                     self.bus = format!("127.0.0.1:{}", self.bus.trim_end_matches('.'));
                 }
                 self.api = word_after(&log, "api=http://").unwrap_or_default().into();
+                self.nats = word_after(&log, " nats=nats://").unwrap_or_default().into();
                 return Ok(());
             }
             let starting = self.child.try_wait()?.is_none() && begun.elapsed() < TIMEOUT;
@@ -221,6 +238,8 @@ fn command(kind: ServerKind, options: &Options, directory: &Path) -> Result<Comm
         ServerKind::Buslane | ServerKind::OtherBuslane => {
             command = Command::new(options.buslane_program(kind).canonicalize()?);
             command.args(["serve", "--port=0", "--ops-port=0", "--bus-port=0"]);
+            // A variable, which a release without the port ignores.
+            command.env("BUSLANE_NATS_PORT", "0");
         }
         ServerKind::NatsServer | ServerKind::SyncingNatsServer => {
             let syncs = kind == ServerKind::SyncingNatsServer;

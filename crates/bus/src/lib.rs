@@ -16,6 +16,7 @@ mod backoff;
 pub mod coordination;
 mod error;
 mod jetstream;
+pub mod link;
 mod names;
 mod org;
 mod port;
@@ -29,7 +30,7 @@ pub use backoff::Backoff;
 pub use error::{DialError, Error};
 pub use jetstream::{
     AckAddress, Bucket, BucketConfig, BucketInfo, Delivery, Entry, Get, Holding, JetStream,
-    KeyPage, Metadata, Operation, Pull, Purge, Reserve,
+    KeyPage, Metadata, Operation, Pull, Purge, Reserve, StreamDetails,
 };
 pub use names::{
     BucketName, ConsumerName, Filter, HoldingKind, InvalidName, Key, Owner, Physical, QueueSpace,

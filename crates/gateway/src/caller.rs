@@ -102,12 +102,7 @@ impl Caller {
     /// Refuses a subject, filter, topic, stream or bucket outside the token's prefix. Operations
     /// call it themselves; an endpoint may call it earlier, to refuse a name before other input.
     pub fn check_prefix(&self, name: &str) -> Result<(), Refusal> {
-        if self.principal.access().reaches(name) {
-            return Ok(());
-        }
-        let prefix = self.prefix();
-        let detail = format!("the token reaches only names that start with {prefix:?}");
-        Err(Refusal::Forbidden(detail.into()))
+        self.principal.access().check_prefix(name)
     }
 
     /// Refuses a token with a prefix, for what concerns the whole org.
@@ -159,12 +154,9 @@ impl Caller {
 
     fn check_scope(&self, action: Action) -> Result<(), Refusal> {
         let access = self.principal.access();
-        match action.scope().filter(|scope| !access.allows(*scope)) {
-            Some(scope) => Err(Refusal::Forbidden(
-                format!("this needs the {scope} scope").into(),
-            )),
-            None => Ok(()),
-        }
+        action
+            .scope()
+            .map_or(Ok(()), |scope| access.check_scope(scope))
     }
 
     fn count(&self, action: Action) -> Result<(), Refusal> {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use buslane_bus::Bus;
+use buslane_bus::link::Seal;
 use buslane_queue::{Queue, Settler, Triggers};
 use tokio_util::sync::CancellationToken;
 
@@ -53,6 +54,7 @@ impl Gateway {
             settler: Settler::new(queue.clone(), options.triggers.clone()),
             triggers: options.triggers,
             queue,
+            seal: Seal::new(&authenticator.secret()),
             authenticator,
             value_limits: Default::default(),
             shutdown: options.shutdown,
@@ -73,6 +75,11 @@ impl Gateway {
     pub fn bus_version(&self) -> Option<String> {
         let bus = &self.0.services.bus;
         bus.health().is_ok().then(|| bus.info().version)
+    }
+
+    /// The most bytes of headers plus payload in one message on the bus.
+    pub fn max_payload(&self) -> usize {
+        self.0.services.bus.max_payload()
     }
 
     /// The kinds of outside broker that the operator has configured.

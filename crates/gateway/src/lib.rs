@@ -12,6 +12,7 @@
 //! | `caller` | The checks that every operation starts with |
 //! | `quota` | Each org's account, and the budgets for request bodies and unread answers |
 //! | `operations` | Pub/sub, streams, key-value buckets, queues, triggers, tokens and usage |
+//! | [`link`] | The same for a client that stays connected and speaks in messages: the NATS port's boundary |
 //!
 //! Configs and answers are built field by field and never forwarded, so no physical name leaves
 //! this crate. `tests/product/gateway` checks it from outside.
@@ -19,6 +20,7 @@
 mod caller;
 mod gateway;
 pub mod identity;
+pub mod link;
 mod operations;
 mod quota;
 mod refusal;

@@ -1,5 +1,6 @@
 //! What every operation shares.
 
+use buslane_bus::link::Seal;
 use buslane_bus::{Bus, JetStream};
 use buslane_queue::{Queue, Settler, Triggers};
 use tokio_util::sync::CancellationToken;
@@ -14,6 +15,7 @@ pub(crate) struct Services {
     pub(crate) settler: Settler,
     pub(crate) triggers: Option<Triggers>,
     pub(crate) authenticator: Authenticator,
+    pub(crate) seal: Seal,
     pub(crate) value_limits: ValueLimits,
     pub(crate) shutdown: CancellationToken,
 }

@@ -39,7 +39,8 @@ export type Quota =
   | "consumers"
   | "triggers"
   | "schedules"
-  | "parked_requests";
+  | "parked_requests"
+  | "nats_connections";
 
 export interface Usage {
   org: string;

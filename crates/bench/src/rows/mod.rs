@@ -9,6 +9,7 @@ mod interference;
 mod jobs;
 pub(crate) mod latency;
 mod messaging;
+mod nats_port;
 pub(crate) mod neighbours;
 mod queue;
 mod schedules;
@@ -124,6 +125,52 @@ pub(crate) const ROWS: &[Row] = &[
         title: "Restart after `kill -9` with those",
         baseline: Some(NatsServer),
         run: |server, scale| Box::pin(footprint::restart(server, scale.of(10_000))),
+    },
+    Row {
+        name: "tenant-core",
+        title: "Tenant: core, 1 publisher to 1 subscriber",
+        baseline: Some(NatsServer),
+        run: |server, scale| {
+            Box::pin(nats_port::as_tenant(server, async move |server| {
+                messaging::fan_out(server, scale.of(10_000_000), 1).await
+            }))
+        },
+    },
+    Row {
+        name: "tenant-request",
+        title: "Tenant: request/reply, serial",
+        baseline: Some(NatsServer),
+        run: |server, scale| {
+            Box::pin(nats_port::as_tenant(server, async move |server| {
+                messaging::request(server, scale.of(50_000)).await
+            }))
+        },
+    },
+    Row {
+        name: "tenant-publish",
+        title: "Tenant: acknowledged publish, 1,024 in flight",
+        baseline: Some(NatsServer),
+        run: |server, scale| {
+            Box::pin(nats_port::as_tenant(server, async move |server| {
+                streams::publish(server, scale.of(1_500_000), 1024, 1).await
+            }))
+        },
+    },
+    Row {
+        name: "tenant-pull",
+        title: "Tenant: pull by 256 and ack each",
+        baseline: Some(NatsServer),
+        run: |server, scale| {
+            Box::pin(nats_port::as_tenant(server, async move |server| {
+                streams::pull(server, scale.of(1_000_000), 256).await
+            }))
+        },
+    },
+    Row {
+        name: "tenant-connections",
+        title: "Tenant: memory, 10,000 orgs with a client each",
+        baseline: Some(NatsServer),
+        run: |server, scale| Box::pin(nats_port::connected(server, scale.of(10_000))),
     },
     Row {
         name: "http-publish",

@@ -64,15 +64,24 @@ impl JetStream {
             other: allowed_fields(config.other)?,
             ..config
         };
-        let mut body = CreateConsumerRequest {
+        let body = CreateConsumerRequest {
             stream_name: stream.to_string(),
             config,
             action,
             pedantic: false,
         };
+        self.send_consumer(body).await
+    }
+
+    /// The stream's and the consumer's names in `body` must be checked ones.
+    pub(super) async fn send_consumer(
+        &self,
+        mut body: CreateConsumerRequest,
+    ) -> Result<ConsumerInfo, Error> {
         loop {
+            let (stream, consumer) = (&body.stream_name, &body.config.name);
             let request = api_request(format_args!("CONSUMER.CREATE.{stream}.{consumer}"), &body)?;
-            let outcome = match action {
+            let outcome = match body.action {
                 ConsumerAction::Create => self.create(request).await,
                 _ => self.write(request).await,
             };

@@ -11,10 +11,9 @@ use buslane_wire::jetstream::{ConsumerInfo, StorageType, StreamInfo};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::listing::{Listed, whole};
-use super::name_search::Offsets;
+use super::listing::whole;
 use super::{JetStream, api_request};
-use crate::names::{HoldingKind, all_buckets, all_queue_spaces, holder};
+use crate::names::{HoldingKind, all_buckets, all_object_stores, all_queue_spaces, holder};
 use crate::{BucketName, Error, Org, StreamName, footprint, qualify};
 
 const REMEMBERED_STREAMS: NonZeroUsize = NonZeroUsize::new(64 * 1024).expect("not zero");
@@ -152,27 +151,37 @@ fn recent_messages(info: &StreamInfo) -> u64 {
 }
 
 impl JetStream {
-    /// An org's streams, buckets and queue spaces. Whose a stream is follows from its name alone.
+    /// An org's streams, buckets, object stores and queue spaces. Whose a stream is follows from its name alone.
     /// Those on a server that is down are included: see [`Holding::is_reachable`].
     pub async fn holdings(&self, org: &Org) -> Result<Vec<Holding>, Error> {
         let Some(hints) = self.bus.nats_hints() else {
             let list = |kind: HoldingKind| self.list_on_node(kind.prefix_for(org), true);
-            let (streams, spaces, buckets) = tokio::try_join!(
+            let (streams, spaces, buckets, objects) = tokio::try_join!(
                 list(HoldingKind::Stream),
                 list(HoldingKind::QueueSpace),
                 list(HoldingKind::Bucket),
+                list(HoldingKind::ObjectStore),
             )?;
             let held = |one: ListedStream| {
                 Holding::new(org, one.info, (one.memory_bytes, one.index_bytes))
             };
-            let listed = streams.into_iter().chain(spaces).chain(buckets);
+            let listed = streams
+                .into_iter()
+                .chain(spaces)
+                .chain(buckets)
+                .chain(objects);
             return Ok(listed.filter_map(held).collect());
         };
         let (subjects, spaces) = (qualify(org, ">")?, all_queue_spaces(Some(org)));
-        let (streams, spaces, buckets) = tokio::try_join!(
+        let list_buckets = async |kind| {
+            self.look_up_streams(self.bucket_streams(org, kind).await?)
+                .await
+        };
+        let (streams, spaces, buckets, objects) = tokio::try_join!(
             self.list_streams(&subjects),
             self.list_streams(&spaces),
-            self.list_buckets(org, &hints.buckets),
+            list_buckets(HoldingKind::Bucket),
+            list_buckets(HoldingKind::ObjectStore),
         )?;
         let held = |(name, info): (String, Option<StreamInfo>)| {
             let is_reachable = info.is_some();
@@ -183,20 +192,17 @@ impl JetStream {
                 ..Holding::new(org, info, bytes)?
             })
         };
-        let listed = streams.into_iter().chain(spaces).chain(buckets);
+        let listed = streams
+            .into_iter()
+            .chain(spaces)
+            .chain(buckets)
+            .chain(objects);
         Ok(listed.filter_map(held).collect())
     }
 
     /// What an org calls its buckets, sorted.
     pub async fn bucket_names(&self, org: &Org) -> Result<Vec<String>, Error> {
-        let streams = match self.bus.nats_hints() {
-            Some(hints) => self.bucket_streams(org, &hints.buckets).await?,
-            None => {
-                let listed = self.list_on_node(HoldingKind::Bucket.prefix_for(org), true);
-                let listed = listed.await?.into_iter();
-                listed.map(|one| one.info.config.name).collect()
-            }
-        };
+        let streams = self.bucket_streams(org, HoldingKind::Bucket).await?;
         let local = |stream: &String| BucketName::local(org, stream);
         let mut names: Vec<_> = streams.iter().filter_map(local).collect();
         names.sort_unstable();
@@ -266,18 +272,18 @@ impl JetStream {
         }
     }
 
-    async fn list_buckets(
-        &self,
-        org: &Org,
-        offsets: &Offsets,
-    ) -> Result<Listed<StreamInfo>, Error> {
-        let names = self.bucket_streams(org, offsets).await?;
-        self.look_up_streams(names).await
-    }
-
-    /// A bucket's org is only part of a subject's token, so no filter selects it.
-    async fn bucket_streams(&self, org: &Org, offsets: &Offsets) -> Result<Vec<String>, Error> {
-        let (all, prefix) = (all_buckets(), HoldingKind::Bucket.prefix_for(org));
+    /// The physical names of an org's object stores if `kind` says so, and else of its buckets.
+    pub async fn bucket_streams(&self, org: &Org, kind: HoldingKind) -> Result<Vec<String>, Error> {
+        let prefix = kind.prefix_for(org);
+        let (all, offsets) = match (self.bus.nats_hints(), kind) {
+            (Some(hints), HoldingKind::ObjectStore) => (all_object_stores(), &hints.object_stores),
+            (Some(hints), _) => (all_buckets(), &hints.buckets),
+            (None, _) => {
+                let listed = self.list_on_node(prefix, true).await?.into_iter();
+                return Ok(listed.map(|one| one.info.config.name).collect());
+            }
+        };
+        // A bucket's org is only part of a subject's token, so no filter selects it.
         let page = |offset| self.stream_name_page(&all, offset as i64);
         let mut names = offsets.names_with_prefix(&prefix, true, page).await?;
         names.retain(|name| holder(name).is_some());

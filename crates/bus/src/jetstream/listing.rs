@@ -50,7 +50,7 @@ struct Page<Info> {
 
 impl JetStream {
     /// The streams with a subject that overlaps `filter`.
-    pub(super) async fn list_streams(&self, filter: &Filter) -> Result<Listed<StreamInfo>, Error> {
+    pub(crate) async fn list_streams(&self, filter: &Filter) -> Result<Listed<StreamInfo>, Error> {
         let name = |info: &StreamInfo| info.config.name.clone();
         let listed = self.list("STREAM.LIST", filter.as_str(), name).await?;
         self.complete(listed, "STREAM.INFO", SECOND_LOOK).await

@@ -4,12 +4,10 @@ use buslane_node::Error as NodeError;
 use buslane_node::extension::ReadRequest;
 use buslane_wire::Headers;
 use buslane_wire::headers::name::{EXPECTED_LAST_MESSAGE_ID, EXPECTED_LAST_SEQUENCE, MESSAGE_ID};
-use buslane_wire::jetstream::{
-    DeleteMessageRequest, ErrorCode, GetRequest, GetResponse, PubAck, StoredMessage, Success,
-};
+use buslane_wire::jetstream::{DeleteMessageRequest, ErrorCode, GetRequest, PubAck, StoredMessage};
 use tokio::time::{Instant, timeout_at};
 
-use super::{JetStream, api_request, by, pipeline};
+use super::{JetStream, by, pipeline};
 use crate::port::{ELECTION_BACKOFF, TIMEOUT, is_transient, no_answer, translate};
 use crate::{Error, Filter, Outgoing, StreamName};
 
@@ -178,9 +176,8 @@ impl JetStream {
         } else if self.bus.nats_hints().is_none() {
             return self.get_from_node(stream, which, false).await;
         }
-        let request = api_request(format_args!("STREAM.MSG.GET.{stream}"), &which.request())?;
-        match self.read::<GetResponse>(request).await {
-            Ok(found) => Ok(Some(found.message)),
+        match self.find_message(stream, &which.request()).await {
+            Ok(found) => Ok(Some(found)),
             Err(error) if error.code() == Some(ErrorCode::MESSAGE_NOT_FOUND) => Ok(None),
             Err(error) => Err(error),
         }
@@ -211,8 +208,7 @@ impl JetStream {
             seq: sequence,
             no_erase: true,
         };
-        let request = api_request(format_args!("STREAM.MSG.DELETE.{stream}"), &body)?;
-        let Err(error) = self.write::<Success>(request).await else {
+        let Err(error) = self.remove_message(stream, body).await else {
             return Ok(());
         };
         // One code stands for every failure, and its text differs between servers.

@@ -4,6 +4,7 @@
 //! config says in their place.
 
 mod bucket;
+mod client_calls;
 mod consumers;
 mod holdings;
 mod keys;
@@ -35,6 +36,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 pub use bucket::{Bucket, BucketConfig, BucketInfo, Entry, Operation};
+pub use client_calls::StreamDetails;
 pub use holdings::Holding;
 pub use keys::KeyPage;
 pub use messages::Get;
@@ -54,6 +56,7 @@ const REPEAT_AFTER: Duration = Duration::from_secs(3);
 #[derive(Default)]
 pub(crate) struct NatsHints {
     buckets: name_search::Offsets,
+    object_stores: name_search::Offsets,
     queue_spaces: name_search::Offsets,
     large: peek::LargeMessages,
     last_seen: holdings::LastSeen,
@@ -181,7 +184,7 @@ fn parse_json<T: DeserializeOwned>(reply: &Bytes) -> Result<T, Error> {
 /// `republish` name streams and subjects, and a later NATS may add more, so only those that are
 /// known to name none pass. An empty field asks for nothing, and is dropped.
 fn allowed_fields(mut fields: OtherFields) -> Result<OtherFields, Error> {
-    const ALLOWED: [&str; 2] = ["placement", "sample_freq"];
+    const ALLOWED: [&str; 3] = ["pedantic", "placement", "sample_freq"];
     let is_empty = |value: &Value| match value {
         Value::Null | Value::Bool(false) => true,
         Value::String(text) => text.is_empty(),

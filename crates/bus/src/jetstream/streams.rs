@@ -30,8 +30,11 @@ impl JetStream {
         subjects: &[Filter],
         config: StreamConfig,
     ) -> Result<StreamInfo, Error> {
-        self.create(self.configuration("CREATE", stream, subjects, config)?)
-            .await
+        let outcome = self
+            .create(self.configuration("CREATE", stream, subjects, config)?)
+            .await;
+        self.bus.forget(stream);
+        outcome
     }
 
     /// Replaces a stream's whole config.

@@ -14,6 +14,8 @@ pub enum HoldingKind {
     Bucket,
     /// The stream of a [`QueueSpace`](super::QueueSpace).
     QueueSpace,
+    /// The stream of an object store, which only NATS clients use.
+    ObjectStore,
 }
 
 impl HoldingKind {
@@ -23,6 +25,7 @@ impl HoldingKind {
             Self::Stream => "t-",
             Self::Bucket => "KV_t-",
             Self::QueueSpace => "q-",
+            Self::ObjectStore => "OBJ_t-",
         }
     }
 
@@ -39,6 +42,7 @@ pub(crate) fn holder(physical: &str) -> Option<(HoldingKind, Org, StreamName)> {
         "t" => HoldingKind::Stream,
         "KV_t" => HoldingKind::Bucket,
         "q" => HoldingKind::QueueSpace,
+        "OBJ_t" => HoldingKind::ObjectStore,
         _ => return None,
     };
     let owner = Org::from_stored(rest.rsplit_once('-')?.0).ok()?;
@@ -49,6 +53,10 @@ pub(crate) fn all_buckets() -> Filter {
     Filter("$KV.>".to_owned())
 }
 
+pub(crate) fn all_object_stores() -> Filter {
+    Filter("$O.>".to_owned())
+}
+
 /// One org's, or everybody's.
 pub(crate) fn all_queue_spaces(org: Option<&Org>) -> Filter {
     Filter([QUEUE_ROOT, org.map_or("*", Org::as_str), ">"].join("."))
@@ -57,6 +65,7 @@ pub(crate) fn all_queue_spaces(org: Option<&Org>) -> Filter {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::link::ClientStream;
     use crate::{BucketName, QueueSpace, org, qualify};
 
     #[test]
@@ -68,6 +77,13 @@ mod tests {
                 (
                     HoldingKind::Bucket,
                     qualify::<BucketName>(&owner, "b-c").unwrap().stream(),
+                ),
+                (
+                    HoldingKind::ObjectStore,
+                    qualify::<ClientStream>(&owner, "OBJ_b-c")
+                        .unwrap()
+                        .stream()
+                        .clone(),
                 ),
                 (
                     HoldingKind::QueueSpace,

@@ -7,11 +7,15 @@
 //! | [`BucketName`] | Like a stream's, in the stream `KV_t-<org>-<name>` | As written, no dash |
 //! | [`QueueSpace`] | The stream `q-<org>-<name>`, the subjects `queue.<org>.<name>.>` | None |
 //!
+//! NATS clients have further names: see `client_streams` and `links`.
+//!
 //! Invariant: a physical name has exactly one owner and one name. An org holds no dot, so it is one
 //! whole token of a subject. An encoded name holds no dash, so a stream or bucket splits at its
 //! last one. Ownership is decided by that split, never by a prefix. `tests.rs` checks both.
 
+pub(crate) mod client_streams;
 mod holder;
+pub(crate) mod links;
 mod queue;
 mod streams;
 mod subjects;
@@ -19,7 +23,7 @@ mod subjects;
 mod tests;
 
 pub use holder::HoldingKind;
-pub(crate) use holder::{all_buckets, all_queue_spaces, holder};
+pub(crate) use holder::{all_buckets, all_object_stores, all_queue_spaces, holder};
 pub use queue::QueueSpace;
 pub use streams::{BucketName, ConsumerName, Key, StreamName};
 pub(crate) use subjects::org_of_subject;
@@ -98,6 +102,12 @@ macro_rules! checked_name {
         impl std::fmt::Display for $kind {
             fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 formatter.write_str(&self.0)
+            }
+        }
+
+        impl AsRef<str> for $kind {
+            fn as_ref(&self) -> &str {
+                &self.0
             }
         }
 

@@ -112,11 +112,14 @@ impl BucketName {
 impl ConsumerName {
     /// Checks a consumer's name.
     pub fn new(name: &str) -> Result<Self, InvalidName> {
+        Self::check(name).map(|()| Self(name.to_owned()))
+    }
+
+    pub(super) fn check(name: &str) -> Result<(), InvalidName> {
         require(
             is_word(name, MAX_CONSUMER_LENGTH, b"-"),
             "a consumer name is 1 to 255 of A-Z a-z 0-9 _ -",
-        )?;
-        Ok(Self(name.to_owned()))
+        )
     }
 }
 

@@ -10,7 +10,7 @@ pub(super) const QUEUE_ROOT: &str = "queue";
 /// First tokens beneath which everything belongs to orgs.
 const TENANT_ROOTS: [&str; 2] = [ROOT, QUEUE_ROOT];
 /// Clients may lengthen it, as in `_INBOX_billing`.
-const INBOX_PREFIX: &str = "_INBOX";
+pub(super) const INBOX_PREFIX: &str = "_INBOX";
 const MAX_SUBJECT_LENGTH: usize = 256;
 
 checked_name! {
@@ -25,31 +25,56 @@ checked_name! {
 
 impl Encode for Subject {
     fn encode(owner: Owner<'_>, name: &str) -> Result<Self, InvalidName> {
-        require(
-            !has_wildcard(name),
-            "a subject here is one subject: no * or >",
-        )?;
+        check_subject(name)?;
         rooted(owner, name).map(Self)
     }
 }
 
 impl Encode for Filter {
     fn encode(owner: Owner<'_>, name: &str) -> Result<Self, InvalidName> {
-        let head = name.strip_suffix(".>").unwrap_or(name);
-        let is_clear = |token| token == "*" || !has_wildcard(token);
-        require(
-            name == ">" || head.split('.').all(is_clear),
-            "* must be a whole token, and > the whole last token",
-        )?;
+        check_filter(name)?;
         rooted(owner, name).map(Self)
     }
+}
+
+pub(super) fn check_subject(name: &str) -> Result<(), InvalidName> {
+    require(
+        !has_wildcard(name),
+        "a subject here is one subject: no * or >",
+    )?;
+    check_tokens(name)
+}
+
+pub(super) fn check_filter(name: &str) -> Result<(), InvalidName> {
+    check_wildcards(name)?;
+    check_tokens(name)
+}
+
+pub(super) fn check_wildcards(name: &str) -> Result<(), InvalidName> {
+    let head = name.strip_suffix(".>").unwrap_or(name);
+    let is_clear = |token| token == "*" || !has_wildcard(token);
+    require(
+        name == ">" || head.split('.').all(is_clear),
+        "* must be a whole token, and > the whole last token",
+    )
+}
+
+fn check_tokens(name: &str) -> Result<(), InvalidName> {
+    require(
+        name.len() <= MAX_SUBJECT_LENGTH
+            && name.bytes().all(|byte| byte.is_ascii_graphic())
+            && name
+                .as_bytes()
+                .split(|byte| *byte == b'.')
+                .all(|token| !token.is_empty()),
+        "a subject is 1 to 256 printable ASCII bytes without spaces, in non-empty tokens joined by dots",
+    )
 }
 
 impl Subject {
     /// What `org` calls a physical subject or filter, if it lies under that org's root.
     pub fn local<'a>(org: &Org, physical: &'a str) -> Option<&'a str> {
-        let (owner, name) = split(physical)?;
-        (owner == org.as_str()).then_some(name)
+        beneath(ROOT, org, physical)
     }
 
     /// Checks the reply subject of a request that was sent to `subject`. It must be an inbox, or
@@ -89,6 +114,13 @@ pub(crate) fn org_of_subject(physical: &str) -> Option<Org> {
     crate::org(split(physical)?.0).ok()
 }
 
+/// What follows `<root>.<org>.` in a physical subject.
+#[inline]
+pub(super) fn beneath<'a>(root: &str, org: &Org, physical: &'a str) -> Option<&'a str> {
+    let rest = physical.strip_prefix(root)?.strip_prefix('.')?;
+    rest.strip_prefix(org.as_str())?.strip_prefix('.')
+}
+
 fn split(physical: &str) -> Option<(&str, &str)> {
     let rest = physical.strip_prefix(ROOT)?.strip_prefix('.')?;
     rest.split_once('.')
@@ -99,12 +131,6 @@ fn has_wildcard(text: &str) -> bool {
 }
 
 fn rooted(owner: Owner<'_>, name: &str) -> Result<String, InvalidName> {
-    require(
-        name.len() <= MAX_SUBJECT_LENGTH
-            && name.bytes().all(|byte| byte.is_ascii_graphic())
-            && name.split('.').all(|token| !token.is_empty()),
-        "a subject is 1 to 256 printable ASCII bytes without spaces, in non-empty tokens joined by dots",
-    )?;
     match owner {
         Owner::Org(org) => Ok([ROOT, org.as_str(), name].join(".")),
         Owner::Platform => {

@@ -7,6 +7,8 @@ use buslane_wire::MessageRef;
 use buslane_wire::jetstream::{ACK_PREFIX, API_PREFIX};
 use serde::Deserialize;
 
+use crate::names::links::FOR_REQUEST;
+
 /// `None` is the platform. A scratch namespace counts as its org.
 pub(super) fn org_of<'a>(message: &MessageRef<'a>) -> Option<&'a str> {
     let subject = message.subject;
@@ -25,14 +27,19 @@ fn of_subject(subject: &str) -> Option<&str> {
     let second = first_token(subject.get(root.len() + 1..)?);
     match root {
         "pub" | "queue" => (!matches!(second, "*" | ">")).then_some(second),
-        "$KV" => of_stream(second),
+        "$KV" | "$O" => of_stream(second),
+        // `_INBOX.<connection>.request.<org>.<number>`
+        "_INBOX" => match *Vec::from_iter(subject.split('.')) {
+            [_, _, FOR_REQUEST, org, _] => Some(org),
+            _ => None,
+        },
         _ => None,
     }
 }
 
 /// Reads the name of a stream or a bucket.
 fn of_stream(name: &str) -> Option<&str> {
-    let mut prefixes = ["q-", "t-", "KV_t-"].into_iter();
+    let mut prefixes = ["q-", "t-", "KV_t-", "OBJ_t-"].into_iter();
     let rest = prefixes.find_map(|prefix| name.strip_prefix(prefix))?;
     rest.get(..rest.bytes().rposition(|byte| byte == b'-')?)
 }

@@ -5,7 +5,7 @@
 //! the payload ceiling is sent, since a server would close the connection that all tenants share.
 
 mod attribution;
-mod cluster;
+pub(crate) mod cluster;
 mod embedded;
 
 use std::sync::Arc;
@@ -108,7 +108,7 @@ pub(crate) enum Expected<'a> {
     },
 }
 
-enum Port {
+pub(crate) enum Port {
     Embedded(embedded::Node),
     Cluster(cluster::Remote),
 }
@@ -316,6 +316,10 @@ impl Bus {
             }
         }
         Ok(inbox.recv().await)
+    }
+
+    pub(crate) fn port(&self) -> &Port {
+        &self.0
     }
 
     /// The node in this process, which does in one call what otherwise takes several requests.

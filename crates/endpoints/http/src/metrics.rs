@@ -73,6 +73,11 @@ impl Metrics {
         self.0.quotas.refusals(quota)
     }
 
+    /// How many clients are logged in on the NATS port now, over all orgs.
+    pub fn nats_connections(&self) -> u64 {
+        self.0.quotas.nats_connections()
+    }
+
     /// How many requests are parked now, over all orgs.
     pub fn parked_requests(&self) -> u64 {
         self.0.quotas.parked_requests()

@@ -31,6 +31,7 @@ struct UsageFigures {
     streams: u64,
     /// Dead-letter topics included.
     topics: u64,
+    /// Object stores included.
     buckets: u64,
     /// Consumers of streams, and groups of topics.
     consumers: u64,
@@ -38,6 +39,8 @@ struct UsageFigures {
     schedules: u64,
     /// On the instance that answers.
     parked_requests: u64,
+    /// On the instance that answers.
+    nats_connections: u64,
 }
 
 /// `null` is unlimited.
@@ -53,6 +56,7 @@ struct UsageLimits {
     triggers: Option<u64>,
     schedules: Option<u64>,
     parked_requests: Option<u64>,
+    nats_connections: Option<u64>,
     requests_per_second: Option<u64>,
 }
 
@@ -77,6 +81,7 @@ async fn get_usage(tenant: Tenant<Read>) -> Result<Json<Usage>, Problem> {
             triggers: used(Quota::Triggers),
             schedules: used(Quota::Schedules),
             parked_requests: used(Quota::ParkedRequests),
+            nats_connections: used(Quota::NatsConnections),
         },
         limits: UsageLimits {
             disk_bytes: limit(Quota::DiskBytes),
@@ -89,6 +94,7 @@ async fn get_usage(tenant: Tenant<Read>) -> Result<Json<Usage>, Problem> {
             triggers: limit(Quota::Triggers),
             schedules: limit(Quota::Schedules),
             parked_requests: limit(Quota::ParkedRequests),
+            nats_connections: limit(Quota::NatsConnections),
             requests_per_second: limit(Quota::RequestsPerSecond),
         },
     }))

@@ -10,6 +10,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::AuthError::{self, Forbidden};
+use crate::Refusal;
 
 const MAX_PREFIX_BYTES: usize = 256;
 /// How many tokens may lie between a token and the one that an issuer signed, that one included.
@@ -122,6 +123,27 @@ impl Access {
     /// Whether it covers the subject, filter, topic, stream or bucket of this name.
     pub fn reaches(&self, name: &str) -> bool {
         (self.prefix.as_ref()).is_none_or(|prefix| name.starts_with(prefix.as_str()))
+    }
+
+    /// Refuses what [`Self::allows`] does not.
+    pub(crate) fn check_scope(&self, needed: Scope) -> Result<(), Refusal> {
+        match self.allows(needed) {
+            true => Ok(()),
+            false => Err(Refusal::Forbidden(
+                format!("this needs the {needed} scope").into(),
+            )),
+        }
+    }
+
+    /// Refuses what [`Self::reaches`] does not.
+    pub(crate) fn check_prefix(&self, name: &str) -> Result<(), Refusal> {
+        match self.prefix.as_ref().filter(|_| !self.reaches(name)) {
+            None => Ok(()),
+            Some(Prefix(prefix)) => {
+                let detail = format!("the token reaches only names that start with {prefix:?}");
+                Err(Refusal::Forbidden(detail.into()))
+            }
+        }
     }
 
     /// What `asked` gives, where the parts that it leaves open stay as they are here.

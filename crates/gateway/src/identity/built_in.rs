@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use parking_lot::RwLock;
 use tokio::sync::Mutex;
 
-use super::Keyring;
 use super::jwks::{KeySet, PublicKey};
+use super::{KeyChanges, Keyring};
 
 /// How long a retired key stays in use.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
@@ -20,13 +20,15 @@ pub(super) struct BuiltIn {
     keys: RwLock<(Keyring, KeySet)>,
     /// When the last read began, and whether it failed. Held during every read.
     last_read: Mutex<(Instant, bool)>,
+    changes: KeyChanges,
 }
 
 impl BuiltIn {
-    pub(super) fn follow(keyring: &Keyring) -> Arc<Self> {
+    pub(super) fn follow(keyring: &Keyring, changes: KeyChanges) -> Arc<Self> {
         let built_in = Arc::new(Self {
             keys: RwLock::new((keyring.clone(), keyring.public_keys())),
             last_read: Mutex::new((Instant::now(), false)),
+            changes,
         });
         tokio::spawn(refresh_regularly(Arc::downgrade(&built_in)));
         built_in
@@ -72,6 +74,7 @@ impl BuiltIn {
         if keys.1 != public {
             tracing::info!(keys = public.len(), "the signing keys have changed");
             *keys = (keyring, public);
+            self.changes.send_replace(());
         }
     }
 }

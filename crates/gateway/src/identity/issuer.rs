@@ -121,11 +121,14 @@ impl Issuer {
         }
     }
 
-    pub(super) async fn configured(config: &IssuerConfig) -> Result<Self, IssuerError> {
+    pub(super) async fn configured(
+        config: &IssuerConfig,
+        changes: super::KeyChanges,
+    ) -> Result<Self, IssuerError> {
         let rules = config.rules()?;
         let keys = match (&config.jwks_url, &config.jwks_file) {
-            (Some(url), None) => KeySource::url(&config.issuer, url),
-            (None, Some(path)) => KeySource::file(&config.issuer, path).await,
+            (Some(url), None) => KeySource::url(&config.issuer, url, changes),
+            (None, Some(path)) => KeySource::file(&config.issuer, path, changes).await,
             _ => Err("set exactly one of jwks_url and jwks_file".into()),
         };
         let keys = keys.map_err(|problem| config.error(problem))?;

@@ -15,9 +15,9 @@ use parking_lot::RwLock;
 use reqwest::{Client, Url, redirect};
 use tokio::sync::Mutex;
 
-use super::AuthError;
 use super::built_in::BuiltIn;
 use super::jwks::{self, KeySet, PublicKey};
+use super::{AuthError, KeyChanges};
 
 /// How long a withdrawn key can stay in use when no token asks for a new one.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
@@ -35,7 +35,11 @@ pub(super) enum KeySource {
 
 impl KeySource {
     /// Reads the file now, so that a wrong path stops start-up.
-    pub(super) async fn file(issuer: &str, path: &Path) -> Result<Self, String> {
+    pub(super) async fn file(
+        issuer: &str,
+        path: &Path,
+        changes: KeyChanges,
+    ) -> Result<Self, String> {
         let location = Location::File(path.to_owned());
         let loaded = match location.load().await {
             Ok(keys) if keys.is_empty() => {
@@ -45,10 +49,10 @@ impl KeySource {
         };
         let keys =
             loaded.map_err(|cause| format!("jwks_file: cannot use {}: {cause}", path.display()))?;
-        Ok(Self::watch(issuer, location, Some(keys)))
+        Ok(Self::watch(issuer, location, Some(keys), changes))
     }
 
-    pub(super) fn url(issuer: &str, url: &str) -> Result<Self, String> {
+    pub(super) fn url(issuer: &str, url: &str, changes: KeyChanges) -> Result<Self, String> {
         let url = Url::parse(url).map_err(|error| format!("jwks_url is not a URL: {error}"))?;
         let mut client = Client::builder()
             .user_agent(concat!("buslane/", env!("CARGO_PKG_VERSION")))
@@ -69,10 +73,15 @@ impl KeySource {
             );
         }
         let client = client.build().map_err(|error| with_causes(&error))?;
-        Ok(Self::watch(issuer, Location::Url(client, url), None))
+        Ok(Self::watch(
+            issuer,
+            Location::Url(client, url),
+            None,
+            changes,
+        ))
     }
 
-    fn watch(issuer: &str, location: Location, keys: Option<KeySet>) -> Self {
+    fn watch(issuer: &str, location: Location, keys: Option<KeySet>, changes: KeyChanges) -> Self {
         let first_load_in = match keys {
             Some(_) => REFRESH_INTERVAL,
             None => Duration::ZERO,
@@ -82,6 +91,7 @@ impl KeySource {
             location,
             keys: RwLock::new(keys),
             last_demand: Arc::default(),
+            changes,
         });
         tokio::spawn(refresh_regularly(Arc::downgrade(&published), first_load_in));
         Self::Published(published)
@@ -105,6 +115,7 @@ pub(super) struct Published {
     keys: RwLock<Option<KeySet>>,
     /// When the last load that a caller caused ended. Held during every load.
     last_demand: Arc<Mutex<Option<Instant>>>,
+    changes: KeyChanges,
 }
 
 impl Published {
@@ -142,6 +153,7 @@ impl Published {
                 let mut keys = self.keys.write();
                 if keys.as_ref() != Some(&fresh) {
                     *keys = Some(fresh);
+                    self.changes.send_replace(());
                 }
             }
             Err(cause) => {

@@ -20,6 +20,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use buslane_bus::{Bus, Org};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::access::MAX_PARENTS;
@@ -33,7 +34,11 @@ pub use self::keyring::{Keyring, KeyringError};
 use self::revocation::Revocations;
 pub use self::revocation::{TokenId, revoke};
 
+const EXPIRED: AuthError = AuthError::Unauthenticated("the token has expired");
 pub(crate) const REVOKED: AuthError = AuthError::Unauthenticated("the token has been revoked");
+
+/// Signals that some issuer's keys have been replaced.
+type KeyChanges = watch::Sender<()>;
 
 /// Why a token opens nothing. The text is safe to show to the caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -98,9 +103,14 @@ impl Principal {
         UNIX_EPOCH + Duration::from_secs(self.0.expires_at)
     }
 
+    /// For what lasts as long as the token does, which gets no leeway.
+    pub(crate) fn time_left(&self) -> Result<Duration, AuthError> {
+        (self.expires_at().duration_since(SystemTime::now())).map_err(|_| EXPIRED)
+    }
+
     pub(crate) fn check_not_expired(&self) -> Result<(), AuthError> {
         match claims::has_expired(self.0.expires_at, unix_seconds()) {
-            true => Err(AuthError::Unauthenticated("the token has expired")),
+            true => Err(EXPIRED),
             false => Ok(()),
         }
     }
@@ -113,6 +123,7 @@ pub struct Authenticator {
     built_in: Arc<BuiltIn>,
     verified: Arc<VerifiedTokens>,
     revocations: Revocations,
+    key_changes: KeyChanges,
 }
 
 impl Authenticator {
@@ -127,14 +138,15 @@ impl Authenticator {
         keyring: &Keyring,
         configured: Vec<IssuerConfig>,
     ) -> Result<Self, IssuerError> {
-        let built_in = BuiltIn::follow(keyring);
+        let key_changes = KeyChanges::default();
+        let built_in = BuiltIn::follow(keyring, key_changes.clone());
         let own = Issuer::built_in(built_in.clone());
         let mut issuers = HashMap::from([(keyring::ISSUER.to_owned(), own)]);
         for config in configured {
             if issuers.contains_key(&config.issuer) {
                 return Err(config.error("another issuer already has this name"));
             }
-            let issuer = Issuer::configured(&config).await?;
+            let issuer = Issuer::configured(&config, key_changes.clone()).await?;
             issuers.insert(config.issuer, issuer);
         }
         Ok(Self {
@@ -142,6 +154,7 @@ impl Authenticator {
             built_in,
             verified: Arc::new(VerifiedTokens::new()),
             revocations: Revocations::default(),
+            key_changes,
         })
     }
 
@@ -180,6 +193,26 @@ impl Authenticator {
     /// Returns once the caller's token is revoked.
     pub(crate) async fn revoked(&self, caller: &Principal) {
         self.revocations.wait_for_any(&caller.0.lineage).await;
+    }
+
+    /// Returns once `bearer`, the caller's token, has expired, is revoked or has lost its key.
+    pub(crate) async fn ended(&self, caller: &Principal, bearer: &str) {
+        let lost_key = async {
+            let mut changes = self.key_changes.subscribe();
+            while Box::pin(self.authenticate(bearer)).await.is_ok()
+                && changes.changed().await.is_ok()
+            {}
+        };
+        tokio::select! {
+            () = tokio::time::sleep(caller.time_left().unwrap_or_default()) => {}
+            () = self.revoked(caller) => {}
+            () = lost_key => {}
+        }
+    }
+
+    /// The key file's secret.
+    pub(crate) fn secret(&self) -> [u8; 32] {
+        *self.built_in.keyring().secret()
     }
 
     /// Signs a token that is no wider and no longer-lived than the caller's. It gets the caller's

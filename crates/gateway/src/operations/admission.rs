@@ -6,7 +6,7 @@ use crate::quota::{Admitted, Need, Placement};
 use crate::{Caller, Refusal};
 
 impl Caller {
-    pub(super) async fn admit_write<Lookup>(
+    pub(crate) async fn admit_write<Lookup>(
         &self,
         size: WriteSize,
         placement: impl Fn() -> Lookup,
@@ -18,7 +18,7 @@ impl Caller {
         self.name_holders(admitted).await
     }
 
-    pub(super) async fn admit_creation<Exists>(
+    pub(crate) async fn admit_creation<Exists>(
         &self,
         needs: &[Need],
         exists: impl Fn() -> Exists,
@@ -30,12 +30,12 @@ impl Caller {
         self.name_holders(admitted).await
     }
 
-    pub(super) async fn admit_leases(&self) -> Result<(), Refusal> {
+    pub(crate) async fn admit_leases(&self) -> Result<(), Refusal> {
         self.name_holders(self.account.admit_leases().await).await
     }
 
     /// Names only what the caller could list.
-    pub(super) async fn name_holders<T>(
+    pub(crate) async fn name_holders<T>(
         &self,
         mut outcome: Result<T, Refusal>,
     ) -> Result<T, Refusal> {

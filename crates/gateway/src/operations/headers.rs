@@ -16,7 +16,9 @@ use crate::Refusal;
 
 /// JetStream stores no larger block.
 pub(super) const MAX_HEADER_BYTES: usize = u16::MAX as usize;
-const SHOWN: [&str; 3] = [MESSAGE_ID, "Nats-Service-Error", "Nats-Service-Error-Code"];
+pub(crate) const SERVICE_ERROR: &str = "Nats-Service-Error";
+pub(crate) const SERVICE_ERROR_CODE: &str = "Nats-Service-Error-Code";
+const SHOWN: [&str; 3] = [MESSAGE_ID, SERVICE_ERROR, SERVICE_ERROR_CODE];
 
 /// Headers as a caller sends them.
 pub type SentHeaders = BTreeMap<String, String>;
@@ -34,7 +36,7 @@ pub(super) struct Inbound {
 }
 
 /// Checks that a header is well-formed. It says nothing about reserved names.
-fn check(name: &str, value: &str) -> Result<(), Refusal> {
+pub(crate) fn check(name: &str, value: &str) -> Result<(), Refusal> {
     let in_token = |byte: u8| byte.is_ascii_alphanumeric() || b"!#$%&'*+-.^_`|~".contains(&byte);
     if name.is_empty() || !name.bytes().all(in_token) {
         Err(refuse(name, "a name must be a non-empty HTTP token"))
@@ -56,34 +58,57 @@ pub(super) fn check_for_queue(sent: &SentHeaders) -> Result<(), Refusal> {
     Ok(())
 }
 
+/// A header that every endpoint allows. The last three are conditions on a stream.
+pub(crate) enum Header {
+    Ordinary,
+    Id,
+    LastId,
+    /// Its value is a stream's name, which has yet to be qualified.
+    Stream,
+    Sequence(u64),
+}
+
+pub(crate) fn classify(name: &str, value: &str) -> Result<Header, Refusal> {
+    check(name, value)?;
+    match name {
+        MESSAGE_ID => Ok(Header::Id),
+        EXPECTED_LAST_MESSAGE_ID if value.trim().is_empty() => {
+            Err(refuse(name, "an id must not be empty"))
+        }
+        EXPECTED_LAST_MESSAGE_ID => Ok(Header::LastId),
+        EXPECTED_STREAM => Ok(Header::Stream),
+        EXPECTED_LAST_SEQUENCE | EXPECTED_SUBJECT_SEQUENCE => {
+            (value.parse().map(Header::Sequence)).map_err(|_| refuse(name, "not a sequence"))
+        }
+        // KV-* would make a tombstone.
+        _ if is_the_brokers(name) || has_prefix(name, "kv-") => {
+            Err(refuse(name, "the name is reserved"))
+        }
+        _ => Ok(Header::Ordinary),
+    }
+}
+
+/// NATS clients take `Status` and `Description` for a message from the server.
+pub(crate) fn is_the_brokers(name: &str) -> bool {
+    has_prefix(name, "nats-") || matches!(name, "Status" | "Description")
+}
+
 pub(super) fn inbound(org: &Org, mut sent: SentHeaders) -> Result<Inbound, Refusal> {
     let mut inbound = Inbound::default();
     for (name, value) in &mut sent {
-        check(name, value)?;
-        match name.as_str() {
-            MESSAGE_ID => inbound.has_id = true,
-            EXPECTED_LAST_MESSAGE_ID if value.trim().is_empty() => {
-                return Err(refuse(name, "an id must not be empty"));
-            }
-            EXPECTED_LAST_MESSAGE_ID => inbound.has_condition = true,
-            EXPECTED_STREAM => {
+        match classify(name, value)? {
+            Header::Ordinary => {}
+            Header::Id => inbound.has_id = true,
+            Header::LastId => inbound.has_condition = true,
+            Header::Stream => {
                 let stream = qualify::<StreamName>(org, value);
                 *value = stream.map_err(|rule| refuse(name, rule))?.into();
                 inbound.has_condition = true;
             }
-            EXPECTED_LAST_SEQUENCE | EXPECTED_SUBJECT_SEQUENCE => {
-                let sequence = value
-                    .parse::<u64>()
-                    .map_err(|_| refuse(name, "not a sequence"))?;
+            Header::Sequence(sequence) => {
                 *value = sequence.to_string();
                 inbound.has_condition = true;
             }
-            // NATS clients take these two for a message from the server, and KV-* for a tombstone.
-            "Status" | "Description" => return Err(refuse(name, "the name is reserved")),
-            _ if has_prefix(name, "nats-") || has_prefix(name, "kv-") => {
-                return Err(refuse(name, "the name is reserved"));
-            }
-            _ => {}
         }
     }
     inbound.block = Headers::from_pairs(sent).map_err(|rule| Refusal::field("headers", rule))?;
@@ -108,6 +133,6 @@ fn has_prefix(name: &str, prefix: &str) -> bool {
     start.is_some_and(|start| start.eq_ignore_ascii_case(prefix))
 }
 
-fn refuse(name: &str, rule: impl std::fmt::Display) -> Refusal {
+pub(crate) fn refuse(name: &str, rule: impl std::fmt::Display) -> Refusal {
     Refusal::Invalid(format!("headers: {rule}: {name:?}"))
 }

@@ -7,9 +7,9 @@ use futures_util::{StreamExt, stream};
 use crate::Refusal;
 
 /// How many entries of a list are looked up at once.
-const LOOKUPS_IN_FLIGHT: usize = 32;
+pub(crate) const LOOKUPS_IN_FLIGHT: usize = 32;
 
-pub(super) fn if_present<T>(outcome: Result<T, Error>) -> Result<Option<T>, Refusal> {
+pub(crate) fn if_present<T>(outcome: Result<T, Error>) -> Result<Option<T>, Refusal> {
     match outcome {
         Ok(found) => Ok(Some(found)),
         Err(error) => match error.code() {
@@ -20,14 +20,14 @@ pub(super) fn if_present<T>(outcome: Result<T, Error>) -> Result<Option<T>, Refu
 }
 
 /// Whether the stream or consumer that `lookup` describes exists.
-pub(super) async fn exists<T>(
+pub(crate) async fn exists<T>(
     lookup: impl Future<Output = Result<T, Error>>,
 ) -> Result<bool, Refusal> {
     Ok(if_present(lookup.await)?.is_some())
 }
 
 /// Looks up a page of a list in order, leaving out what was deleted since it was listed.
-pub(super) async fn look_up_all<T>(
+pub(crate) async fn look_up_all<T>(
     lookups: Vec<impl Future<Output = Result<T, Error>>>,
 ) -> Result<Vec<T>, Refusal> {
     let mut outcomes = stream::iter(lookups).buffered(LOOKUPS_IN_FLIGHT);

@@ -1,13 +1,13 @@
 //! The tenant operations: methods of [`Caller`](crate::Caller), in a module for each surface.
 
 mod admission;
-mod headers;
+pub(crate) mod headers;
 mod kv;
-mod lookup;
+pub(crate) mod lookup;
 mod page;
 mod pubsub;
 mod queue;
-mod streams;
+pub(crate) mod streams;
 mod tokens;
 mod usage;
 

@@ -30,6 +30,10 @@ impl Caller {
     /// Measures the caller's org. One with many thousands of streams may get its last measurement.
     pub async fn usage(&self) -> Result<Usage, Refusal> {
         self.authorize(Action::Read)?;
+        self.measure_usage().await
+    }
+
+    pub(crate) async fn measure_usage(&self) -> Result<Usage, Refusal> {
         self.check_no_prefix()?;
         self.account
             .ledger

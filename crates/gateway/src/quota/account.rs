@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use buslane_bus::Org;
 use tokio::sync::Semaphore;
@@ -9,6 +10,7 @@ use tokio::sync::Semaphore;
 use super::Quota;
 use super::ledger::Ledger;
 use super::limits::Limits;
+use super::links::Links;
 use super::rate::Rate;
 use super::request_gate::{Owner, RequestGate};
 use super::shared::Shared;
@@ -22,7 +24,7 @@ const SHARED_FOR: u64 = 1000;
 
 /// An idle account has no task and no timer.
 pub(crate) struct Account {
-    number: u64,
+    pub(super) number: u64,
     pub(crate) limits: Arc<Limits>,
     pub(super) shared: Arc<Shared>,
     pub(crate) ledger: Arc<Ledger>,
@@ -32,6 +34,7 @@ pub(crate) struct Account {
     body_budget: OnceLock<Arc<Semaphore>>,
     turns: OnceLock<Arc<Semaphore>>,
     pub(crate) unread: UnreadAnswers,
+    pub(super) links: OnceLock<Box<Links>>,
 }
 
 /// A place among an org's parked requests.
@@ -63,6 +66,7 @@ impl Account {
             parked: AtomicU64::new(0),
             body_budget: OnceLock::new(),
             turns: OnceLock::new(),
+            links: OnceLock::new(),
         }
     }
 
@@ -78,10 +82,17 @@ impl Account {
     }
 
     pub(crate) fn count_request(&self) -> Result<(), Refusal> {
+        self.try_count_request()
+            .map_err(|_| self.refuse(Quota::RequestsPerSecond))
+    }
+
+    /// Counts a request, or says when one more will fit.
+    #[inline]
+    pub(crate) fn try_count_request(&self) -> Result<(), Duration> {
         let now = || self.shared.epoch.elapsed().as_nanos() as u64;
         match self.limits.get(Quota::RequestsPerSecond) {
             Some(rate) if !self.rate.admit(rate, now()) => {
-                Err(self.refuse(Quota::RequestsPerSecond))
+                Err(Duration::from_nanos(1_000_000_000 / rate.max(1)))
             }
             _ => Ok(()),
         }
@@ -99,6 +110,7 @@ impl Account {
     pub(crate) fn used(&self, quota: Quota) -> u64 {
         match quota {
             Quota::ParkedRequests => self.parked.load(Relaxed),
+            Quota::NatsConnections => self.links.get().map_or(0, |links| links.connections()),
             _ => self.ledger.used(quota),
         }
     }

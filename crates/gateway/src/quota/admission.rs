@@ -3,6 +3,7 @@
 //! Invariant: what passes is charged to the meters before it reaches the bus, and a refusal rests on
 //! a measurement that is current, unless none can be had in time.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use buslane_queue::Headroom;
@@ -39,6 +40,39 @@ impl Admitted<'_> {
     }
 }
 
+/// Admitted writes whose end is reported for all of them together, by dropping this.
+pub(crate) struct Unfinished {
+    account: Arc<Account>,
+    /// In the order of [`needs`].
+    amounts: [u64; 2],
+}
+
+impl Unfinished {
+    pub(crate) fn new(account: Arc<Account>) -> Self {
+        let amounts = [0; 2];
+        Self { account, amounts }
+    }
+
+    /// Takes over a write, and not a creation, of the same account.
+    #[inline]
+    pub(crate) fn add(&mut self, write: Admitted<'_>) {
+        for (amount, charge) in self.amounts.iter_mut().zip(write.0) {
+            *amount += charge.map_or(0, Charge::into_amount);
+        }
+    }
+}
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        for (quota, amount) in [Quota::DiskBytes, Quota::IndexBytes]
+            .into_iter()
+            .zip(self.amounts)
+        {
+            self.account.ledger.meter(quota).finish(amount);
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Ceiling {
     Quota,
@@ -57,14 +91,10 @@ impl Account {
     where
         Lookup: Future<Output = Result<Option<Placement>, Refusal>>,
     {
-        let (ledger, now) = (&self.ledger, self.shared.now());
-        self.note_writer(now);
-        if !ledger.is_unmeasured() {
-            ledger.measure_if_due(now);
-            if let Some(admitted) = self.charge_for_any_placement(size) {
-                return Ok(admitted);
-            }
+        if let Some(admitted) = self.try_admit_write(size, || None) {
+            return Ok(admitted);
         }
+        let ledger = &self.ledger;
         // Boxed, so that the slow path does not enlarge every publish's future.
         Box::pin(async {
             let mut is_fresh = ledger.is_unmeasured();
@@ -87,6 +117,23 @@ impl Account {
             }
         })
         .await
+    }
+
+    /// Admits messages that fit without a new measurement. `placement` is asked only near a limit.
+    #[inline]
+    pub(crate) fn try_admit_write(
+        &self,
+        size: WriteSize,
+        placement: impl FnOnce() -> Option<Placement>,
+    ) -> Option<Admitted<'_>> {
+        let now = self.shared.now();
+        self.note_writer(now);
+        if self.ledger.is_unmeasured() {
+            return None;
+        }
+        self.ledger.measure_if_due(now);
+        (self.charge_for_any_placement(size))
+            .or_else(|| self.charge(&needs(size, placement()?), Ceiling::Quota).ok())
     }
 
     /// Admits a stream, topic, bucket, consumer or trigger, with up to three `needs`. At a limit,
@@ -151,15 +198,23 @@ impl Account {
     }
 
     /// Admits a key's delete marker, unless the overdraft is used up.
-    pub(crate) async fn admit_marker(&self, size: WriteSize) -> Option<Admitted<'_>> {
+    pub(crate) async fn admit_marker(
+        &self,
+        size: WriteSize,
+        placement: Placement,
+    ) -> Option<Admitted<'_>> {
         self.start_measuring().await;
-        (self.charge_overdraft(&needs(size, Placement::default()))).await
+        self.charge_overdraft(&needs(size, placement)).await
     }
 
     /// Admits a delete marker that may be left out, if it is within the quotas as last measured.
-    pub(crate) async fn admit_optional_marker(&self, size: WriteSize) -> Option<Admitted<'_>> {
+    pub(crate) async fn admit_optional_marker(
+        &self,
+        size: WriteSize,
+        placement: Placement,
+    ) -> Option<Admitted<'_>> {
         self.start_measuring().await;
-        (self.charge(&needs(size, Placement::default()), Ceiling::Quota)).ok()
+        self.charge(&needs(size, placement), Ceiling::Quota).ok()
     }
 
     /// Refuses new leases while the org is beyond the overdraft of `index_bytes`, in which

@@ -1,10 +1,13 @@
 //! What a write or a new object will add to each quota. An estimate is never below what the node
 //! will count, so every message is assumed to bring a new subject unless that is impossible.
 
+use std::collections::BTreeMap;
+
 use buslane_bus::footprint::{
     CONSUMER, FILE_MESSAGE, MEMORY_MESSAGE, MESSAGE_ID, PATTERN_TOKEN, STREAM, SUBJECT,
 };
-use buslane_bus::{Filter, Org, Subject};
+use buslane_bus::wire::jetstream::{ConsumerConfig, StreamConfig};
+use buslane_bus::{Org, Subject};
 use buslane_queue::{NewMessage, Write};
 
 /// What a file stream counts for a message beyond its subject, headers and body.
@@ -24,6 +27,9 @@ const NAME: u64 = 1024;
 /// A pattern that buslane chooses, as for a bucket or a group, with any metadata.
 const OWN_PATTERN: u64 = 1536;
 
+/// An entry of a config's metadata, beyond its texts.
+const METADATA_ENTRY: usize = 128;
+
 /// The index bytes of a new bucket.
 pub(crate) const BUCKET_INDEX: u64 = STREAM + NAME + OWN_PATTERN;
 /// The same for a group, which has two filters.
@@ -32,15 +38,22 @@ pub(crate) const GROUP_INDEX: u64 = CONSUMER + NAME + 2 * OWN_PATTERN;
 pub(crate) const TOPIC_INDEX: u64 = STREAM + NAME + OWN_PATTERN + GROUP_INDEX;
 
 /// The index bytes of a stream that captures these subjects.
-pub(crate) fn stream_index(subjects: impl IntoIterator<Item = impl AsRef<str>>) -> u64 {
-    let patterns = subjects.into_iter().map(|one| pattern_index(one.as_ref()));
-    STREAM + NAME + patterns.sum::<u64>()
+pub(crate) fn stream_index(subjects: &[impl AsRef<str>], config: &StreamConfig) -> u64 {
+    let patterns = subjects.iter().map(|one| pattern_index(one.as_ref()));
+    STREAM + NAME + patterns.sum::<u64>() + texts_index(&config.description, &config.metadata)
 }
 
-/// The index bytes of a consumer.
-pub(crate) fn consumer_index(filter: Option<&Filter>, description: &str) -> u64 {
-    let filter = filter.map_or(0, |filter| pattern_index(filter.as_str()));
-    CONSUMER + NAME + filter + description.len() as u64
+/// The index bytes of a consumer with these filters.
+pub(crate) fn consumer_index(filters: &[impl AsRef<str>], config: &ConsumerConfig) -> u64 {
+    let patterns = filters.iter().map(|one| pattern_index(one.as_ref()));
+    let others = 2 * config.deliver_subject.len() + size_of_val(&config.backoff[..]);
+    let texts = texts_index(&config.description, &config.metadata);
+    CONSUMER + NAME + patterns.sum::<u64>() + texts + others as u64
+}
+
+fn texts_index(description: &str, metadata: &BTreeMap<String, String>) -> u64 {
+    let entries = (metadata.iter()).map(|(name, text)| name.len() + text.len() + METADATA_ENTRY);
+    (description.len() + entries.sum::<usize>()) as u64
 }
 
 fn pattern_index(pattern: &str) -> u64 {

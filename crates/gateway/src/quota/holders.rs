@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use buslane_bus::link::ClientStream;
 use buslane_bus::{BucketName, Holding, HoldingKind, Org, StreamName};
 use buslane_queue::{Queue, TopicName};
 use tokio::sync::OnceCell;
@@ -15,7 +16,7 @@ const HOLDERS_PER_QUOTA: usize = 3;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Holder {
-    /// `stream`, `bucket` or `topic`.
+    /// `stream`, `bucket`, `object store` or `topic`.
     pub kind: &'static str,
     /// What the org calls it.
     pub name: String,
@@ -89,6 +90,10 @@ impl Largest {
             let (kind, name) = match share.kind {
                 HoldingKind::Stream => ("stream", StreamName::local(org, physical)?),
                 HoldingKind::Bucket => ("bucket", BucketName::local(org, physical)?),
+                HoldingKind::ObjectStore => {
+                    let store = ClientStream::of_physical(org, physical)?;
+                    ("object store", store.bare_name().to_owned())
+                }
                 _ => ("topic", topics.get(&share.stream)?.to_string()),
             };
             let bytes = share.bytes;

@@ -21,7 +21,7 @@ pub enum Quota {
     Streams,
     /// Topics, dead-letter topics included.
     Topics,
-    /// Key-value buckets.
+    /// Key-value buckets and object stores.
     Buckets,
     /// Consumers of streams, and groups of topics.
     Consumers,
@@ -36,6 +36,8 @@ pub enum Quota {
     IndexBytes,
     /// Schedules.
     Schedules,
+    /// Connections to the NATS port of one instance, over TCP and WebSocket.
+    NatsConnections,
 }
 
 impl Quota {
@@ -52,6 +54,7 @@ impl Quota {
         Self::RequestsPerSecond,
         Self::IndexBytes,
         Self::Schedules,
+        Self::NatsConnections,
     ];
 
     /// Its key in the configuration file and at `/v1/usage`.
@@ -68,6 +71,7 @@ impl Quota {
             Self::RequestsPerSecond => "requests_per_second",
             Self::IndexBytes => "index_bytes",
             Self::Schedules => "schedules",
+            Self::NatsConnections => "nats_connections",
         }
     }
 
@@ -84,7 +88,7 @@ impl Quota {
             Self::Streams | Self::Topics | Self::Buckets => Some(25_000),
             Self::Consumers => Some(100_000),
             Self::Triggers => Some(MAX_TRIGGERS),
-            Self::Schedules => Some(1000),
+            Self::Schedules | Self::NatsConnections => Some(1000),
             Self::ParkedRequests => Some(10_000),
             Self::RequestsPerSecond => None,
         }

@@ -53,7 +53,7 @@ impl Placement {
 pub(super) struct Measurement {
     /// By quota.
     pub(super) used: [u64; Quota::ALL.len()],
-    /// The streams of `/v1/mq` whose placement is not the default, by physical name.
+    /// The streams and buckets whose placement is not the default, by physical name.
     pub(super) placements: Vec<(String, Placement)>,
     pub(super) has_memory_stream: bool,
     pub(super) largest: Largest,
@@ -86,10 +86,10 @@ impl Measurement {
         self.add(Quota::Consumers, state.consumer_count);
         match holding.kind {
             HoldingKind::Stream => self.add(Quota::Streams, 1),
-            HoldingKind::Bucket => self.add(Quota::Buckets, 1),
+            HoldingKind::Bucket | HoldingKind::ObjectStore => self.add(Quota::Buckets, 1),
             _ => self.add(Quota::Topics, Queue::is_topic(holding).into()),
         }
-        if holding.kind == HoldingKind::Stream && placement != Placement::default() {
+        if holding.kind != HoldingKind::QueueSpace && placement != Placement::default() {
             self.placements
                 .push((holding.stream.to_string(), placement));
         }

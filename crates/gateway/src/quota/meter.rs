@@ -27,6 +27,11 @@ impl Charge<'_> {
         self.0.detached.fetch_add(amount, SeqCst);
     }
 
+    /// Leaves it to the caller to give the amount to [`Meter::finish`].
+    pub(super) fn into_amount(mut self) -> u64 {
+        std::mem::take(&mut self.1)
+    }
+
     /// Takes back work that never began.
     pub(super) fn cancel(mut self) {
         let amount = std::mem::take(&mut self.1);
@@ -36,7 +41,9 @@ impl Charge<'_> {
 
 impl Drop for Charge<'_> {
     fn drop(&mut self) {
-        self.0.finished.fetch_add(self.1, SeqCst);
+        if self.1 > 0 {
+            self.0.finish(self.1);
+        }
     }
 }
 

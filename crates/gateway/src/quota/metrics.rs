@@ -13,6 +13,7 @@ pub struct QuotaMetrics(Arc<Counters>);
 struct Counters {
     refusals: [AtomicU64; Quota::ALL.len()],
     parked: AtomicU64,
+    connected: AtomicU64,
     measurements: AtomicU64,
 }
 
@@ -27,6 +28,11 @@ impl QuotaMetrics {
         self.0.parked.load(Relaxed)
     }
 
+    /// How many clients are logged in on the NATS port now.
+    pub fn nats_connections(&self) -> u64 {
+        self.0.connected.load(Relaxed)
+    }
+
     /// How often an org's use has been measured on the bus.
     pub fn measurements(&self) -> u64 {
         self.0.measurements.load(Relaxed)
@@ -38,6 +44,10 @@ impl QuotaMetrics {
 
     pub(super) fn parked(&self) -> &AtomicU64 {
         &self.0.parked
+    }
+
+    pub(super) fn connected(&self) -> &AtomicU64 {
+        &self.0.connected
     }
 
     pub(super) fn count_refusal(&self, quota: Quota) {

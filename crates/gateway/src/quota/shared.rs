@@ -9,6 +9,7 @@ use buslane_queue::{Queue, Triggers};
 use tokio::sync::Semaphore;
 
 use super::QuotaMetrics;
+use super::readers::Readers;
 use super::request_gate::Contention;
 
 /// Bytes of large request bodies that all orgs together may have in memory.
@@ -24,6 +25,7 @@ pub(super) struct Shared {
     pub(super) epoch: Instant,
     pub(super) body_budget: Arc<Semaphore>,
     pub(super) unread: Arc<AtomicUsize>,
+    pub(super) readers: Arc<Readers>,
     pub(super) routine_measurements: Semaphore,
     pub(super) contention: Contention,
     /// The number of the account that wrote last, and the millisecond when that last changed.
@@ -46,6 +48,7 @@ impl Shared {
             epoch: Instant::now(),
             body_budget: Arc::new(Semaphore::new(BODY_BYTES)),
             unread: Arc::default(),
+            readers: Arc::default(),
             routine_measurements: Semaphore::new(ROUTINE_MEASUREMENTS),
             contention: Contention::default(),
             last_writer: AtomicU64::new(0),

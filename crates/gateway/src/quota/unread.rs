@@ -9,7 +9,7 @@ use crate::Refusal;
 
 /// The number of connections bounds answers up to this size.
 const SMALL_ANSWER: usize = 64 * 1024;
-const ORG_BYTES: usize = 256 << 20;
+pub(super) const ORG_BYTES: usize = 256 << 20;
 const ALL_BYTES: usize = 1 << 30;
 
 #[derive(Clone)]
@@ -28,10 +28,10 @@ impl UnreadAnswers {
 
     /// Refuses a read while too much is waiting. An org with nothing waiting is never refused.
     pub(crate) fn check(&self) -> Result<(), Refusal> {
-        let own = self.own.load(Relaxed);
+        let own = self.own();
         let detail = if own >= ORG_BYTES {
             "the org's callers have 256 MiB of answers yet to read"
-        } else if own > 0 && self.all.load(Relaxed) >= ALL_BYTES {
+        } else if own > 0 && self.is_server_full() {
             "the server holds too many unread answers, some of them this org's"
         } else {
             return Ok(());
@@ -44,9 +44,26 @@ impl UnreadAnswers {
         if answer.len() <= SMALL_ANSWER {
             return answer.into();
         }
-        self.own.fetch_add(answer.len(), Relaxed);
-        self.all.fetch_add(answer.len(), Relaxed);
+        self.add(answer.len());
         Bytes::from_owner(Held(answer, self.clone()))
+    }
+
+    pub(super) fn own(&self) -> usize {
+        self.own.load(Relaxed)
+    }
+
+    pub(super) fn is_server_full(&self) -> bool {
+        self.all.load(Relaxed) >= ALL_BYTES
+    }
+
+    pub(super) fn add(&self, bytes: usize) {
+        self.own.fetch_add(bytes, Relaxed);
+        self.all.fetch_add(bytes, Relaxed);
+    }
+
+    pub(super) fn subtract(&self, bytes: usize) {
+        self.own.fetch_sub(bytes, Relaxed);
+        self.all.fetch_sub(bytes, Relaxed);
     }
 }
 
@@ -60,7 +77,6 @@ impl AsRef<[u8]> for Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.1.own.fetch_sub(self.0.len(), Relaxed);
-        self.1.all.fetch_sub(self.0.len(), Relaxed);
+        self.1.subtract(self.0.len());
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 
 use super::run::Run;
-use super::{floods, groups, quotas, timers, waiting};
+use super::{floods, groups, nats_port, quotas, timers, waiting};
 
 type Load = for<'a> fn(&'a Run<'a>) -> LocalBoxFuture<'a, Result<()>>;
 
@@ -134,4 +134,14 @@ pub(super) const CASES: &[Case] = &[
     case("neighbours-topics", "A flood of new topics", |run| {
         Box::pin(floods::topics(run))
     }),
+    case(
+        "neighbours-nats-flood",
+        "A flood of acknowledged publishes on the NATS port",
+        |run| Box::pin(nats_port::flood(run)),
+    ),
+    case(
+        "neighbours-nats-stopped-readers",
+        "Flooded readers on the NATS port that have stopped",
+        |run| Box::pin(nats_port::stopped_readers(run)),
+    ),
 ];

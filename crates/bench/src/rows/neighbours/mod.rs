@@ -7,6 +7,7 @@ mod cases;
 mod client;
 mod floods;
 mod groups;
+mod nats_port;
 mod quiet;
 mod quotas;
 mod run;

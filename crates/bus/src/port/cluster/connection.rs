@@ -21,7 +21,10 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::answers::{Answers, Permits, Reservation};
+use super::handshake::Dialer;
 use super::turns::{Share, Turns};
+use crate::names::links::{FOR_RECEIPT, FOR_REQUEST};
+use crate::names::org_of_subject;
 use crate::port::inbox_subject;
 use crate::{Error, ServerInfo};
 
@@ -34,6 +37,7 @@ pub(in crate::port) struct Connection {
     pub(super) info: ServerInfo,
     /// Whether the server answers the requests of [`buslane_node::extension`].
     pub(super) is_buslane: bool,
+    pub(super) dialer: Dialer,
     inbox: String,
     next_request: AtomicU64,
     waiting: Mutex<HashMap<u64, Waiter>>,
@@ -50,9 +54,9 @@ struct Waiter {
 
 impl Connection {
     /// Also returns the subscription whose messages must be given to [`Self::route`].
-    pub(super) async fn open(client: Client) -> Result<(Self, Subscriber), Error> {
+    pub(super) async fn open(client: Client, dialer: Dialer) -> Result<(Self, Subscriber), Error> {
         let inbox = inbox_subject()?;
-        let replies = client.subscribe(format!("{inbox}.*")).await;
+        let replies = client.subscribe(format!("{inbox}.>")).await;
         let server = client.server_info();
         let connection = Self {
             client,
@@ -63,6 +67,7 @@ impl Connection {
                 version: server.version,
                 max_payload: server.max_payload,
             },
+            dialer,
             inbox,
             next_request: AtomicU64::new(0),
             waiting: Mutex::default(),
@@ -138,7 +143,7 @@ impl Connection {
         }
         let share = self.turns.for_answered(&message).await;
         let reservation = stream.map(|stream| self.reserve(stream, permits).for_get());
-        let (subject, replies) = self.expect(Some(share), reservation);
+        let (subject, replies) = self.expect(FOR_RECEIPT, Some(share), reservation);
         replies
             .connection
             .write(message.with_reply(subject))
@@ -156,14 +161,19 @@ impl Connection {
         self: Arc<Self>,
         message: Message,
     ) -> Result<Replies, Error> {
-        let (subject, replies) = self.expect(None, None);
+        // The org is named so that a tenant's answer takes that org's turn.
+        let mark = match org_of_subject(&message.subject) {
+            Some(org) => format!("{FOR_REQUEST}.{org}"),
+            None => FOR_REQUEST.to_owned(),
+        };
+        let (subject, replies) = self.expect(&mark, None, None);
         replies.connection.send(message.with_reply(subject)).await?;
         Ok(replies)
     }
 
     /// Returns once the server has handled everything that was sent before.
     pub(super) async fn barrier(self: Arc<Self>) -> Result<(), Error> {
-        let (subject, mut echo) = self.expect(None, None);
+        let (subject, mut echo) = self.expect(FOR_RECEIPT, None, None);
         echo.connection
             .write(Message::new(subject, Bytes::new()))
             .await?;
@@ -183,8 +193,10 @@ impl Connection {
         .map_err(Error::unavailable)
     }
 
+    /// `mark` tells links whether subscribers may see the reply subject: see [`crate::link::Awaited`].
     fn expect(
         self: Arc<Self>,
+        mark: &str,
         share: Option<Share>,
         reservation: Option<Reservation>,
     ) -> (String, Replies) {
@@ -198,7 +210,7 @@ impl Connection {
                 reservation,
             },
         );
-        let subject = format!("{}.{number}", self.inbox);
+        let subject = format!("{}.{mark}.{number}", self.inbox);
         let replies = Replies {
             connection: self,
             number,
@@ -231,7 +243,7 @@ impl Drop for Replies {
     }
 }
 
-pub(super) fn lost() -> Error {
+pub(crate) fn lost() -> Error {
     Error::unavailable("the connection is lost")
 }
 

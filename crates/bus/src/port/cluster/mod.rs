@@ -8,6 +8,8 @@
 mod answers;
 mod connection;
 mod feed;
+mod handshake;
+pub(crate) mod link;
 mod settings;
 mod supervisor;
 #[cfg(test)]
@@ -33,8 +35,9 @@ use self::feed::{Prompt, Renewal};
 pub use self::settings::{Cluster, Credentials};
 use super::{ELECTION_BACKOFF, Expected, is_transient};
 use crate::jetstream::{NatsHints, api_request};
-use crate::names::org_of_subject;
-use crate::{DialError, Error, ServerInfo, StreamName};
+use crate::link::{CaptureTables, LinkOptions, Queue};
+use crate::names::{holder, org_of_subject};
+use crate::{DialError, Error, HoldingKind, ServerInfo, StreamName};
 
 const REMEMBERED_SUBJECTS: NonZeroUsize = NonZeroUsize::new(16 * 1024).expect("not zero");
 const MEMORY_LIFETIME: Duration = Duration::from_secs(5);
@@ -42,13 +45,14 @@ const MEMORY_LIFETIME: Duration = Duration::from_secs(5);
 const DOUBT: Duration = Duration::from_secs(1);
 const USUAL_MAX_PAYLOAD: usize = 8 * 1024 * 1024;
 
-pub(super) struct Remote {
+pub(crate) struct Remote {
     latest: supervisor::Latest,
     replicas: u8,
     captures: Mutex<LruCache<String, (String, Instant)>>,
     /// When each stream was last updated or deleted. What was remembered before then is void.
     changed: Mutex<LruCache<String, Instant>>,
     hints: Box<NatsHints>,
+    pub(crate) capture_tables: CaptureTables,
 }
 
 impl Remote {
@@ -59,6 +63,7 @@ impl Remote {
             captures: Mutex::new(LruCache::new(REMEMBERED_SUBJECTS)),
             changed: Mutex::new(LruCache::new(REMEMBERED_SUBJECTS)),
             hints: Box::default(),
+            capture_tables: CaptureTables::default(),
         };
         let max_payload = remote.max_payload();
         if max_payload < USUAL_MAX_PAYLOAD {
@@ -224,6 +229,18 @@ impl Remote {
         Ok(feed)
     }
 
+    pub(crate) async fn link(
+        &self,
+        options: LinkOptions,
+        queue: Arc<Queue>,
+    ) -> Result<link::Link, Error> {
+        let socket = self.connection()?.dialer.connect(options).await;
+        Ok(link::Link::start(
+            socket.map_err(Error::unavailable)?,
+            queue,
+        ))
+    }
+
     pub(super) fn answers(&self) -> Arc<Answers> {
         self.latest.borrow().answers.clone()
     }
@@ -242,6 +259,9 @@ impl Remote {
 
     pub(super) fn forget(&self, stream: &str) {
         self.changed.lock().put(stream.to_owned(), Instant::now());
+        if let Some((HoldingKind::Stream, org, _)) = holder(stream) {
+            self.capture_tables.invalidate(&org);
+        }
     }
 
     /// Asks the cluster's leader, for as long as the caller cares to wait for one.

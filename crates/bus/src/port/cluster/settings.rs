@@ -84,9 +84,12 @@ impl Cluster {
         self.urls.split(',').enumerate().map(parse).collect()
     }
 
+    pub(super) fn credentials_for(&self, seeds: &[ServerAddr]) -> Option<Credentials> {
+        (self.credentials.clone()).or_else(|| seeds.iter().find_map(credentials_in))
+    }
+
     pub(super) fn options(&self, seeds: &[ServerAddr]) -> Result<ConnectOptions, DialError> {
-        let in_url = || seeds.iter().find_map(credentials_in);
-        let mut options = match self.credentials.clone().or_else(in_url) {
+        let mut options = match self.credentials_for(seeds) {
             None => ConnectOptions::new(),
             Some(Credentials::Token(token)) => ConnectOptions::with_token(token),
             Some(Credentials::User { name, password }) => {

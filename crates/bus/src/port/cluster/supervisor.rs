@@ -15,6 +15,7 @@ use tokio::sync::{Notify, oneshot, watch};
 
 use super::Cluster;
 use super::connection::Connection;
+use super::handshake::Dialer;
 use crate::DialError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -119,10 +120,15 @@ impl Supervisor {
             });
         let servers = [&self.seeds[..], &self.discovered[..]].concat();
         let (connection, replies) = runtime.block_on(async {
-            let client = options.connect(servers).await.map_err(unreachable)?;
+            let client = options.connect(&servers).await.map_err(unreachable)?;
             connected.store(true, Ordering::Relaxed);
             self.cluster.check(&client.server_info())?;
-            Connection::open(client).await.map_err(unreachable)
+            let dialer = Dialer::new(
+                self.cluster.clone(),
+                servers,
+                client.server_info().server_id,
+            );
+            Connection::open(client, dialer).await.map_err(unreachable)
         })?;
         Ok(Session {
             runtime,

@@ -97,7 +97,7 @@ impl Caller {
         let (key, name) = (Key::new(key)?, self.bucket_name(bucket)?);
         let jetstream = self.services.jetstream.with_reserve(Reserve::Free);
         let (stream, subject) = (name.stream(), name.subject(&key));
-        let bucket = jetstream.bucket(name);
+        let bucket = jetstream.bucket(name.clone());
         let size = WriteSize::of_message(&subject, CONDITIONAL_HEADER_BYTES, false);
         for _ in 0..ATTEMPTS {
             let newest = bucket.get(&key).await.map_err(in_kv_terms)?;
@@ -105,7 +105,10 @@ impl Caller {
             if !is_value(newest.as_ref()) {
                 return Ok(());
             }
-            let admitted = self.account.admit_marker(size).await;
+            let admitted = self
+                .account
+                .admit_marker(size, self.placement_of(&name))
+                .await;
             let Some(marker) = write_after(&bucket, &key, None, revision).await? else {
                 continue;
             };

@@ -73,6 +73,9 @@ impl Caller {
         let _admitted = self.admit_creation(&needs, exists).await?;
         match jetstream.bucket(name.clone()).create(config).await? {
             true => {
+                self.account
+                    .ledger
+                    .note_stream(stream.as_str(), Placement::default());
                 self.services.value_limits.remember(name, config.max_value);
                 Ok(config)
             }
@@ -134,8 +137,8 @@ impl Caller {
         header_bytes: usize,
     ) -> Result<Admitted<'_>, Refusal> {
         let size = WriteSize::of_message(&name.subject(key), header_bytes + value.len(), false);
-        let on_disk = || async { Ok(Some(Placement::default())) };
-        let admitted = self.admit_write(size, on_disk).await?;
+        let placement = || async { Ok(Some(self.placement_of(name))) };
+        let admitted = self.admit_write(size, placement).await?;
         let (jetstream, limits) = (&self.services.jetstream, &self.services.value_limits);
         // The bus refuses what is above its own ceiling, in its own words.
         if value.len() <= self.services.bus.max_payload() {
@@ -154,7 +157,10 @@ impl Caller {
         let Some(revision) = value.map(|entry| entry.revision) else {
             return self.write_optional_marker(name, key, size).await;
         };
-        let admitted = self.account.admit_marker(size).await;
+        let admitted = self
+            .account
+            .admit_marker(size, self.placement_of(&name))
+            .await;
         let purge_before = match bucket.delete(key).await {
             Ok(_) if admitted.is_some() => None,
             Ok(marker) => Some(marker),
@@ -182,13 +188,22 @@ impl Caller {
         key: &Key,
         size: WriteSize,
     ) -> Result<(), Error> {
-        let Some(_admitted) = self.account.admit_optional_marker(size).await else {
+        let Some(_admitted) = self
+            .account
+            .admit_optional_marker(size, self.placement_of(&name))
+            .await
+        else {
             return Ok(());
         };
         match self.services.jetstream.bucket(name).delete(key).await {
             Err(error) if refusal(&error).code != "no_room" => Err(error),
             _ => Ok(()),
         }
+    }
+
+    /// A NATS client can make a bucket that lives in memory.
+    fn placement_of(&self, name: &BucketName) -> Placement {
+        self.account.ledger.placement(name.stream().as_str())
     }
 
     fn bucket(&self, name: &str) -> Result<Bucket, Refusal> {

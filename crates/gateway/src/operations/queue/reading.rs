@@ -1,6 +1,6 @@
 //! Reading a topic as a stream, which takes no lease and moves no group.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use buslane_queue::{Follower, Message, Offset, Page, TopicName};
 use bytes::Bytes;
@@ -112,9 +112,7 @@ impl TopicFollower {
         write: impl FnMut(&mut Vec<u8>, &Message),
     ) -> Result<Option<Bytes>, Refusal> {
         let caller = &self.caller;
-        let expires_at = caller.principal().expires_at();
-        let time_left = (expires_at.duration_since(SystemTime::now()))
-            .map_err(|_| Refusal::Unauthenticated("the token has expired"))?;
+        let time_left = caller.principal().time_left()?;
         if caller.services.shutdown.is_cancelled() {
             return Err(Refusal::ShuttingDown);
         }

@@ -10,7 +10,7 @@ use crate::Refusal;
 const DEFAULT_ACK_WAIT: Nanoseconds = Nanoseconds::from_seconds(30);
 const DEFAULT_MAX_ACK_PENDING: i64 = 1000;
 /// Unsettled deliveries live in the memory that all tenants share.
-const HIGHEST_MAX_ACK_PENDING: i64 = 100_000;
+pub(crate) const HIGHEST_MAX_ACK_PENDING: i64 = 100_000;
 const MAX_DESCRIPTION_BYTES: usize = 4096;
 
 /// A consumer's settings. Zero and the empty string mean the default.

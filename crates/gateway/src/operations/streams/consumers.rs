@@ -21,7 +21,7 @@ const MAX_WAIT: Duration = Duration::from_secs(60);
 pub struct Consumer {
     /// Its name.
     pub name: String,
-    /// Whether it is kept while unused. Only a client on the broker port makes one that is not.
+    /// Whether it is kept while unused. Only a NATS client makes one that is not.
     pub is_durable: bool,
     /// Its settings, with the defaults filled in.
     pub settings: ConsumerSettings,
@@ -88,7 +88,7 @@ impl Caller {
         let name = ConsumerName::new(name).map_err(|rule| Refusal::field("durable_name", rule))?;
         let (filter, config) = settings.into_config(self.org())?;
         let exists = || exists(jetstream.consumer_info(&stream, &name));
-        let index = consumer_index(filter.as_ref(), &config.description);
+        let index = consumer_index(filter.as_slice(), &config);
         let needs = [(Quota::Consumers, 1), (Quota::IndexBytes, index)];
         let _admitted = self.admit_creation(&needs, exists).await?;
         let is_paced = config.replay_policy == ReplayPolicy::Original;

@@ -6,7 +6,7 @@ use buslane_bus::{Filter, Org, qualify};
 use crate::Refusal;
 
 /// A hundred years, which the broker can add to a date in 64-bit nanoseconds.
-const MAX_DURATION: Nanoseconds = Nanoseconds::from_seconds(100 * 365 * 24 * 60 * 60);
+pub(crate) const MAX_DURATION: Nanoseconds = Nanoseconds::from_seconds(100 * 365 * 24 * 60 * 60);
 
 pub(super) fn filter(org: &Org, field: &str, text: &str) -> Result<Filter, Refusal> {
     qualify(org, text).map_err(|rule| Refusal::field(field, rule))

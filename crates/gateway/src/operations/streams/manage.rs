@@ -1,14 +1,13 @@
 //! Creating, listing, changing, purging and deleting streams.
 
 use buslane_bus::wire::Timestamp;
-use buslane_bus::wire::jetstream::{StreamInfo, StreamState};
-use buslane_bus::{Error, Filter, Org, Purge, Reserve, ServerInfo, StreamName, qualify, refusal};
+use buslane_bus::wire::jetstream::{StreamConfig, StreamInfo, StreamState};
+use buslane_bus::{Error, Org, Purge, ServerInfo, StreamName, qualify, refusal};
 
 use super::fields;
-use super::stream_settings::{StreamSettings, check_change};
-use crate::operations::lookup::{exists, look_up_all};
+use super::stream_settings::{StreamSettings, check_change, keep_other_settings};
+use crate::operations::lookup::look_up_all;
 use crate::quota::Placement;
-use crate::quota::estimate::stream_index;
 use crate::{Action, Caller, Listing, Paging, Quota, Refusal};
 
 /// One of an org's streams.
@@ -85,26 +84,12 @@ impl Caller {
     ) -> Result<Stream, Refusal> {
         self.authorize(Action::Manage)?;
         self.check_stream_prefix(name, &settings.subjects)?;
-        let (org, jetstream) = (self.org(), &self.services.jetstream);
+        let org = self.org();
         let stream = qualify(org, name).map_err(|rule| Refusal::field("name", rule))?;
         let (subjects, config) = settings.into_config(org, name, self.services.bus.replicas())?;
-        let placement = Placement::of_stream(&self.services.bus, &config);
-        let needs = [
-            (Quota::Streams, 1),
-            (
-                Quota::IndexBytes,
-                stream_index(subjects.iter().map(Filter::as_str)),
-            ),
-            (placement.quota(), placement.reserved_bytes),
-        ];
-        let exists = || exists(jetstream.stream_info(&stream));
-        let admitted = self.admit_creation(&needs, exists).await;
-        let _admitted = admitted.map_err(|refusal| reservation_refusal(refusal, placement))?;
-        self.account.ledger.expect(placement);
-        let max_bytes = config.max_bytes;
-        let created = jetstream.create_stream(&stream, &subjects, config).await;
-        let info = created.map_err(|error| config_refusal(error, max_bytes))?;
-        self.account.ledger.note_stream(stream.as_str(), placement);
+        let explain = self.explain_max_bytes(&config);
+        let created = self.add_stream(Quota::Streams, &stream, &subjects, config);
+        let info = created.await.map_err(explain)?;
         Ok(Stream::new(org, name.to_owned(), &info))
     }
 
@@ -115,7 +100,7 @@ impl Caller {
         Ok(self.describe_stream(name.to_owned()).await?)
     }
 
-    /// Replaces all of a stream's settings.
+    /// Replaces all of a stream's [`StreamSettings`].
     pub async fn update_stream(
         &self,
         name: &str,
@@ -128,40 +113,20 @@ impl Caller {
         let (subjects, config) = settings.into_config(org, name, self.services.bus.replicas())?;
         let old = jetstream.stream_info(&stream).await?;
         check_change(&old.config, &config)?;
-        let [before, placement] =
-            [&old.config, &config].map(|config| Placement::of_stream(&self.services.bus, config));
-        let counted = before.reserved_bytes.max(old.state.bytes);
-        let index = stream_index(subjects.iter().map(Filter::as_str));
-        let needs = [
-            (
-                Quota::IndexBytes,
-                index.saturating_sub(stream_index(&old.config.subjects)),
-            ),
-            (
-                placement.quota(),
-                placement.reserved_bytes.saturating_sub(counted),
-            ),
-        ];
-        let admitted = (self.admit_creation(&needs, || async { Ok(false) })).await;
-        let _admitted = admitted.map_err(|refusal| reservation_refusal(refusal, placement))?;
-        let max_bytes = config.max_bytes;
-        // Lower limits free space. An update can be repeated at will, so it gets the least reserve.
-        let jetstream = jetstream.with_reserve(Reserve::Copy);
-        let updated = jetstream.update_stream(&stream, &subjects, config).await;
-        let info = updated.map_err(|error| config_refusal(error, max_bytes))?;
-        self.account.ledger.note_stream(stream.as_str(), placement);
-        self.account.ledger.note_change();
+        let (explain, config) = (
+            self.explain_max_bytes(&config),
+            keep_other_settings(&old.config, config),
+        );
+        let updated = self.change_stream(&stream, &old, &subjects, config);
+        let info = updated.await.map_err(explain)?;
         Ok(Stream::new(org, name.to_owned(), &info))
     }
 
     /// Deletes a stream with its messages and consumers.
     pub async fn delete_stream(&self, name: &str) -> Result<(), Refusal> {
         self.authorize(Action::Remove)?;
-        let stream = self.stream_name(name)?;
-        let (ledger, jetstream) = (&self.account.ledger, &self.services.jetstream);
-        (ledger.delete(Quota::Streams, jetstream.delete_stream(&stream))).await?;
-        ledger.note_stream(stream.as_str(), Placement::default());
-        Ok(())
+        self.remove_stream(Quota::Streams, &self.stream_name(name)?)
+            .await
     }
 
     /// Removes all but the newest `keep` messages that match `filter`, and says how many. An empty
@@ -205,26 +170,27 @@ impl Caller {
         let info = self.services.jetstream.stream_info(&stream).await?;
         Ok(Stream::new(self.org(), name, &info))
     }
-}
 
-/// A cluster reserves `max_bytes`, so asking for more than it has is the caller's mistake.
-fn config_refusal(error: Error, max_bytes: i64) -> Refusal {
-    if max_bytes > 0 && refusal(&error).code == "no_room" {
-        return Refusal::field("max_bytes", "more than the bus can reserve");
-    }
-    error.into()
-}
-
-/// A reservation that is above the whole quota can never be made, so the input is at fault.
-fn reservation_refusal(refusal: Refusal, placement: Placement) -> Refusal {
-    match refusal {
-        Refusal::OverQuota { quota, limit, .. }
-            if quota == placement.quota() && placement.reserved_bytes > limit =>
-        {
-            let name = quota.name();
-            let rule = format!("the bus reserves it, so at most the org's quota of {limit} {name}");
-            Refusal::field("max_bytes", rule)
+    /// A cluster reserves `max_bytes`. Asking for more than it has, or than the org's whole quota,
+    /// can never succeed, so the input is at fault.
+    fn explain_max_bytes(&self, config: &StreamConfig) -> impl Fn(Refusal) -> Refusal + use<> {
+        let (max_bytes, placement) = (
+            config.max_bytes,
+            Placement::of_stream(&self.services.bus, config),
+        );
+        move |refused| match refused {
+            Refusal::Bus(error) if max_bytes > 0 && refusal(&error).code == "no_room" => {
+                Refusal::field("max_bytes", "more than the bus can reserve")
+            }
+            Refusal::OverQuota { quota, limit, .. }
+                if quota == placement.quota() && placement.reserved_bytes > limit =>
+            {
+                let name = quota.name();
+                let rule =
+                    format!("the bus reserves it, so at most the org's quota of {limit} {name}");
+                Refusal::field("max_bytes", rule)
+            }
+            other => other,
         }
-        other => other,
     }
 }

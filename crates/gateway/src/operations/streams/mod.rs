@@ -1,11 +1,12 @@
 //! An org's streams, their messages and their pull consumers.
 
-mod consumer_settings;
+mod changes;
+pub(crate) mod consumer_settings;
 mod consumers;
-mod fields;
+pub(crate) mod fields;
 mod manage;
 mod messages;
-mod stream_settings;
+pub(crate) mod stream_settings;
 
 pub use self::consumer_settings::ConsumerSettings;
 pub use self::consumers::Consumer;

@@ -1,5 +1,5 @@
-//! The stream settings that a tenant may choose and see. Every other JetStream setting keeps its
-//! default, because several (mirrors, sources, republishing, transforms) name other subjects.
+//! The stream settings that a tenant may choose and see over HTTP. No other JetStream setting is
+//! taken from it, because several (mirrors, sources, republishing, transforms) name other subjects.
 
 use buslane_bus::wire::Nanoseconds;
 use buslane_bus::wire::jetstream::{RetentionPolicy, StorageType, StreamConfig};
@@ -8,7 +8,8 @@ use buslane_bus::{Filter, Org, Subject};
 use super::fields;
 use crate::Refusal;
 
-const MAX_SUBJECTS: usize = 256;
+pub(crate) const MAX_SUBJECTS: usize = 256;
+const DEFAULT_WINDOW: Nanoseconds = Nanoseconds::from_seconds(120);
 const SHORTEST_MAX_AGE: Nanoseconds = Nanoseconds::from_milliseconds(100);
 
 /// A stream's settings. For a limit, zero and less mean none.
@@ -80,7 +81,7 @@ impl StreamSettings {
     }
 }
 
-fn subjects(org: &Org, given: &[String]) -> Result<Vec<Filter>, Refusal> {
+pub(crate) fn subjects(org: &Org, given: &[String]) -> Result<Vec<Filter>, Refusal> {
     if given.len() > MAX_SUBJECTS {
         return Err(Refusal::field("subjects", "at most 256; use wildcards"));
     }
@@ -95,6 +96,34 @@ fn subjects(org: &Org, given: &[String]) -> Result<Vec<Filter>, Refusal> {
         filters.push(filter);
     }
     Ok(filters)
+}
+
+/// An update leaves as they are the settings that only a NATS client can choose.
+pub(super) fn keep_other_settings(old: &StreamConfig, new: StreamConfig) -> StreamConfig {
+    // The default window follows `max_age`, and no window may exceed that.
+    let within = |window: Nanoseconds, age: Nanoseconds| {
+        if age.is_zero() {
+            window
+        } else {
+            window.min(age)
+        }
+    };
+    let is_default = old.duplicate_window == within(DEFAULT_WINDOW, old.max_age);
+    StreamConfig {
+        retention: new.retention,
+        storage: new.storage,
+        max_msgs: new.max_msgs,
+        max_bytes: new.max_bytes,
+        max_msg_size: new.max_msg_size,
+        max_age: new.max_age,
+        num_replicas: new.num_replicas,
+        duplicate_window: match is_default {
+            true => Nanoseconds::ZERO,
+            false => within(old.duplicate_window, new.max_age),
+        },
+        other: new.other,
+        ..old.clone()
+    }
 }
 
 /// Refuses by name what JetStream would refuse with one code and a text that cannot be shown.

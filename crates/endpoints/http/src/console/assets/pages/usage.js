@@ -18,6 +18,7 @@ const QUOTAS = [
   ["triggers", "Triggers", count],
   ["schedules", "Schedules", count],
   ["parked_requests", "Waiting requests", count],
+  ["nats_connections", "NATS connections", count],
 ];
 
 /** @param {AbortSignal} signal */
