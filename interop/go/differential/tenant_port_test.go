@@ -12,6 +12,16 @@ import (
 
 // These hold for the tenant port alone, beside those of the node behind it.
 var tenantPortDifferences = []difference{
+	// Without the server's own entries, a config that was given no metadata has none.
+	{"no server metadata", func(m mismatch) bool {
+		entries, _ := m.reference.(object)
+		for key := range entries {
+			if !strings.HasPrefix(key, "_nats.") {
+				return false
+			}
+		}
+		return strings.HasSuffix(m.path, ".config.metadata") && m.candidate == nil
+	}},
 	// The broker's texts quote names on the bus. The codes agree, and so do the texts that clients read.
 	{"wording of errors", func(m mismatch) bool {
 		text, _ := m.candidate.(string)

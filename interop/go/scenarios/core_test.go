@@ -23,7 +23,7 @@ func TestCoreWildcardsMatchWholeTokens(t *testing.T) {
 	for filter := range want {
 		subscriptions[filter] = c.listen(c.subject(filter))
 	}
-	for _, rest := range []string{"a", "ab", "a.b", "a.b.c", differs(asciiSubjects, "größe.1", "size.1")} {
+	for _, rest := range []string{"a", "ab", "a.b", "a.b.c", differs(subjectRule, "größe.1", "size.1")} {
 		ok(t, c.nc.Publish(c.subject(rest), nil))
 	}
 	ok(t, c.nc.Flush())
@@ -32,6 +32,7 @@ func TestCoreWildcardsMatchWholeTokens(t *testing.T) {
 		got[filter] = queued(t, subscription)
 	}
 	equal(t, got, want)
+	is(t, c.nc.LastError(), differs(subjectRule, nil, nats.ErrPermissionViolation))
 }
 
 func TestCoreKeepsOrderHeadersAndBytes(t *testing.T) {

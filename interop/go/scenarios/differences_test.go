@@ -5,11 +5,12 @@ package scenarios
 type difference string
 
 const (
-	asciiSubjects        difference = "a subject is printable ASCII, as on HTTP"
+	subjectRule          difference = "as on HTTP, a subject is printable ASCII, and * and > are only ever whole tokens"
 	roomForMappedHeaders difference = "max_payload is 256 bytes less, since headers that name a stream or subject grow on the bus"
 	oneRefusalText       difference = "a bad subject is a Permissions Violation, the only -ERR that every client survives"
 	noAdvisories         difference = "$JS.EVENT is refused, since it tells of every org"
-	quotasAsLimits       difference = "the account's limits are the org's quotas"
+	quotasAsLimits       difference = "the account's limits are the org's quotas, with streams and buckets added up"
+	noCallCount          difference = "api.total is zero, since the broker counts the calls of every org"
 	reservedHeaders      difference = "the port itself refuses a header that is not on its list"
 )
 

@@ -56,8 +56,9 @@ func TestAccountInfoCountsWhatIsStored(t *testing.T) {
 	c.consumer(jetstream.ConsumerConfig{Durable: "one"})
 	c.publish("x", "stored")
 	info := must(c.js.AccountInfo(t.Context()))(t)
-	equal(t, []bool{info.Streams > 0, info.Consumers > 0, info.Store > 0, info.API.Total > 0, info.API.Level > 0}, slices.Repeat([]bool{true}, 5))
-	equal(t, info.Limits.MaxStreams, differs(quotasAsLimits, -1, 25_000))
+	equal(t, []bool{info.Streams > 0, info.Consumers > 0, info.Store > 0, info.API.Level > 0}, slices.Repeat([]bool{true}, 4))
+	equal(t, info.API.Total > 0, differs(noCallCount, true, false))
+	equal(t, info.Limits.MaxStreams, differs(quotasAsLimits, -1, 50_000))
 }
 
 func TestListsContinuePastOnePage(t *testing.T) {
@@ -106,10 +107,11 @@ func TestPublishRefusesHeadersOfFeaturesThatAreOff(t *testing.T) {
 		10168: {"Nats-Incr": {"+1"}},
 		10174: {"Nats-Batch-Id": {"b"}, "Nats-Batch-Sequence": {"1"}},
 		10188: {"Nats-Schedule": {"@every 1h"}, "Nats-Schedule-Target": {c.subject("y")}},
-		10097: {"Long": {strings.Repeat("x", 1<<16)}},
 	} {
 		hasCode(t, errorOf(c.js.PublishMsg(t.Context(), &nats.Msg{Subject: c.subject("x"), Header: header})), differs(reservedHeaders, code, 10003))
 	}
+	long := nats.Header{"Long": {strings.Repeat("x", 1<<16)}}
+	hasCode(t, errorOf(c.js.PublishMsg(t.Context(), &nats.Msg{Subject: c.subject("x"), Header: long})), 10097)
 	equal(t, c.state(stream).LastSeq, 0)
 }
 
