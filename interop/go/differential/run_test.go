@@ -97,6 +97,9 @@ func (r *run) judge(what string, documents [2]any) *failure {
 }
 
 func (r *run) apply(step operation) *failure {
+	if own := ownAnswerTo(step); own != nil && r.servers[candidate].tenantPort {
+		return own.check(r.servers, step)
+	}
 	var replies [2]any
 	for side, server := range r.servers {
 		frames, err := server.apply(step)

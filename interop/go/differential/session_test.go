@@ -79,12 +79,15 @@ func (s *session) close() {
 
 func (s *session) expand(text string) string { return s.namespace.expand(text) }
 
-func (s *session) ask(subject string, headers []string, body string) (string, error) {
-	var expanded []string
+func (s *session) expandAll(headers []string) (expanded []string) {
 	for _, header := range headers {
 		expanded = append(expanded, s.expand(header))
 	}
-	return s.conn.Ask(s.expand(subject), expanded, s.expand(body))
+	return expanded
+}
+
+func (s *session) ask(subject string, headers []string, body string) (string, error) {
+	return s.conn.Ask(s.expand(subject), s.expandAll(headers), s.expand(body))
 }
 
 func (s *session) request(subject, body string) (raw.Frame, error) {

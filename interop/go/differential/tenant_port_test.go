@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -22,11 +23,86 @@ var tenantPortDifferences = []difference{
 		}
 		return strings.HasSuffix(m.path, ".config.metadata") && m.candidate == nil
 	}},
+	// Unlimited would be memory that all orgs share.
+	{"cap on max_ack_pending", func(m mismatch) bool {
+		return strings.HasSuffix(m.path, ".config.max_ack_pending") && number(m.reference) == -1 && number(m.candidate) == 100_000
+	}},
+	// The operator's --replicas is the limit, and is checked before JetStream's own limit of five.
+	{"too many replicas", func(m mismatch) bool {
+		return number(m.step.JSON["num_replicas"]) > 5 && m.counts("err_code") && number(m.candidate) == 10074
+	}},
+	// The port rebuilds a pull or a direct get, so it finds a fault before it finds that nobody listens.
+	{"malformed request to nobody", func(m mismatch) bool {
+		status, _ := m.candidate.(string)
+		refused := strings.HasPrefix(status, "400 Bad Request") || status == "408 Malformed Request"
+		return m.within["status"] == "503" && m.step.isMalformed() &&
+			((m.counts("status") && refused) || (m.counts("header Nats-Subject") && m.candidate == nil))
+	}},
+	// A setting that is not on the port's list may be a feature that reaches other places.
+	{"unknown setting", func(m mismatch) bool {
+		return strings.Contains(m.step.body(), "no_such_field") && number(m.within["err_code"]) == 10025 &&
+			((m.counts("err_code") && number(m.candidate) == 10052) || (m.counts("code") && number(m.candidate) == 500))
+	}},
+	// The port answers as a single server does. A cluster gives an empty list.
+	{"consumers of a missing stream", func(m mismatch) bool {
+		refusal, _ := m.candidate.(object)
+		return onCluster && encode(m.within["consumers"]) == "[]" &&
+			(number(refusal["err_code"]) == 10059 || (m.counts("limit") && number(m.candidate) == 0))
+	}},
 	// The broker's texts quote names on the bus. The codes agree, and so do the texts that clients read.
 	{"wording of errors", func(m mismatch) bool {
 		text, _ := m.candidate.(string)
 		return strings.HasSuffix(m.path, ".error.description") && text != "" && !exactTexts[number(m.within["err_code"])]
 	}},
+}
+
+func (o operation) isMalformed() bool {
+	return o.Text == "{" || number(o.JSON["idle_heartbeat"]) > number(o.JSON["expires"])/2
+}
+
+// An ownAnswer is the port's to an operation that it does not send on. The reference is not given
+// that operation, so the states that are compared next show that nothing has changed.
+type ownAnswer struct {
+	name    string
+	applies func(operation) bool
+	holds   string
+}
+
+var ownAnswers = []ownAnswer{
+	// nats-server takes this for an ordinary header. As on HTTP, Nats-* is reserved in any case.
+	{"reserved header in lower case", func(o operation) bool {
+		return slices.ContainsFunc(o.Headers, func(header string) bool { return strings.HasPrefix(header, "nats-") })
+	}, `"err_code":10003`},
+	// Nothing lies before it, yet nats-server may move consumers, or take it for "everything".
+	{"purge up to sequence one", func(o operation) bool {
+		return o.purges() && number(o.JSON["seq"]) == 1 && o.JSON["keep"] == nil
+	}, `"purged":0`},
+}
+
+func ownAnswerTo(step operation) *ownAnswer {
+	if index := slices.IndexFunc(ownAnswers, func(own ownAnswer) bool { return own.applies(step) }); index >= 0 {
+		return &ownAnswers[index]
+	}
+	return nil
+}
+
+func (own *ownAnswer) check(servers [2]*session, step operation) *failure {
+	want, port := own.holds, servers[candidate]
+	if !strings.HasPrefix(step.Subject, "$JS.API.") {
+		capturing, err := servers[reference].request("$JS.API.STREAM.NAMES", encode(object{"subject": step.Subject}))
+		if err != nil {
+			return broken(reference, err)
+		}
+		// Only a publish that a stream would have answered is refused in JSON.
+		if strings.Contains(capturing.Payload, `"total":0`) {
+			want = "Permissions Violation for Publish"
+		}
+	}
+	reply, err := port.conn.Request(port.expand(step.Subject), port.expandAll(step.Headers), port.expand(step.body()))
+	if got := fmt.Sprint(reply.Payload, " ", err); !strings.Contains(got, want) {
+		return broken(candidate, fmt.Sprintf("%s: got %s, want %s in it", own.name, got, want))
+	}
+	return nil
 }
 
 // In these a cluster disagrees with itself, so neither side is wrong.
