@@ -27,9 +27,10 @@ var tenantPortDifferences = []difference{
 	{"cap on max_ack_pending", func(m mismatch) bool {
 		return strings.HasSuffix(m.path, ".config.max_ack_pending") && number(m.reference) == -1 && number(m.candidate) == 100_000
 	}},
-	// The operator's --replicas is the limit, and is checked before JetStream's own limit of five.
+	// The operator's --replicas is checked before JetStream's limits, which have codes of their own.
 	{"too many replicas", func(m mismatch) bool {
-		return number(m.step.JSON["num_replicas"]) > 5 && m.counts("err_code") && number(m.candidate) == 10074
+		return severalReplicas.MatchString(m.step.body()) && slices.Contains([]int{10052, 10126}, number(m.within["err_code"])) &&
+			((m.counts("err_code") && number(m.candidate) == 10074) || (m.counts("code") && number(m.candidate) == 500))
 	}},
 	// The port rebuilds a pull or a direct get, so it finds a fault before it finds that nobody listens.
 	{"malformed request to nobody", func(m mismatch) bool {
@@ -55,6 +56,8 @@ var tenantPortDifferences = []difference{
 		return strings.HasSuffix(m.path, ".error.description") && text != "" && !exactTexts[number(m.within["err_code"])]
 	}},
 }
+
+var severalReplicas = regexp.MustCompile(`"num_replicas":[2-9]`)
 
 func (o operation) isMalformed() bool {
 	return o.Text == "{" || number(o.JSON["idle_heartbeat"]) > number(o.JSON["expires"])/2

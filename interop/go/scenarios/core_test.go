@@ -91,6 +91,13 @@ func TestCoreRequestsFindAResponderOrFailAtOnce(t *testing.T) {
 	}
 }
 
+// RespondMsg changes only the subject, so this answer still carries the request's reply subject.
+func TestCoreAnswersWithTheRequestItself(t *testing.T) {
+	c := connect(t)
+	must(c.nc.Subscribe(c.name, func(request *nats.Msg) { _ = request.RespondMsg(request) }))(t)
+	equal(t, string(must(c.nc.Request(c.name, []byte("echo"), patience))(t).Data), "echo")
+}
+
 func TestCoreNoEchoSparesOnlyThePublisher(t *testing.T) {
 	c := connect(t)
 	other, quiet := c.listen(c.name), c.dial(nats.NoEcho())
