@@ -50,6 +50,10 @@ var tenantPortDifferences = []difference{
 		return onCluster && encode(m.within["consumers"]) == "[]" &&
 			(number(refusal["err_code"]) == 10059 || (m.counts("limit") && number(m.candidate) == 0))
 	}},
+	// Here too the port answers as a single server does.
+	{"did_create of a repeated create", func(m mismatch) bool {
+		return onCluster && m.path == "reply[].body.did_create" && m.candidate == true && m.reference == nil
+	}},
 	// The broker's texts quote names on the bus. The codes agree, and so do the texts that clients read.
 	{"wording of errors", func(m mismatch) bool {
 		text, _ := m.candidate.(string)

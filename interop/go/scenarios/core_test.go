@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/nats-io/nats.go"
@@ -96,6 +97,18 @@ func TestCoreAnswersWithTheRequestItself(t *testing.T) {
 	c := connect(t)
 	must(c.nc.Subscribe(c.name, func(request *nats.Msg) { _ = request.RespondMsg(request) }))(t)
 	equal(t, string(must(c.nc.Request(c.name, []byte("echo"), patience))(t).Data), "echo")
+}
+
+func TestCorePassesARequestOnWithItsReplySubject(t *testing.T) {
+	c := connect(t)
+	inbox, front, back := c.listen(nats.NewInbox()), c.listen(c.subject("front")), c.listen(c.subject("back"))
+	ok(t, c.nc.PublishRequest(front.Subject, inbox.Subject, nil))
+	request := c.hear(front)
+	equal(t, strings.HasPrefix(request.Reply, differs(sealedReplies, inbox.Subject, "_R_.")), true)
+	ok(t, c.nc.PublishRequest(back.Subject, request.Reply, nil))
+	ok(t, c.nc.Flush())
+	is(t, c.nc.LastError(), differs(sealedReplies, nil, nats.ErrPermissionViolation))
+	equal(t, queued(t, back), differs(sealedReplies, 1, 0))
 }
 
 func TestCoreNoEchoSparesOnlyThePublisher(t *testing.T) {

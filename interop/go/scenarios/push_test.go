@@ -1,6 +1,7 @@
 package scenarios
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -57,6 +58,9 @@ func TestFlowControlStallsUntilItIsAnswered(t *testing.T) {
 	c.fill(count, 100_000)
 	_, subject := c.push(jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy, FlowControl: true, IdleHeartbeat: moment})
 	subscription := c.listen(subject)
+	withoutSeal := func(subject string) string {
+		return differs(sealedFlowControl, subject, subject[:strings.LastIndex(subject, ".")+1])
+	}
 	var request string
 	stalled := false
 	c.inOrder(count, func() []byte {
@@ -70,7 +74,7 @@ func TestFlowControlStallsUntilItIsAnswered(t *testing.T) {
 			case status(message) == "100 FlowControl Request":
 				request = message.Reply
 			case stalledOn != "" && !stalled:
-				equal(t, stalledOn, request)
+				equal(t, withoutSeal(stalledOn), withoutSeal(request))
 				stalled = true
 				ok(t, c.nc.Publish(stalledOn, nil))
 			}
