@@ -1,5 +1,5 @@
-//! What users of unmodified `async-nats` rely on. Each scenario also runs on a real nats-server,
-//! which shows that it expects the right thing.
+//! What users of unmodified `async-nats` rely on, on the broker port and on the tenants' port. Each
+//! scenario also runs on a real nats-server, which shows that it expects the right thing.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use tokio::io::AsyncReadExt as _;
 
 use crate::harness::{NatsServer, Server, TIMEOUT, Value, until, within};
 
-macro_rules! on_both_servers {
+macro_rules! on_every_server {
     ($($scenario:ident),* $(,)?) => {$(
         mod $scenario {
             use super::*;
@@ -22,20 +22,27 @@ macro_rules! on_both_servers {
             #[tokio::test]
             async fn on_buslane() {
                 let server = Server::embedded().await;
-                within("the scenario", $scenario(connect(&server.bus).await)).await;
+                within("the scenario", $scenario(connect(&server.bus, "").await)).await;
+            }
+
+            #[tokio::test]
+            async fn as_a_tenant() {
+                let server = Server::builder().with_nats_port().start().await;
+                let client = connect(&server.nats_port, &server.tenant().token).await;
+                within("the scenario", $scenario(client)).await;
             }
 
             #[tokio::test]
             #[ignore = "needs nats-server; run by scripts/interop"]
             async fn on_nats_server() {
                 let server = NatsServer::start("").await;
-                within("the scenario", $scenario(connect(&server.url).await)).await;
+                within("the scenario", $scenario(connect(&server.url, "").await)).await;
             }
         }
     )*};
 }
 
-on_both_servers!(
+on_every_server!(
     core_messages_keep_order_and_headers,
     a_service_answers_until_it_stops,
     streams_are_managed_and_read,
@@ -47,8 +54,9 @@ on_both_servers!(
     objects_come_back_whole,
 );
 
-async fn connect(url: &str) -> Client {
-    let options = async_nats::ConnectOptions::new().connection_timeout(TIMEOUT);
+async fn connect(url: &str, token: &str) -> Client {
+    let options =
+        async_nats::ConnectOptions::with_token(token.to_owned()).connection_timeout(TIMEOUT);
     let options = options.request_timeout(Some(TIMEOUT));
     options.connect(url).await.unwrap()
 }

@@ -4,6 +4,7 @@ mod bounds;
 mod deletion;
 mod keys;
 mod measuring;
+mod nats_port;
 mod overdraft;
 mod quotas;
 mod resident;

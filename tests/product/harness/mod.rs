@@ -16,6 +16,7 @@ mod client;
 mod ledger;
 mod nats;
 mod process;
+mod raw_nats;
 mod server;
 mod wait;
 
@@ -29,6 +30,7 @@ pub(crate) use self::client::{Client, Reply};
 pub(crate) use self::ledger::Ledger;
 pub(crate) use self::nats::{NatsCluster, NatsServer, round_trip};
 pub(crate) use self::process::{Process, Signal, buslane};
+pub(crate) use self::raw_nats::{Frame, Heard, RawNats};
 pub(crate) use self::server::{Builder, Server, on_cluster};
 pub(crate) use self::wait::{TIMEOUT, eventually, until, within};
 

@@ -57,6 +57,10 @@ impl Builder {
             .args(["--config", "buslane.toml"])
     }
 
+    pub(crate) fn with_nats_port(self) -> Self {
+        self.env("BUSLANE_NATS_PORT", "0")
+    }
+
     /// Runs the server's own node, even when the other tests share a cluster.
     pub(crate) fn embedded(mut self) -> Self {
         self.outside = None;
@@ -80,6 +84,7 @@ impl Builder {
             api: String::new(),
             ops: String::new(),
             bus: String::new(),
+            nats_port: String::new(),
             process: Process::spawn(&mut self.command()),
             endpoint: Arc::new(Endpoint::new(self.trusted.clone())),
             builder: self,
@@ -125,6 +130,8 @@ pub(crate) struct Server {
     pub(crate) ops: String,
     pub(crate) bus: String,
     pub(crate) process: Process,
+    /// The URL of the tenants' NATS port, or empty if that is off.
+    pub(crate) nats_port: String,
     endpoint: Arc<Endpoint>,
     builder: Builder,
 }
@@ -246,9 +253,12 @@ impl Server {
         let parse = || {
             let (api, rest) = line.strip_prefix("ready api=")?.split_once(" ops=")?;
             let (ops, bus) = rest.split_once(" bus=")?;
-            Some([api, ops, bus].map(str::to_owned))
+            let bus = bus.split(" websocket=").next()?;
+            let (bus, nats_port) = bus.split_once(" nats=").unwrap_or((bus, ""));
+            Some([api, ops, bus, nats_port].map(str::to_owned))
         };
-        [self.api, self.ops, self.bus] = parse().unwrap_or_else(|| panic!("not ready: {line}"));
+        [self.api, self.ops, self.bus, self.nats_port] =
+            parse().unwrap_or_else(|| panic!("not ready: {line}"));
         self.endpoint.url.write().unwrap().clone_from(&self.api);
     }
 }

@@ -5,7 +5,7 @@ use super::operator_mode::OperatorMode;
 use crate::harness::*;
 
 fn on(seeds: &str) -> Builder {
-    Server::builder().on_bus(seeds, 1)
+    Server::builder().on_bus(seeds, 1).with_nats_port()
 }
 
 /// An address that refuses connections for as long as the socket lives.

@@ -9,9 +9,14 @@ mod slow_link;
 
 use crate::harness::*;
 
-/// Asserts that a tenant can store a message and read it back.
+/// Asserts that a tenant can store a message and read it back, also on the NATS port if that is on.
 async fn assert_round_trip(server: &Server) {
-    assert_round_trip_with(&server.tenant()).await;
+    let tenant = server.tenant();
+    assert_round_trip_with(&tenant).await;
+    if !server.nats_port.is_empty() {
+        let mut client = RawNats::connect(server, &tenant).await;
+        assert_eq!(client.request("s", &[], "again").await.json()["seq"], 2);
+    }
 }
 
 async fn assert_round_trip_with(tenant: &Client) {

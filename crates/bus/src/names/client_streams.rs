@@ -17,6 +17,8 @@ use super::{
 };
 use crate::Org;
 
+const BUCKET_SUBJECT_RULE: &str = "a bucket's subject is $KV.<bucket>.<key> or $O.<bucket>.<name>";
+
 /// A kind of bucket: what its stream's name and its subjects begin with, and how those end.
 #[derive(Debug, PartialEq, Eq)]
 struct Layout {
@@ -98,7 +100,7 @@ impl ClientStream {
 
     /// The bucket that a client's subject or filter names outright, if it begins `$KV.` or `$O.`.
     pub fn of_bucket_subject(org: &Org, subject: &str) -> Result<Self, InvalidName> {
-        let rule = InvalidName("a bucket's subject is $KV.<bucket>.<key> or $O.<bucket>.<name>");
+        let rule = InvalidName(BUCKET_SUBJECT_RULE);
         let (layout, bucket, _) = by_subject(subject).ok_or(rule)?;
         qualify(org, &[layout.name_prefix, bucket].concat())
     }
@@ -154,6 +156,10 @@ impl ClientStream {
         require(
             !name.contains(['*', '>']),
             "a subject here is one subject: no * or >",
+        )?;
+        require(
+            self.layout.is_none() || by_subject(name).is_some(),
+            BUCKET_SUBJECT_RULE,
         )?;
         Ok(Subject(self.filter(name)?.0))
     }

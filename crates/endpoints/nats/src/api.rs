@@ -5,8 +5,8 @@ use std::sync::Arc;
 use buslane_gateway::link::{Call, CallError, PendingCall};
 use buslane_wire::MessageRef;
 use buslane_wire::jetstream::{
-    API_PREFIX, ApiError, CreateConsumerRequest, ErrorCode, GetResponse, PurgeResponse, Success,
-    encode_response, expect_empty, parse_optional_request as optional, parse_request,
+    API_PREFIX, ApiError, CreateConsumerRequest, ErrorCode, GetResponse, PurgeResponse, StreamInfo,
+    Success, encode_response, expect_empty, parse_optional_request as optional, parse_request,
 };
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
@@ -104,6 +104,14 @@ fn route<'a>(tokens: &'a [&'a str]) -> (&'static str, &'a [&'a str]) {
     (kind, &tokens[verbs..])
 }
 
+/// As on nats-server, `did_create` is also set for a stream that was only confirmed.
+#[derive(Serialize)]
+struct Created {
+    #[serde(flatten)]
+    info: StreamInfo,
+    did_create: bool,
+}
+
 fn json(outcome: Result<impl Serialize, CallError>) -> Result<Vec<u8>, ApiError> {
     serde_json::to_vec(&outcome?).map_err(|_| ErrorCode::STREAM_GENERAL.into())
 }
@@ -125,7 +133,13 @@ async fn perform(
         "account_info" => json(call.account_info().await),
         "stream_names" => json(call.stream_names(optional(body)?).await),
         "stream_list" => json(call.stream_list(optional(body)?).await),
-        "stream_create" => json(call.create_stream(stream, parse_request(body)?).await),
+        "stream_create" => {
+            let created = call.create_stream(stream, parse_request(body)?).await;
+            json(created.map(|info| Created {
+                info,
+                did_create: true,
+            }))
+        }
         "stream_update" => json(call.update_stream(stream, parse_request(body)?).await),
         "stream_info" => json(call.stream_info(stream, optional(body)?).await),
         "stream_delete" => json(call.delete_stream(stream).await.map(success)),

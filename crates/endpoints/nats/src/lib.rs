@@ -12,7 +12,13 @@
 //! | `api` | The subjects and the JSON of `$JS.API` |
 //! | `websocket` | The upgrade, and frames as a stream of bytes |
 
+// The boundary test is also compiled into a fuzz target, and names this crate as that does.
+#[cfg(test)]
+extern crate self as buslane_nats;
+
 mod api;
+#[cfg(test)]
+mod boundary;
 mod connection;
 mod login;
 mod reader;

@@ -123,20 +123,50 @@ pub(super) fn api_error(refused: Refusal) -> ApiError {
     }
 }
 
+/// For an error about one of the org's own streams.
 pub(super) fn reworded(error: ApiError) -> ApiError {
     let standard = ApiError::from(error.err_code).description;
     let cause = CAUSES
         .iter()
         .find(|cause| error.description.contains(**cause));
-    let has_own_text = matches!(error.err_code, Code::WRONG_LAST_SEQUENCE)
-        || standard == ApiError::from(Code(0)).description;
-    ApiError {
-        code: error.code,
-        err_code: error.err_code,
-        description: match cause {
-            Some(cause) => (*cause).into(),
-            None if has_own_text => refusal(&error.into()).detail,
+    let is_unknown = standard == ApiError::from(Code(0)).description;
+    let (code, err_code) = (error.code, error.err_code);
+    let description = match (err_code, cause) {
+        // It ends in the stream's last id, which the org has written.
+        (Code::WRONG_LAST_MESSAGE_ID, _) => match error.description.split_once(": ") {
+            Some((_, actual)) => format!("{standard}: {actual}").into(),
             None => standard,
         },
+        (_, Some(cause)) => (*cause).into(),
+        _ if err_code == Code::WRONG_LAST_SEQUENCE || is_unknown => refusal(&error.into()).detail,
+        _ => standard,
+    };
+    ApiError {
+        code,
+        err_code,
+        description,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_error_or_status_relays_the_brokers_text() {
+        let text = "stream t-acme-ORDERS on pub.acme.x - rollup not permitted in t-acme-ORDERS";
+        for text in [text, &text[..34]] {
+            for code in (10000..10300).map(Code) {
+                let error = api_error(Error::from(code.because(text)).into());
+                assert!(
+                    error.err_code == code && !error.description.contains("acme"),
+                    "{error}"
+                );
+            }
+            assert_eq!(status_text(text), "");
+        }
+        assert_eq!(status_text("Exceeded MaxRequestBatch of t-acme"), "");
+        let limit = "Exceeded MaxRequestExpires of 1m0.5s";
+        assert_eq!(status_text(limit), limit);
     }
 }

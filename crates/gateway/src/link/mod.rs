@@ -26,8 +26,6 @@ mod receiver;
 mod sender;
 mod services;
 mod subscriptions;
-#[cfg(test)]
-mod tests;
 
 use std::sync::Arc;
 

@@ -202,7 +202,9 @@ impl Sender {
         let subject = subject.ok_or_else(|| {
             Refusal::Forbidden("the reply subject is unknown, or over an hour old".into())
         })?;
-        let reply = self.reply_to(message.reply, Source::Bus)?;
+        // A responder that sends the request itself back leaves its reply subject in place.
+        let reply = message.reply.filter(|reply| *reply != message.subject);
+        let reply = self.reply_to(reply, Source::Bus)?;
         if self.map_headers(None, message.headers)?.steers {
             return Err(NO_OWN_STREAM);
         }

@@ -16,7 +16,7 @@ use buslane_bus::wire::{Nanoseconds, subject};
 use buslane_bus::{Org, qualify};
 
 use super::CallError;
-use crate::link::names::Tenant;
+use crate::link::names::{Space, Tenant};
 use crate::operations::streams::consumer_settings::HIGHEST_MAX_ACK_PENDING;
 use crate::operations::streams::fields::MAX_DURATION;
 use crate::operations::streams::stream_settings::{self, MAX_SUBJECTS};
@@ -135,6 +135,11 @@ pub(in crate::link) fn stream_config(
         None => {
             given.extend(given.is_empty().then(|| stream.name().to_owned()));
             (given.iter()).try_for_each(|subject| tenant.access.check_prefix(subject))?;
+            if let Some(subject) = given.iter().find(|it| tenant.space(it) == Space::Reserved) {
+                return Err(invalid(format!(
+                    "{subject:.256} is reserved, and no stream captures it"
+                )));
+            }
             stream_settings::subjects(&tenant.org, &given).map_err(invalid)?
         }
     };
