@@ -120,6 +120,9 @@ fn translate(error: &ApiError) -> Refusal {
         Code::MESSAGE_DELETE | Code::PURGE_FAILED if mentions("not permitted") => {
             Refusal::new(400, "the stream does not permit removing messages")
         }
+        Code::BAD_REQUEST if mentions("push based") => {
+            Refusal::new(400, "a push consumer takes no pulls")
+        }
         Code::REPLICAS_UNSUPPORTED => Refusal::new(400, standard.description),
 
         Code::ACCOUNT_LIMIT

@@ -21,6 +21,7 @@ async fn usage_shows_an_org_its_own_figures_and_limits() {
         "disk_bytes": null, "index_bytes": null,
         "memory_bytes": 0, "streams": 1, "topics": 2, "buckets": 1,
         "consumers": 4, "triggers": 1, "schedules": 1, "parked_requests": 0,
+        "nats_connections": 0,
     });
     assert_eq!((&shown["org"], &shown["usage"]), (&json!(name), &expected));
     let limits = |shown: &Value| {

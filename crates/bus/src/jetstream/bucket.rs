@@ -19,6 +19,8 @@ const DELETE: &[u8] = b"NATS/1.0\r\nKV-Operation: DEL\r\n\r\n";
 const MAX_HISTORY: usize = 64;
 /// Enough for the headers of a condition and of the reserve.
 const CONDITION_BYTES: usize = 128;
+/// In the metadata of a stream that [`Bucket::create`] has made, and so has room for the header.
+const MADE_HERE: &str = "buslane.bucket";
 /// In a stream's metadata, once its size limit is no longer exact: the bucket's `max_value`.
 const MAX_VALUE: &str = "buslane.max_value";
 
@@ -131,7 +133,7 @@ impl Bucket {
             allow_rollup_hdrs: true,
             deny_delete: true,
             // JetStream accepts a repeated create, so no two configs may be equal.
-            metadata: [("buslane.bucket".to_owned(), random_word()?)].into(),
+            metadata: [(MADE_HERE.to_owned(), random_word()?)].into(),
             ..Default::default()
         };
         let subjects = [self.name.filter()];
@@ -217,16 +219,14 @@ impl Bucket {
         let value: Bytes = value.into();
         let ceiling = self.jetstream.bus.max_payload();
         if value.len() + PUT.len() <= ceiling || value.len() > ceiling {
-            return self.write(key, block(PUT), value).await;
+            match self.write(key, block(PUT), value.clone()).await {
+                Err(error) if error.code() == Some(ErrorCode::MESSAGE_TOO_LARGE) => {}
+                outcome => return outcome,
+            }
         }
-        // The value fits but its header does not, so the limit is checked here.
-        let limit = self
-            .jetstream
-            .stream_info(&self.stream)
-            .await?
-            .config
-            .max_msg_size;
-        if usize::try_from(limit).is_ok_and(|limit| value.len() + PUT.len() > limit) {
+        // Its header may be all that does not fit: beneath the ceiling, or in a NATS client's bucket.
+        let max_value = self.info().await?.config.max_value;
+        if (1..value.len()).contains(&max_value) {
             return Err(ErrorCode::MESSAGE_TOO_LARGE.into());
         }
         self.write(key, Headers::new(), value).await
@@ -281,7 +281,12 @@ impl Bucket {
 fn max_value(config: &StreamConfig) -> usize {
     let recorded = (config.metadata.get(MAX_VALUE)).and_then(|bytes| bytes.parse().ok());
     let limit = usize::try_from(config.max_msg_size).unwrap_or(0);
-    recorded.unwrap_or(limit.saturating_sub(PUT.len()))
+    let header = if config.metadata.contains_key(MADE_HERE) {
+        PUT.len()
+    } else {
+        0
+    };
+    recorded.unwrap_or(limit.saturating_sub(header))
 }
 
 fn block(headers: &'static [u8]) -> Headers {

@@ -16,7 +16,8 @@ use crate::{Bus, Error, Org, qualify};
 
 const RELOAD_AFTER: Duration = Duration::from_secs(1);
 const USABLE_FOR: Duration = Duration::from_millis(1500);
-/// A cluster with a server down lists slowly. Messages then go on with the last table.
+/// A cluster with a server down lists slowly. Messages then go on with the last table, if
+/// there is one: without any, a request could not be told from a publish to a stream.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -92,7 +93,12 @@ impl CaptureTable {
             }
             loading.clone()
         };
-        let _ = Box::pin(timeout_at(began + LONGEST_WAIT, loaded.cancelled())).await;
+        let mut deadline = began + LONGEST_WAIT;
+        while (Box::pin(timeout_at(deadline, loaded.cancelled())).await).is_err()
+            && self.state.lock().captures.is_none()
+        {
+            deadline = Instant::now() + LONGEST_WAIT;
+        }
     }
 
     /// The outer `None` means that nothing is known.

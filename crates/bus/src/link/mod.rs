@@ -12,7 +12,6 @@ use std::sync::Arc;
 pub use buslane_node::link::{Queue, RoundTrip, Taken, Tree};
 use buslane_wire::{HeaderBlock, Message, MessageRef};
 use futures_util::future::Either;
-use tokio_util::sync::CancellationToken;
 
 use self::captures::CaptureTable;
 pub(crate) use self::captures::CaptureTables;
@@ -44,7 +43,7 @@ pub struct Link {
 }
 
 enum End {
-    Embedded(buslane_node::link::Link),
+    Embedded(Box<buslane_node::link::Link>),
     Cluster {
         connection: remote::Link,
         captures: Arc<CaptureTable>,
@@ -101,7 +100,7 @@ impl Bus {
             Port::Embedded(node) => {
                 let mut link = node.handle().link(org.as_str(), queue);
                 link.set_options(options.echo, options.no_responders);
-                End::Embedded(link)
+                End::Embedded(Box::new(link))
             }
             Port::Cluster(cluster) => End::Cluster {
                 connection: Box::pin(with_timeout(cluster.link(options, queue))).await?,
@@ -121,7 +120,7 @@ impl Bus {
     /// Makes an API call on a link of its own. On a cluster, an answer of unknown size could
     /// otherwise end the connection that all orgs share.
     pub(crate) async fn call_on_link(&self, org: &Org, request: Message) -> Result<Message, Error> {
-        let queue = Arc::new(Queue::new(CancellationToken::new(), |_| {}));
+        let queue = Arc::new(Queue::new(|_| {}));
         let mut link = self
             .link(org, LinkOptions::default(), Arc::clone(&queue))
             .await?;

@@ -53,7 +53,7 @@ impl From<Cluster> for Address {
 pub async fn dial(address: impl Into<Address>) -> Result<Bus, DialError> {
     let port = match address.into() {
         Address::Embedded(handle) => Port::Embedded(embedded::Node::new(handle)),
-        Address::Cluster(cluster) => Port::Cluster(cluster::Remote::dial(cluster).await?),
+        Address::Cluster(cluster) => Port::Cluster(Box::new(cluster::Remote::dial(cluster).await?)),
     };
     Ok(Bus(Arc::new(port)))
 }
@@ -110,7 +110,7 @@ pub(crate) enum Expected<'a> {
 
 pub(crate) enum Port {
     Embedded(embedded::Node),
-    Cluster(cluster::Remote),
+    Cluster(Box<cluster::Remote>),
 }
 
 /// A handle on the bus. Clones are cheap and share one connection.
@@ -186,7 +186,8 @@ impl Bus {
     }
 
     /// Publishes a message and waits until it is stored. `None` means that no stream captures the
-    /// subject: current subscribers have been handed the message and nothing is kept.
+    /// subject: current subscribers have been handed the message and nothing is kept. On a cluster,
+    /// a stream with `no_ack` gives `None` too.
     pub async fn store(&self, message: Outgoing) -> Result<Option<PubAck>, Error> {
         self.check_size(&message.0)?;
         with_timeout(async {

@@ -17,8 +17,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::api::Calls;
 use crate::login::{Client, Greeting, say};
-use crate::reader::Reader;
-use crate::{Endpoint, Transport, writer};
+use crate::operations::Operations;
+use crate::{Endpoint, Transport, reader, writer};
 
 /// For TLS and `CONNECT` together.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -88,20 +88,20 @@ async fn serve(
     let (mut input, output) = tokio::io::split(transport);
     let (session, sender, receiver) = &mut client.link;
     let (session, (calls, answering)) = (&*session, Calls::new());
-    let mut reader = Reader::new(
+    let mut operations = Operations {
         session,
         sender,
         calls,
-        greeting.max_payload,
-        client.is_verbose,
-    );
+        max_payload: greeting.max_payload,
+        is_verbose: client.is_verbose,
+    };
     let reading = async {
         let violation = tokio::select! {
             biased;
             () = seldom(stop_gently(session, greeting, shutdown)) => None,
-            outcome = reader.run(&mut input, buffer) => outcome.err(),
+            outcome = reader::run(&mut input, buffer, &mut operations) => outcome.err().flatten(),
         };
-        let _ = Box::pin(timeout(LAST_ANSWERS, reader.finish())).await;
+        let _ = Box::pin(timeout(LAST_ANSWERS, operations.finish())).await;
         if let Some(violation) = violation {
             session.say(&violation.encode());
         }

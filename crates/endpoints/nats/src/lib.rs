@@ -9,6 +9,7 @@
 //! | `login` | `INFO`, TLS and `CONNECT` |
 //! | `connection` | The life of a connection that is logged in |
 //! | `reader`, `writer` | Its two directions |
+//! | `operations` | What each of a client's operations does |
 //! | `api` | The subjects and the JSON of `$JS.API` |
 //! | `websocket` | The upgrade, and frames as a stream of bytes |
 
@@ -21,6 +22,7 @@ mod api;
 mod boundary;
 mod connection;
 mod login;
+mod operations;
 mod reader;
 mod websocket;
 mod writer;

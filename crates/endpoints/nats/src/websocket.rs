@@ -12,13 +12,12 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tungstenite::handshake::server::{Request, create_response_with_body};
 use tungstenite::http::{self, Response};
 use tungstenite::protocol::frame::FrameHeader;
-use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
+use tungstenite::protocol::frame::coding::{CloseCode, Control, Data, OpCode};
 
 const LARGEST_FRAME: usize = 64 * 1024;
 const LARGEST_CONTROL_FRAME: u64 = 125;
 /// Enough for a frame's header and the whole of a control frame.
 const READ_AHEAD: usize = 256;
-const NORMAL_CLOSURE: [u8; 2] = 1000_u16.to_be_bytes();
 
 /// The answer to a request that asks for a WebSocket at `/`, or `None` for any other request. It
 /// grants no compression, and any `Origin`: the request itself carries no credential.
@@ -41,7 +40,8 @@ pub(crate) struct WebSocket<Stream> {
     mask: [u8; 4],
     /// Whole frames, less what has been written of the first.
     unwritten: Vec<u8>,
-    has_sent_close: bool,
+    /// What the closing frame will say, until it is sent.
+    close_code: Option<CloseCode>,
 }
 
 fn broken(why: &'static str) -> io::Error {
@@ -67,7 +67,7 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> WebSocket<Stream> {
             left: 0,
             mask: [0; 4],
             unwritten: Vec::new(),
-            has_sent_close: false,
+            close_code: Some(CloseCode::Normal),
         }
     }
 
@@ -138,7 +138,11 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> AsyncRead for WebSocket<Stream> {
     ) -> Poll<io::Result<()>> {
         let this = self.get_mut();
         while this.left == 0 {
-            match this.next_frame()? {
+            let frame = this.next_frame();
+            if frame.is_err() {
+                this.close_code = this.close_code.and(Some(CloseCode::Protocol));
+            }
+            match frame? {
                 Some(true) => continue,
                 Some(false) => return Poll::Ready(Ok(())),
                 None => {}
@@ -195,8 +199,11 @@ impl<Stream: AsyncRead + AsyncWrite + Unpin> AsyncWrite for WebSocket<Stream> {
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        if !std::mem::replace(&mut this.has_sent_close, true) {
-            this.queue(OpCode::Control(Control::Close), &NORMAL_CLOSURE)?;
+        if let Some(code) = this.close_code.take() {
+            this.queue(
+                OpCode::Control(Control::Close),
+                &u16::from(code).to_be_bytes(),
+            )?;
         }
         ready!(this.poll_drain(context))?;
         Pin::new(&mut this.stream).poll_shutdown(context)
@@ -265,7 +272,10 @@ mod tests {
         ] {
             let (mut client, server) = duplex(100);
             client.write_all(frame).await.unwrap();
-            assert!(WebSocket::new(server).read_u8().await.is_err(), "{frame:?}");
+            let mut socket = WebSocket::new(server);
+            assert!(socket.read_u8().await.is_err(), "{frame:?}");
+            socket.shutdown().await.unwrap();
+            assert_eq!(client.read_u32().await.unwrap(), 0x8802_0000 + 1002);
         }
     }
 }

@@ -107,7 +107,10 @@ fn map_in<'a>(
         SERVICE_ERROR | SERVICE_ERROR_CODE => return Ok(Some(value.into())),
         // The port has judged the level.
         _ if name == REQUIRED_API_LEVEL || ADDED_ON_READ.contains(&name) => return Ok(None),
-        KV_OPERATION if is_key && matches!(value, "PUT" | "DEL" | "PURGE") => {
+        KV_OPERATION if is_key && !matches!(value, "PUT" | "DEL" | "PURGE") => {
+            return Err(refuse(name, "the value must be PUT, DEL or PURGE"));
+        }
+        KV_OPERATION if is_key => {
             asked.deletes_key |= value != "PUT";
             admin_if(asked.deletes_key)?;
             value.into()

@@ -33,7 +33,6 @@ pub use buslane_bus::link::LinkOptions;
 use buslane_bus::link::Queue;
 use buslane_bus::wire::MessageRef;
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
 
 pub use self::api::{Call, CallError, PendingCall};
 use self::names::Tenant;
@@ -62,7 +61,6 @@ struct Shared {
 pub struct Session {
     shared: Arc<Shared>,
     token: Box<str>,
-    cut_off: CancellationToken,
 }
 
 impl Gateway {
@@ -79,9 +77,7 @@ impl Gateway {
     ) -> Result<(Session, Sender, Receiver), Refusal> {
         let caller = self.authenticate(token).await?;
         caller.principal().time_left()?;
-        let (connected, cut_off) = (caller.account.connect()?, CancellationToken::new());
-        let report = caller.account.add_reader(cut_off.clone());
-        let queue = Arc::new(Queue::new(cut_off.clone(), report));
+        let (connected, queue) = (caller.account.connect()?, caller.account.add_reader());
         let bus = &caller.services.bus;
         let link = bus.link(caller.org(), options, queue.clone()).await?;
         let shared = Arc::new(Shared {
@@ -94,15 +90,7 @@ impl Gateway {
         let receiver = Receiver::new(shared.clone(), link.receipts());
         let sender = Sender::new(shared.clone(), link, options);
         let token = token.into();
-        Ok((
-            Session {
-                shared,
-                token,
-                cut_off,
-            },
-            sender,
-            receiver,
-        ))
+        Ok((Session { shared, token }, sender, receiver))
     }
 }
 
@@ -115,8 +103,11 @@ impl Session {
             .services
             .authenticator
             .ended(caller.principal(), &self.token);
-        if self.cut_off.run_until_cancelled(ending).await.is_none() {
-            tracing::info!(org = %caller.org(), "cutting off a NATS client that does not read");
+        tokio::select! {
+            () = ending => {}
+            () = self.shared.queue.wait_for_cut_off() => {
+                tracing::info!(org = %caller.org(), "cutting off a NATS client that does not read");
+            }
         }
     }
 
@@ -133,7 +124,7 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        self.shared.queue.discard();
+        self.shared.queue.cut_off();
         *self.shared.subscriptions.lock() = Subscriptions::default();
     }
 }

@@ -9,9 +9,6 @@ use super::Shared;
 use super::incoming::{Scratch, View, Withheld};
 use super::subscriptions::{ENDED, LINE, Route, Subscriptions};
 
-/// About this much is mapped at once.
-const CHUNK_BYTES: usize = 128 * 1024;
-
 /// Something for the client.
 #[non_exhaustive]
 pub enum Event<'a> {
@@ -28,9 +25,8 @@ pub enum Event<'a> {
 pub struct Receiver {
     shared: Arc<Shared>,
     receipts: Receipts,
+    /// A chunk that waits for `receipts` to be refreshed.
     taken: Option<Taken>,
-    /// Whether `receipts` must be refreshed before any of `taken` is mapped.
-    is_stale: bool,
     /// Bytes that were given out and still count in the backlog.
     given: usize,
     scratch: Scratch,
@@ -42,7 +38,6 @@ impl Receiver {
             shared,
             receipts,
             taken: None,
-            is_stale: false,
             given: 0,
             scratch: Scratch::default(),
         }
@@ -58,13 +53,11 @@ impl Receiver {
         tokio::task::coop::consume_budget().await;
         if self.taken.is_none() {
             self.taken = shared.queue.take().await;
-            self.is_stale = self.taken.as_ref().is_some_and(Taken::has_request);
         }
-        if self.is_stale {
+        if self.taken.as_ref().is_some_and(Taken::has_request) {
             self.receipts.refresh().await;
-            self.is_stale = false;
         }
-        let Some(taken) = &mut self.taken else {
+        let Some(mut taken) = self.taken.take() else {
             return false;
         };
         let view = View {
@@ -73,10 +66,8 @@ impl Receiver {
             now: shared.caller.services.bus.now(),
             sends_receipt: &|subject| self.receipts.is_sent_for(subject),
         };
-        let (mut subscriptions, before) = (shared.subscriptions.lock(), taken.size());
-        while before - taken.size() < CHUNK_BYTES
-            && let Some((message, tag)) = taken.read()
-        {
+        let mut subscriptions = shared.subscriptions.lock();
+        while let Some((message, tag)) = taken.read() {
             match tag {
                 LINE => visit(Event::Line(message.payload)),
                 ENDED => {
@@ -93,10 +84,7 @@ impl Receiver {
                 ),
             }
         }
-        self.given = before - taken.size();
-        if taken.size() == 0 {
-            self.taken = None;
-        }
+        self.given = taken.size();
         true
     }
 

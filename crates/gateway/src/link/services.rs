@@ -24,6 +24,8 @@ const MAX_REQUEST_BYTES: usize = 256 * 1024;
 /// The reason of a `+TERM` ends up in an advisory.
 const MAX_REASON_BYTES: usize = 1024;
 const MAX_LAST_FILTERS: usize = 1024;
+const MAX_BATCH: i64 = 4096;
+const MAX_BATCH_BYTES: i64 = 4 << 20;
 const UNKNOWN: Refusal = Refusal::Forbidden(Cow::Borrowed("the subject is reserved"));
 
 /// A refusal of a pull or a direct get. Their clients take any answer with a body for a message.
@@ -79,6 +81,18 @@ pub(super) fn get_request(
         *filter = stream.filter(filter)?.into();
     }
     Ok(request)
+}
+
+/// The broker answers a batch in one step, during which it serves nobody else. Its last status says
+/// how many messages are left.
+fn bound_batch(mut request: GetRequest) -> GetRequest {
+    if request.batch > 0 || !request.multi_last.is_empty() {
+        request.batch = request.batch.min(MAX_BATCH);
+        if !(1..MAX_BATCH_BYTES).contains(&request.max_bytes) {
+            request.max_bytes = MAX_BATCH_BYTES;
+        }
+    }
+    request
 }
 
 impl Sender {
@@ -217,7 +231,8 @@ impl Sender {
             check_size(message.payload)?;
             let request =
                 parse_json(message.payload).map_err(|_| Status(408, "Malformed Request".into()))?;
-            body = serde_json::to_vec(&get_request(stream, request)?).unwrap_or_default();
+            let request = bound_batch(get_request(stream, request)?);
+            body = serde_json::to_vec(&request).unwrap_or_default();
         }
         self.request(&subject, reply, &body)
     }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use buslane_bus::wire::headers::name::MESSAGE_ID;
-use buslane_bus::{Outgoing, StreamName, Subject, qualify};
+use buslane_bus::wire::jetstream::ErrorCode;
+use buslane_bus::{Error, Outgoing, StreamName, Subject, qualify};
 use bytes::Bytes;
 
 use super::headers::{self, MAX_HEADER_BYTES, ReceivedHeaders, SentHeaders};
@@ -49,7 +50,7 @@ impl Caller {
     ) -> Result<Option<Receipt>, Refusal> {
         self.authorize(Action::Publish)?;
         let (message, _admitted) = self.admit_message(subject, payload, headers).await?;
-        let stored = self.services.bus.store(message).await?;
+        let stored = self.services.bus.store(message).await.map_err(not_stored)?;
         // A platform stream may capture a tenant's subject, and is not shown to the tenant.
         Ok(stored.and_then(|ack| {
             Some(Receipt {
@@ -143,6 +144,19 @@ impl Caller {
             return Err(Refusal::field("headers", "together they are above 64 KiB"));
         }
         Ok(Outgoing::new(subject, payload).with_headers(headers.block))
+    }
+}
+
+/// A NATS client can make a stream or bucket that refuses messages at one of its own limits.
+pub(super) fn not_stored(error: Error) -> Refusal {
+    match &error {
+        Error::Refused(refused)
+            if refused.err_code == ErrorCode::STORE_FAILED
+                && refused.description.starts_with("maximum ") =>
+        {
+            Refusal::Conflict("it is at one of its limits, and set to discard new messages")
+        }
+        _ => error.into(),
     }
 }
 

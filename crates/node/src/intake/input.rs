@@ -56,7 +56,7 @@ pub(crate) struct Completion {
 pub(crate) enum Barrier {
     Pong(Arc<Outbox>),
     Caller(oneshot::Sender<Outcome>),
-    Link(RoundTrip),
+    Link(Box<RoundTrip>),
 }
 
 /// What routing found out about a message.

@@ -20,8 +20,10 @@ use crate::{Error, Handle, limits};
 /// without that, the link is lost and its queue is closed.
 pub struct RoundTrip {
     queue: Arc<Queue>,
-    then: Option<Box<dyn FnOnce(&Queue) + Send>>,
+    then: Option<Then>,
 }
+
+type Then = Box<dyn FnOnce(&Queue) + Send>;
 
 impl RoundTrip {
     /// `then` may run on the engine's thread, so it must be brief.
@@ -99,7 +101,9 @@ impl Link {
             Some(round_trip) if self.sender.is_settled() => round_trip.complete(),
             None if !self.sender.has_unsubmitted() => {}
             _ => {
-                let submitted = self.sender.submit(round_trip.map(Barrier::Link));
+                let submitted = self
+                    .sender
+                    .submit(round_trip.map(|it| Barrier::Link(Box::new(it))));
                 submitted.await.map_err(|_| Error::Stopped)?;
             }
         }

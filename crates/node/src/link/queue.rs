@@ -1,43 +1,56 @@
 //! Everything on its way to the reader of a link, in order.
 //!
 //! Adding never waits, so a reader cannot slow a publisher. One that falls too far behind is cut
-//! off instead.
+//! off instead. Messages lie in small chunks, so that the backlog is the memory that is really held.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 
 use buslane_wire::MessageRef;
 use buslane_wire::jetstream::ACK_PREFIX;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use crate::batch::{Batch, Reader};
 use crate::limits;
 
-/// The owner hears of the backlog in steps of this many bytes.
-const REPORTED_STEP: usize = 64 * 1024;
+/// A chunk ends at this size, and the owner hears of the backlog in steps of it.
+const CHUNK_BYTES: usize = 64 * 1024;
 
 /// Messages for one reader, each with the number of the subscription that took it.
 pub struct Queue {
     state: Mutex<State>,
-    /// Bytes that are queued, or taken and not yet released. It changes only under the lock.
+    /// It changes only under the lock.
     backlog: AtomicUsize,
     cut_off: CancellationToken,
-    report: Box<dyn Fn(usize) + Send + Sync>,
+    report: Box<dyn Fn(&Self) + Send + Sync>,
 }
 
 #[derive(Default)]
 struct State {
-    messages: Batch<u64>,
+    full: VecDeque<Taken>,
+    open: Batch<u64>,
     has_request: bool,
     reader: Option<Waker>,
     is_closed: bool,
 }
 
-/// Messages that were taken from a [`Queue`] together.
+impl State {
+    fn end_chunk(&mut self) -> Taken {
+        Taken {
+            size: self.open.size(),
+            messages: self.open.take().into_reader(),
+            has_request: std::mem::take(&mut self.has_request),
+        }
+    }
+}
+
+/// A chunk of messages that was taken from a [`Queue`].
 pub struct Taken {
     messages: Reader<u64>,
+    size: usize,
     has_request: bool,
 }
 
@@ -48,10 +61,9 @@ impl Taken {
         self.messages.read()
     }
 
-    /// What the unread messages count for in the backlog.
-    #[inline]
+    /// What the whole chunk counts for in the backlog.
     pub fn size(&self) -> usize {
-        self.messages.size()
+        self.size
     }
 
     /// Whether any has a reply subject that is not an ack subject.
@@ -61,13 +73,12 @@ impl Taken {
 }
 
 impl Queue {
-    /// `report` is told the backlog, rounded down to 64 KiB, whenever that changes. It is called
-    /// under the queue's lock. `cut_off` fires at 64 MiB, and the owner may fire it too.
-    pub fn new(cut_off: CancellationToken, report: impl Fn(usize) + Send + Sync + 'static) -> Self {
+    /// `report` is called, with no lock held, whenever [`Self::rounded_backlog`] has changed.
+    pub fn new(report: impl Fn(&Self) + Send + Sync + 'static) -> Self {
         Self {
             state: Mutex::default(),
             backlog: AtomicUsize::new(0),
-            cut_off,
+            cut_off: CancellationToken::new(),
             report: Box::new(report),
         }
     }
@@ -78,64 +89,78 @@ impl Queue {
         let mut state = self.state.lock();
         if state.is_closed {
             return false;
-        }
-        let (size, earlier) = (state.messages.size(), self.backlog());
-        state.messages.push(message, subscription);
-        state.has_request |= (message.reply).is_some_and(|reply| !reply.starts_with(ACK_PREFIX));
         // Judged without the new message, so that one of any permitted size can pass.
-        if self.resize(earlier + state.messages.size() - size)
-            && (earlier > limits::BACKLOG_BYTES || self.cut_off.is_cancelled())
-        {
-            (state.is_closed, state.messages) = (true, Batch::default());
-            self.cut_off.cancel();
+        } else if self.backlog() > limits::BACKLOG_BYTES {
+            drop(state);
+            self.cut_off();
+            return false;
         }
-        let (reader, is_open) = (state.reader.take(), !state.is_closed);
-        drop(state);
+        let before = state.open.size();
+        state.open.push(message, subscription);
+        state.has_request |= (message.reply).is_some_and(|reply| !reply.starts_with(ACK_PREFIX));
+        let size = state.open.size();
+        if size >= CHUNK_BYTES {
+            let chunk = state.end_chunk();
+            state.full.push_back(chunk);
+        }
+        let reader = state.reader.take();
+        self.resize(self.backlog() + size - before, state);
         if let Some(reader) = reader {
             reader.wake();
         }
-        is_open
+        true
     }
 
-    /// Returns whether the change was reported.
     #[inline]
-    fn resize(&self, backlog: usize) -> bool {
-        let is_step = backlog / REPORTED_STEP != self.backlog() / REPORTED_STEP;
+    fn resize(&self, backlog: usize, state: MutexGuard<'_, State>) {
+        let is_step = backlog / CHUNK_BYTES != self.backlog() / CHUNK_BYTES;
         self.backlog.store(backlog, Relaxed);
+        drop(state);
         if is_step {
-            (self.report)(backlog - backlog % REPORTED_STEP);
+            (self.report)(self);
         }
-        is_step
     }
 
+    /// The bytes that are queued, or taken and not yet released.
     #[inline]
     pub(crate) fn backlog(&self) -> usize {
         self.backlog.load(Relaxed)
     }
 
-    /// Waits for messages, and takes all that there are. `None` means that the queue is closed and
-    /// empty. They stay in the backlog until [`Self::release`]. Cancel-safe.
+    /// The backlog, rounded down to 64 KiB.
+    pub fn rounded_backlog(&self) -> usize {
+        self.backlog() / CHUNK_BYTES * CHUNK_BYTES
+    }
+
+    /// Waits for the next chunk, which stays in the backlog until [`Self::release`]. `None` means
+    /// that the queue is closed and empty. Cancel-safe.
     pub async fn take(&self) -> Option<Taken> {
         poll_fn(|context| {
             let mut state = self.state.lock();
-            if !state.messages.is_empty() {
-                return Poll::Ready(Some(Taken {
-                    messages: state.messages.take().into_reader(),
-                    has_request: std::mem::take(&mut state.has_request),
-                }));
-            } else if state.is_closed {
-                return Poll::Ready(None);
+            match state.full.pop_front() {
+                None if !state.open.is_empty() => Poll::Ready(Some(state.end_chunk())),
+                None if !state.is_closed => {
+                    state.reader = Some(context.waker().clone());
+                    Poll::Pending
+                }
+                chunk => Poll::Ready(chunk),
             }
-            state.reader = Some(context.waker().clone());
-            Poll::Pending
         })
         .await
     }
 
-    /// So many bytes of what was taken are no longer held.
+    /// Counts a part of a message that is still arriving, until [`Self::release`].
+    pub fn hold(&self, bytes: usize) {
+        let state = self.state.lock();
+        if !state.is_closed {
+            self.resize(self.backlog() + bytes, state);
+        }
+    }
+
+    /// So many bytes of what was taken or held are no longer kept.
     pub fn release(&self, bytes: usize) {
-        let _state = self.state.lock();
-        self.resize(self.backlog() - bytes);
+        let state = self.state.lock();
+        self.resize(self.backlog().saturating_sub(bytes), state);
     }
 
     /// Takes nothing more. What is queued can still be read.
@@ -147,18 +172,26 @@ impl Queue {
         }
     }
 
-    /// Closes it, and drops what is queued. Cached routes may keep the queue itself for a while.
-    pub fn discard(&self) {
+    /// Closes it and frees what is queued, at once. Cached routes may keep the queue itself a while.
+    pub fn cut_off(&self) {
+        self.cut_off.cancel();
+        self.close();
         let mut state = self.state.lock();
-        (state.is_closed, state.messages) = (true, Batch::default());
-        self.resize(0);
+        (state.full, state.open) = Default::default();
+        self.resize(0, state);
+    }
+
+    /// Returns once it has been cut off.
+    pub async fn wait_for_cut_off(&self) {
+        self.cut_off.cancelled().await;
     }
 
     /// Gives back the memory of a burst.
     pub fn shrink(&self) {
         let mut state = self.state.lock();
-        if state.messages.is_empty() {
-            state.messages = Batch::default();
+        state.full.shrink_to_fit();
+        if state.open.is_empty() {
+            state.open = Batch::default();
         }
     }
 }
@@ -170,20 +203,21 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_reader_is_cut_off_by_what_it_has_not_released() {
-        let (cut_off, reported) = (CancellationToken::new(), Arc::new(AtomicUsize::new(0)));
+    async fn a_reader_wait_for_cut_off_by_what_it_has_not_released() {
+        let reported = Arc::new(AtomicUsize::new(0));
         let seen = Arc::clone(&reported);
-        let queue = Queue::new(cut_off.clone(), move |bytes| seen.store(bytes, Relaxed));
+        let queue = Queue::new(move |queue| seen.store(queue.rounded_backlog(), Relaxed));
         let payload = vec![0; 16 << 20];
         let push = || queue.push(1, &MessageRef::new("a", &payload));
         assert!(push() && push());
         let taken = queue.take().await.unwrap();
         assert_eq!(reported.load(Relaxed), 32 << 20);
         queue.release(taken.size());
-        assert_eq!(reported.load(Relaxed), 0);
+        assert_eq!(reported.load(Relaxed), 16 << 20);
 
-        assert!(push() && push() && queue.take().await.is_some() && push() && push());
-        assert!(!cut_off.is_cancelled() && !push() && cut_off.is_cancelled());
-        assert!(queue.take().await.is_none());
+        assert!(queue.take().await.is_some() && push() && push() && push());
+        assert!(!queue.cut_off.is_cancelled() && !push());
+        queue.wait_for_cut_off().await;
+        assert!(queue.take().await.is_none() && reported.load(Relaxed) == 0);
     }
 }

@@ -87,7 +87,8 @@ impl Router {
 
     pub(crate) fn subscribe(&self, subscriber: Arc<Subscriber>) {
         self.change_interest(&subscriber.pattern, |table| {
-            (table.subscribers).insert(&subscriber.pattern, Arc::clone(&subscriber));
+            let place = (table.subscribers).insert(&subscriber.pattern, Arc::clone(&subscriber));
+            subscriber.place.store(place, Ordering::Relaxed);
             table.subscriber_count += 1;
         });
     }
@@ -95,8 +96,14 @@ impl Router {
     pub(crate) fn unsubscribe(&self, subscriber: &Arc<Subscriber>) {
         subscriber.end();
         self.change_interest(&subscriber.pattern, |table| {
-            let is_it = |found: &Arc<Subscriber>| Arc::ptr_eq(found, subscriber);
-            let was_there = table.subscribers.remove(&subscriber.pattern, &is_it);
+            let find = |all: &[Arc<Subscriber>]| {
+                let place = subscriber.place.load(Ordering::Relaxed);
+                all.get(place)
+                    .filter(|found| Arc::ptr_eq(found, subscriber))?;
+                all.last()?.place.store(place, Ordering::Relaxed);
+                Some(place)
+            };
+            let was_there = table.subscribers.remove_at(&subscriber.pattern, find);
             table.subscriber_count -= usize::from(was_there);
         });
     }

@@ -1,7 +1,7 @@
 //! One subscription, and the place where its messages go.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use buslane_wire::MessageRef;
 
@@ -24,6 +24,9 @@ pub(crate) struct Subscriber {
     pub(crate) queue: Option<Box<str>>,
     pub(crate) owner: SenderId,
     pub(crate) sink: Sink,
+    /// Where it is among those on its pattern, so that leaving costs the same however many there
+    /// are. It changes only under the table's write lock.
+    pub(super) place: AtomicUsize,
     delivered: AtomicU64,
     /// The subscription ends with this many deliveries; zero once it has ended.
     limit: AtomicU64,
@@ -51,6 +54,7 @@ impl Subscriber {
             queue: queue.map(Into::into),
             owner,
             sink,
+            place: AtomicUsize::new(0),
             delivered: AtomicU64::new(0),
             limit: AtomicU64::new(u64::MAX),
             is_leaving: AtomicBool::new(false),

@@ -33,8 +33,8 @@ fn first_token(subject: &str) -> (&str, Option<&str>) {
 }
 
 impl<T> Tree<T> {
-    /// Files a value under a pattern, beside any that are there.
-    pub fn insert(&mut self, pattern: &str, value: T) {
+    /// Files a value under a pattern, and returns its place among those that are there.
+    pub fn insert(&mut self, pattern: &str, value: T) -> usize {
         let mut level = self;
         for token in pattern.split('.') {
             level = match token {
@@ -44,11 +44,21 @@ impl<T> Tree<T> {
             };
         }
         level.values.push(value);
+        level.values.len() - 1
     }
 
-    /// Removes the value under `pattern` that `is_it` picks, and the levels that this empties.
-    /// Returns whether there was one.
+    /// Removes the value under `pattern` that `is_it` picks. Returns whether there was one.
     pub fn remove(&mut self, pattern: &str, is_it: &impl Fn(&T) -> bool) -> bool {
+        self.remove_at(pattern, |values| values.iter().rposition(is_it))
+    }
+
+    /// Removes the value at the place that `choose` gives among those under `pattern`, and the
+    /// levels that this empties. The last of them takes that place. Returns whether there was one.
+    pub(crate) fn remove_at(
+        &mut self,
+        pattern: &str,
+        choose: impl FnOnce(&[T]) -> Option<usize>,
+    ) -> bool {
         let (token, tail) = first_token(pattern);
         let child = match token {
             "*" => self.any.as_mut(),
@@ -57,11 +67,8 @@ impl<T> Tree<T> {
         };
         let Some(child) = child else { return false };
         let was_there = match tail {
-            Some(tail) => child.remove(tail, is_it),
-            None => {
-                let index = child.values.iter().rposition(is_it);
-                index.map(|index| child.values.swap_remove(index)).is_some()
-            }
+            Some(tail) => child.remove_at(tail, choose),
+            None => (choose(&child.values).map(|place| child.values.swap_remove(place))).is_some(),
         };
         if child.is_empty() {
             match token {

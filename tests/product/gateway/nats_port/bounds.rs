@@ -185,6 +185,28 @@ async fn subscriptions_and_queue_groups_are_bounded() {
 }
 
 #[tokio::test]
+async fn a_batch_of_direct_gets_ends_early_and_says_what_is_left() {
+    let (_server, _, mut client) = connected().await;
+    add_stream(&mut client, "s", json!({})).await;
+    client.send("PUB s.small 0\r\n\r\n".repeat(4100)).await;
+    for _ in 0..7 {
+        store(&mut client, "s.large", &[], &"x".repeat(1 << 20)).await;
+    }
+    for (subject, sent, left) in [("s.small", 4096, "4"), ("s.large", 4, "3")] {
+        let request = json!({"batch": 1_000_000, "next_by_subj": subject}).to_string();
+        client.ask("$JS.API.DIRECT.GET.s", &[], &request).await;
+        for _ in 0..sent {
+            assert_eq!(client.answer().await.header("Nats-Subject"), Some(subject));
+        }
+        let end = client.answer().await;
+        assert_eq!(
+            (end.status(), end.header("Nats-Num-Pending")),
+            ("204 EOB", Some(left))
+        );
+    }
+}
+
+#[tokio::test]
 async fn input_that_cannot_be_framed_or_is_too_large_ends_only_its_own_connection() {
     let (server, acme, mut bystander) = connected().await;
     add_stream(&mut bystander, "s", json!({})).await;
@@ -264,4 +286,33 @@ async fn a_reader_that_takes_no_byte_for_ten_seconds_is_cut_off_however_little_w
         used(&acme, "nats_connections").await == 1
     })
     .await;
+}
+
+#[tokio::test]
+async fn one_message_to_many_stopped_readers_takes_no_more_than_the_orgs_budget() {
+    let (server, acme, mut publisher) = connected().await;
+    let mut stopped = Vec::new();
+    for _ in 0..150 {
+        stopped.push(RawNats::connect(&server, &acme).await);
+        stopped.last_mut().unwrap().listen("a", 1).await;
+    }
+    for _ in 0..3 {
+        publisher.publish("a", &[], &"x".repeat(8_000_000)).await;
+    }
+    until("most to be cut off", async || {
+        used(&acme, "nats_connections").await < 40
+    })
+    .await;
+    if cfg!(target_os = "linux") {
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
+        let peak = status
+            .split_once("VmHWM:")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap();
+        assert!(peak.parse::<u64>().unwrap() < 800 << 10, "{peak} KiB");
+    }
 }

@@ -568,7 +568,7 @@ async fn what_the_platform_adds_to_an_orgs_message_is_not_shown() {
     add_stream(&mut client, "s", json!({})).await;
     let mut headers = async_nats::HeaderMap::new();
     for name in [
-        "Nats-Stream-Source",
+        "Nats-Of-A-Later-Release",
         "Nats-Request-Info",
         "Nats-Stream",
         "Nats-Consumer-Stalled",

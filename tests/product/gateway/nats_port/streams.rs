@@ -115,6 +115,64 @@ async fn a_bucket_is_the_same_on_http_whichever_made_it() {
 }
 
 #[tokio::test]
+async fn http_copes_with_what_only_a_nats_client_can_make() {
+    let (_server, acme, mut client) = connected().await;
+    add_stream(&mut client, "silent", json!({"no_ack": true})).await;
+    for _ in 0..2 {
+        send(&acme, "silent.a", 1).await.expect(200);
+    }
+    until("both to be stored", async || {
+        client.api("STREAM.INFO.silent", json!(null)).await["state"]["messages"] == 2
+    })
+    .await;
+    client
+        .api("STREAM.UPDATE.silent", stream_config("silent", json!({})))
+        .await;
+    assert_eq!(send(&acme, "silent.a", 1).await.expect(200)["seq"], 3);
+
+    add_stream(&mut client, "s", json!({"max_msgs": 1, "discard": "new"})).await;
+    send(&acme, "s.a", 1).await.expect(200);
+    assert!(
+        send(&acme, "s.a", 1).await.expect(409)["detail"]
+            .as_str()
+            .unwrap()
+            .contains("discard new")
+    );
+    let config =
+        json!({"durable_name": "c", "deliver_subject": "feed", "filter_subjects": ["s.a", "s.b"]});
+    add_consumer(&mut client, "s", "c", config).await;
+    let shown = acme.get("/v1/mq/stream/s/consumer/c").await.expect(200);
+    assert_eq!(shown["config"]["filter_subjects"], json!(["s.a", "s.b"]));
+    let refusal = acme
+        .post("/v1/mq/stream/s/consumer/c/next", json!({}))
+        .await
+        .expect(400);
+    assert_eq!(refusal["detail"], "a push consumer takes no pulls");
+
+    let mut config = bucket_config("b");
+    config["no_ack"] = json!(true);
+    assert_eq!(
+        client.refusal("STREAM.CREATE.KV_b", config.clone()).await,
+        [500, 10052]
+    );
+    (config["no_ack"], config["max_msg_size"]) = (json!(false), json!(100));
+    client.api("STREAM.CREATE.KV_b", config).await;
+    assert_eq!(
+        acme.get("/v1/kv").await.expect(200)["buckets"][0]["maxValue"],
+        100
+    );
+    for (length, status) in [(100, 200), (101, 400)] {
+        acme.put("/v1/kv/b/k", json!({"value": "x".repeat(length)}))
+            .await
+            .expect(status);
+    }
+    assert_eq!(
+        not_stored(&mut client, "$KV.b.k", &[], &"x".repeat(101)).await,
+        [400, 10054]
+    );
+}
+
+#[tokio::test]
 async fn a_list_holds_all_three_kinds_sorted_and_filtered_and_no_stream_that_only_looks_like_a_bucket()
  {
     let (_server, acme, mut client) = connected().await;

@@ -31,7 +31,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(5);
 const SMALLEST_READ: usize = 1024;
 const LARGEST_READ: usize = 64 * 1024;
 
-/// Dropping it closes the connection, once what it has been given is written.
+/// Dropping it closes the connection. Only a round trip shows that what it was given has arrived.
 pub(crate) struct Link(Arc<Shared>);
 
 struct Shared {
@@ -135,6 +135,7 @@ async fn run(socket: Socket, shared: Arc<Shared>, queue: Arc<Queue>) {
     let outcome = tokio::select! {
         outcome = read(reader, socket.unread, &shared, &queue) => outcome,
         outcome = write(writer, &shared) => outcome,
+        () = queue.wait_for_cut_off() => Ok(()),
     };
     if let Err(error) = outcome {
         tracing::debug!(%error, "a link to the bus is lost");
@@ -156,18 +157,14 @@ async fn write(mut writer: impl AsyncWrite + Unpin, shared: &Shared) -> io::Resu
             let mut state = shared.state.lock();
             (std::mem::take(&mut state.unwritten), state.is_closed)
         };
+        if is_closed {
+            return Ok(());
+        }
         shared.has_room.notify_one();
         for part in bytes.chunks(UNWRITTEN_BYTES) {
             timeout(TIMEOUT, writer.write_all(part)).await??;
         }
         timeout(TIMEOUT, writer.flush()).await??;
-        if is_closed {
-            // The reader goes on until the server has read everything and closes its side. Closing
-            // on unread bytes would reset the connection, and lose the last messages.
-            timeout(TIMEOUT, writer.shutdown()).await??;
-            tokio::time::sleep(TIMEOUT).await;
-            return Ok(());
-        }
     }
 }
 
@@ -177,13 +174,24 @@ async fn read(
     shared: &Shared,
     queue: &Queue,
 ) -> io::Result<()> {
-    let (mut read_size, mut silences) = (SMALLEST_READ, 0);
+    let (mut read_size, mut silences, mut held) = (SMALLEST_READ, 0, 0);
     loop {
         while let Some((operation, length)) =
             ServerOperation::parse(&buffer).map_err(io::Error::other)?
         {
+            let was_large = held > 0;
+            if was_large {
+                queue.release(std::mem::take(&mut held));
+            }
             receive(operation, shared, queue)?;
             buffer.advance(length);
+            if was_large {
+                buffer = BytesMut::from(&buffer[..]);
+            }
+        }
+        // One large message may be on its way to a thousand links at once.
+        if buffer.len() > LARGEST_READ {
+            queue.hold(buffer.len() - std::mem::replace(&mut held, buffer.len()));
         }
         buffer.reserve(read_size);
         match timeout(PING_INTERVAL, reader.read_buf(&mut buffer)).await {

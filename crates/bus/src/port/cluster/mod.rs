@@ -22,7 +22,9 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use buslane_wire::Message;
-use buslane_wire::jetstream::{ApiError, PageRequest, PubAck, StreamPage, parse_reply};
+use buslane_wire::jetstream::{
+    API_PREFIX, ApiError, PageRequest, PubAck, StreamInfo, StreamPage, parse_reply,
+};
 use lru::LruCache;
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -51,6 +53,8 @@ pub(crate) struct Remote {
     captures: Mutex<LruCache<String, (String, Instant)>>,
     /// When each stream was last updated or deleted. What was remembered before then is void.
     changed: Mutex<LruCache<String, Instant>>,
+    /// The streams that lately had `no_ack`, and so are asked about it without waiting for a receipt.
+    silent: Mutex<LruCache<String, ()>>,
     hints: Box<NatsHints>,
     pub(crate) capture_tables: CaptureTables,
 }
@@ -62,6 +66,7 @@ impl Remote {
             latest: supervisor::start(cluster).await?,
             captures: Mutex::new(LruCache::new(REMEMBERED_SUBJECTS)),
             changed: Mutex::new(LruCache::new(REMEMBERED_SUBJECTS)),
+            silent: Mutex::new(LruCache::sparse(REMEMBERED_SUBJECTS)),
             hints: Box::default(),
             capture_tables: CaptureTables::default(),
         };
@@ -129,9 +134,15 @@ impl Remote {
         mut stream: String,
     ) -> Result<Option<PubAck>, Error> {
         let mut others: Vec<Receipt> = Vec::new();
+        let is_likely_silent = self.silent.lock().contains(&stream);
         let mut second_opinion = std::pin::pin!(async {
-            tokio::time::sleep(DOUBT).await;
-            self.look_up(subject).await
+            if !is_likely_silent {
+                tokio::time::sleep(DOUBT).await;
+            }
+            match self.look_up(subject).await? {
+                Some(stream) if self.sends_receipts(&stream).await => Ok(Some(stream)),
+                _ => Ok::<_, Error>(None),
+            }
         });
         let mut in_doubt = true;
         loop {
@@ -152,6 +163,29 @@ impl Remote {
                 }
             }
         }
+    }
+
+    /// False only for a stream that says it has `no_ack`.
+    async fn sends_receipts(&self, stream: &str) -> bool {
+        let info = async {
+            let request = Message::new(format!("{API_PREFIX}STREAM.INFO.{stream}"), "");
+            let reply = self
+                .connection()
+                .ok()?
+                .ask(request)
+                .await
+                .ok()?
+                .next()
+                .await
+                .ok()?;
+            parse_reply::<StreamInfo>(&reply.payload).ok()
+        };
+        let is_silent = matches!(timeout(DOUBT, info).await, Ok(Some(info)) if info.config.no_ack);
+        match is_silent {
+            true => self.silent.lock().put(stream.to_owned(), ()),
+            false => self.silent.lock().pop(stream),
+        };
+        !is_silent
     }
 
     pub(super) async fn append(

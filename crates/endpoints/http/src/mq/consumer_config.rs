@@ -85,6 +85,10 @@ impl ConsumerSettings {
 pub(super) struct ShownConsumerConfig {
     durable_name: String,
     filter_subject: String,
+    /// Only on a consumer that a NATS client has given a list of filters.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    filter_subjects: Vec<String>,
     ack_policy: &'static str,
     deliver_policy: &'static str,
     opt_start_seq: u64,
@@ -106,6 +110,7 @@ impl ShownConsumerConfig {
                 false => String::new(),
             },
             filter_subject: settings.filter_subject.clone(),
+            filter_subjects: consumer.filter_subjects.clone(),
             ack_policy: ACK.show(settings.ack_policy),
             deliver_policy: DELIVER.show(settings.deliver_policy),
             opt_start_seq: settings.start_sequence,

@@ -123,6 +123,7 @@ pub(in crate::link) fn stream_config(
     let mut given = std::mem::take(&mut config.subjects);
     let subjects = match stream.fixed_subjects() {
         Some(fixed) => {
+            refuse_first(&[(config.no_ack, "a bucket cannot have no_ack")])?;
             given.sort_unstable();
             if given != fixed {
                 let (name, fixed) = (stream.name(), fixed.join(" and "));

@@ -17,6 +17,7 @@ pub use self::conditions::Condition;
 pub use self::listing::ListedBucket;
 pub(crate) use self::value_limits::ValueLimits;
 use super::lookup::exists;
+use super::pubsub::not_stored;
 use crate::quota::estimate::{BUCKET_INDEX, WriteSize};
 use crate::quota::{Admitted, Placement};
 use crate::{Action, Caller, Quota, Refusal};
@@ -224,6 +225,6 @@ fn in_kv_terms(error: Error) -> Refusal {
         Some(ErrorCode::MESSAGE_TOO_LARGE) => {
             Refusal::field("value", "above the bucket's maxValue")
         }
-        _ => error.into(),
+        _ => not_stored(error),
     }
 }

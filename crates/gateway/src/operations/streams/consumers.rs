@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use buslane_bus::wire::Timestamp;
 use buslane_bus::wire::jetstream::{AckVerb, ConsumerInfo, ErrorCode, ReplayPolicy, SequencePair};
-use buslane_bus::{ConsumerName, Error, Org, Pull};
+use buslane_bus::{ConsumerName, Error, Org, Pull, Subject};
 
 use super::consumer_settings::ConsumerSettings;
 use super::messages::{MAX_ANSWER_BYTES, StreamMessage};
@@ -25,6 +25,8 @@ pub struct Consumer {
     pub is_durable: bool,
     /// Its settings, with the defaults filled in.
     pub settings: ConsumerSettings,
+    /// Its filters, if a NATS client has given it a list of them.
+    pub filter_subjects: Vec<String>,
     /// The last delivery.
     pub delivered: SequencePair,
     /// Everything up to here is acknowledged.
@@ -43,7 +45,11 @@ pub struct Consumer {
 
 impl Consumer {
     fn new(org: &Org, info: ConsumerInfo) -> Self {
+        let filters = info.config.filter_subjects.iter();
         Self {
+            filter_subjects: filters
+                .filter_map(|it| Some(Subject::local(org, it)?.to_owned()))
+                .collect(),
             name: info.name,
             is_durable: !info.config.durable_name.is_empty(),
             settings: ConsumerSettings::from_config(org, info.config),

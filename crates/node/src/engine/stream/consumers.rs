@@ -97,12 +97,12 @@ impl Consumers {
             let mut index = Box::<Tree<Slot>>::default();
             for slot in self.names.values() {
                 let patterns = self.get(*slot).into_iter().flat_map(patterns);
-                patterns.for_each(|pattern| index.insert(pattern, *slot));
+                patterns.for_each(|pattern| _ = index.insert(pattern, *slot));
             }
             self.index = Some(index);
         }
         if let Some(index) = &mut self.index {
-            patterns(&consumer).for_each(|pattern| index.insert(pattern, slot));
+            patterns(&consumer).for_each(|pattern| _ = index.insert(pattern, slot));
         }
         *self.total_for(&consumer) += consumer_bytes(&consumer.config);
         self.names
