@@ -203,7 +203,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_reader_wait_for_cut_off_by_what_it_has_not_released() {
+    async fn a_reader_is_cut_off_by_what_it_has_not_released() {
         let reported = Arc::new(AtomicUsize::new(0));
         let seen = Arc::clone(&reported);
         let queue = Queue::new(move |queue| seen.store(queue.rounded_backlog(), Relaxed));
