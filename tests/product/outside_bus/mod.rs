@@ -6,6 +6,7 @@ mod failures;
 mod limits;
 pub(crate) mod operator_mode;
 mod slow_link;
+mod slow_listing;
 
 use crate::harness::*;
 

@@ -36,6 +36,8 @@ static KEYRING: LazyLock<Keyring> = LazyLock::new(|| {
 /// The clock moves only when no task can run, so this much silence means that all is answered.
 const SILENCE: Duration = Duration::from_millis(5);
 
+const INBOX_ENDED: &[u8] = b"-ERR 'Permissions Violation for Subscription to \"_INBOX.x\"'\r\n";
+
 struct Client(DuplexStream);
 
 impl Client {
@@ -147,6 +149,7 @@ fn holdings(name: &str) -> [(String, Vec<String>, String); 3] {
 struct Neighbour {
     client: Client,
     name: &'static str,
+    is_of_own_org: bool,
     snapshot: Vec<Value>,
 }
 
@@ -157,6 +160,8 @@ pub(super) struct World {
     neighbours: Vec<Neighbour>,
     /// It hears the whole bus. Then no request lacks a responder, so some runs have none.
     watcher: Option<Subscription>,
+    /// Whether the client has made a consumer that pushes to an inbox of its neighbours' name.
+    pushes_to_inbox: bool,
     _node: Node,
 }
 
@@ -207,6 +212,7 @@ impl World {
             neighbours.push(Neighbour {
                 client,
                 name,
+                is_of_own_org: org == ORG,
                 snapshot,
             });
         }
@@ -214,6 +220,7 @@ impl World {
             client: Client::connect(&endpoint, ORG, access).await,
             watcher: is_watched
                 .then(|| node.handle().subscribe(">", None).expect("a subscription")),
+            pushes_to_inbox: false,
             endpoint,
             access,
             neighbours,
@@ -238,6 +245,7 @@ impl World {
         {
             check_on_bus(&message, self.access.1);
         }
+        self.pushes_to_inbox |= holds(bytes, r#""deliver_subject":"_INBOX.x""#);
         if !is_open {
             self.client = Client::connect(&self.endpoint, ORG, self.access).await;
         }
@@ -251,17 +259,15 @@ impl World {
             let Neighbour {
                 client,
                 name,
+                is_of_own_org,
                 snapshot,
             } = &mut neighbour;
-            assert_eq!(
-                client
-                    .exchange(b"PING\r\n")
-                    .await
-                    .0
-                    .escape_ascii()
-                    .to_string(),
-                "PONG\\r\\n"
-            );
+            let (heard, _) = client.exchange(b"PING\r\n").await;
+            // An org's prefixes share deliver subjects. A push ends such a subscription, unseen.
+            let may_be_ended = *is_of_own_org && self.pushes_to_inbox;
+            let rest = heard.strip_prefix(INBOX_ENDED).filter(|_| may_be_ended);
+            let rest = rest.unwrap_or(&heard).escape_ascii().to_string();
+            assert_eq!(rest, "PONG\\r\\n");
             assert_eq!(&client.snapshot(name).await, snapshot);
             let subjects = holdings(name).map(|(.., subject)| subject);
             for subject in
