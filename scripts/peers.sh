@@ -174,6 +174,12 @@ print(*(listener.getsockname()[1] for listener in held))')
   CLUSTER_URL="$(IFS=, && echo "${urls[*]}")"
 }
 
+# With several routes between two nodes, the answer to a create can overtake the new stream's or
+# consumer's subscriptions, and any NATS client's next request then finds no responder.
+start_single_route_cluster() {
+  start_nats_cluster 'pool_size: -1'
+}
+
 # Sets NATS_URL, BUSLANE_API_URL, and BUSLANE_TOKEN for the org "acme".
 start_buslane() {
   local directory ready
@@ -224,9 +230,7 @@ through_tenant_port() {
   printf '%s = "%s"\n' data_dir "$root/first/data" signing_key "$root/key.json" >"$TENANT_CONFIG"
   TENANT_TOKEN="$("$BUSLANE" token --org "$TENANT_ORG" --config "$TENANT_CONFIG")"
   if [ "$TENANT_BUS" = cluster ]; then
-    # With several routes between two nodes, the answer to a create can overtake the new stream's
-    # or consumer's subscriptions, and any client's next request then finds no responder.
-    start_nats_cluster 'pool_size: -1'
+    start_single_route_cluster
     echo "bus_url = \"$CLUSTER_URL\"" >>"$TENANT_CONFIG"
   fi
   start_tenant_instance "$TENANT_CONFIG" "$root/first"
