@@ -157,16 +157,47 @@ impl Link {
         self.send(message, reply)
     }
 
+    /// Like [`Self::publish`], for a subject that a stream stores. If a receipt is asked for, later
+    /// round trips end after it.
+    #[inline]
+    pub fn store(
+        &mut self,
+        subject: &Subject,
+        reply: Option<ReplyTo<'_>>,
+        headers: HeaderBlock<'_>,
+        payload: &[u8],
+    ) -> Result<usize, Error> {
+        if let End::Cluster {
+            connection,
+            captures,
+            ..
+        } = &self.end
+            && let Some(reply) = reply
+            && (captures.find(subject.as_str()).flatten()).is_none_or(|it| it.sends_receipts)
+        {
+            // Before the publish, since its receipt may come at any time after that.
+            self.check_size(headers.as_bytes().len() + payload.len())?;
+            reply.write(&self.stem, &mut self.reply)?;
+            connection.expect_receipt(&self.reply);
+        }
+        self.publish(subject, reply, headers, payload)
+    }
+
+    #[inline]
+    fn check_size(&self, size: usize) -> Result<(), Error> {
+        let ceiling = self.max_payload;
+        (size <= ceiling)
+            .then_some(())
+            .ok_or(Error::TooLarge { size, ceiling })
+    }
+
     #[inline]
     fn send(
         &mut self,
         message: MessageRef<'_>,
         reply: Option<ReplyTo<'_>>,
     ) -> Result<usize, Error> {
-        let (size, ceiling) = (message.size(), self.max_payload);
-        if size > ceiling {
-            return Err(Error::TooLarge { size, ceiling });
-        }
+        self.check_size(message.size())?;
         if let Some(reply) = reply {
             reply.write(&self.stem, &mut self.reply)?;
         }

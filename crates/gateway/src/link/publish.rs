@@ -65,7 +65,8 @@ impl Sender {
                 .map(Into::into);
         }
         let bucket = to.bucket.as_ref().map(ClientStream::stream);
-        match bucket.map(StreamName::as_str).or(captured.as_deref()) {
+        let stream = bucket.map(StreamName::as_str).or(captured.as_deref());
+        match stream {
             Some(stream) => {
                 if bucket.is_none() && (asked.has_id || asked.steers) {
                     // Ids and conditions act on a whole stream, so the stream must be the org's own.
@@ -85,9 +86,10 @@ impl Sender {
             None => {}
         }
         let headers = HeaderBlock::from_raw(&self.headers);
-        self.work += self
-            .link
-            .publish(&to.subject, reply, headers, message.payload)?;
+        self.work += match stream {
+            Some(_) => (self.link).store(&to.subject, reply, headers, message.payload)?,
+            None => (self.link).publish(&to.subject, reply, headers, message.payload)?,
+        };
         Ok(())
     }
 

@@ -35,7 +35,7 @@ impl Caller {
     }
 
     /// Names only what the caller could list.
-    pub(crate) async fn name_holders<T>(
+    pub(super) async fn name_holders<T>(
         &self,
         mut outcome: Result<T, Refusal>,
     ) -> Result<T, Refusal> {

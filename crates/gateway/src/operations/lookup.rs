@@ -27,7 +27,7 @@ pub(crate) async fn exists<T>(
 }
 
 /// Looks up a page of a list in order, leaving out what was deleted since it was listed.
-pub(crate) async fn look_up_all<T>(
+pub(super) async fn look_up_all<T>(
     lookups: Vec<impl Future<Output = Result<T, Error>>>,
 ) -> Result<Vec<T>, Refusal> {
     let mut outcomes = stream::iter(lookups).buffered(LOOKUPS_IN_FLIGHT);

@@ -3,7 +3,6 @@
 //!
 //! One task always reads the socket into the link's queue, so the server never sees a slow reader.
 
-use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,10 +16,11 @@ use bytes::{Buf, BytesMut};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 pub(crate) use super::connection::lost;
 use super::handshake::Socket;
+use super::round_trips::RoundTrips;
 use crate::Error;
 use crate::port::TIMEOUT;
 
@@ -43,8 +43,8 @@ struct Shared {
 #[derive(Default)]
 struct State {
     unwritten: Vec<u8>,
-    /// One for each `PING` that is unanswered.
-    round_trips: VecDeque<Option<RoundTrip>>,
+    /// One for each `PING`.
+    round_trips: RoundTrips<Option<RoundTrip>>,
     is_closed: bool,
 }
 
@@ -64,8 +64,21 @@ impl Shared {
     fn ping(&self, round_trip: Option<RoundTrip>) {
         self.send(|state| {
             state.unwritten.extend_from_slice(PING);
-            state.round_trips.push_back(round_trip);
+            state.round_trips.begin(round_trip, Instant::now());
         });
+    }
+
+    /// Completes the round trips that are over, and returns the deadline of the next.
+    fn complete_round_trips(&self) -> Option<Instant> {
+        loop {
+            let mut state = self.state.lock();
+            let Some(over) = state.round_trips.pop(Instant::now()) else {
+                return state.round_trips.deadline();
+            };
+            drop(state);
+            over.into_iter().for_each(RoundTrip::complete);
+            self.has_room.notify_one();
+        }
     }
 }
 
@@ -83,6 +96,12 @@ impl Link {
     pub(crate) fn publish(&self, message: &MessageRef<'_>) {
         self.0
             .write(|state| encode_publish(&mut state.unwritten, message));
+    }
+
+    /// Makes later round trips wait for a message on `reply`.
+    pub(crate) fn expect_receipt(&self, reply: &str) {
+        self.0
+            .write(|state| state.round_trips.expect_receipt(reply));
     }
 
     pub(crate) fn subscribe(&self, filter: &str, group: Option<&str>, sid: u64) -> Interest {
@@ -194,7 +213,9 @@ async fn read(
             queue.hold(buffer.len() - std::mem::replace(&mut held, buffer.len()));
         }
         buffer.reserve(read_size);
-        match timeout(PING_INTERVAL, reader.read_buf(&mut buffer)).await {
+        let receipt_deadline = shared.complete_round_trips();
+        let deadline = receipt_deadline.unwrap_or_else(|| Instant::now() + PING_INTERVAL);
+        match timeout_at(deadline, reader.read_buf(&mut buffer)).await {
             Ok(Ok(0)) => return Ok(()),
             Ok(count) => {
                 if count? >= read_size {
@@ -202,6 +223,7 @@ async fn read(
                 }
                 silences = 0;
             }
+            Err(_) if receipt_deadline.is_some() => {}
             Err(elapsed) if silences == 2 => return Err(elapsed.into()),
             Err(_) => {
                 (buffer, read_size) = (BytesMut::from(&buffer[..]), SMALLEST_READ);
@@ -214,12 +236,14 @@ async fn read(
 
 fn receive(operation: ServerOperation<'_>, shared: &Shared, queue: &Queue) -> io::Result<()> {
     match operation {
-        ServerOperation::Message(message, sid) => _ = queue.push(sid, &message),
+        ServerOperation::Message(message, sid) => {
+            _ = queue.push(sid, &message);
+            shared.state.lock().round_trips.on_message(message.subject);
+        }
         ServerOperation::Ping => shared.send(|state| state.unwritten.extend_from_slice(PONG)),
         ServerOperation::Pong => {
-            let round_trip = shared.state.lock().round_trips.pop_front().flatten();
-            round_trip.into_iter().for_each(RoundTrip::complete);
-            shared.has_room.notify_one();
+            shared.state.lock().round_trips.on_pong();
+            shared.complete_round_trips();
         }
         // Mostly a permission that buslane's user lacks. Going on would lose messages unnoticed.
         ServerOperation::Error(text) => {

@@ -10,6 +10,7 @@ mod connection;
 mod feed;
 mod handshake;
 pub(crate) mod link;
+mod round_trips;
 mod settings;
 mod supervisor;
 #[cfg(test)]
