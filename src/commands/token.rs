@@ -5,8 +5,9 @@ use std::io::{Read as _, Write as _};
 use std::time::Duration;
 
 use anyhow::Context as _;
-use buslane_api::identity::{Access, Keyring, Prefix, Scope, TokenId, revoke};
+use buslane_api::identity::{Access, KeyPair, Keyring, Prefix, Scope, TokenId, revoke};
 use buslane_bus::Org;
+use buslane_bus::wire::Timestamp;
 
 use super::attach::Attachment;
 use crate::client::ShowToken;
@@ -31,8 +32,19 @@ pub(super) struct Options {
     /// Allow only subjects, topics, streams and buckets whose names start with this
     #[arg(long)]
     prefix: Option<Prefix>,
+    /// What to print
+    #[arg(long, value_enum, default_value_t = Format::Jwt)]
+    format: Format,
     #[command(flatten)]
     deployment: Deployment,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// A bearer token
+    Jwt,
+    /// A key pair for SQS clients, as JSON
+    Aws,
 }
 
 #[derive(clap::Subcommand)]
@@ -58,7 +70,7 @@ impl Options {
 
 #[derive(clap::Args)]
 struct Revoke {
-    /// The token or its id; - reads it from stdin
+    /// The token, an access key id, or the id of either; - reads it from stdin
     #[arg(allow_hyphen_values = true)]
     token: String,
     #[command(flatten)]
@@ -84,8 +96,27 @@ pub(super) fn run(options: &Options) -> anyhow::Result<()> {
     let mut access = Access::default();
     access.scopes.clone_from(&options.scope);
     access.prefix.clone_from(&options.prefix);
-    let token = keyring.mint_with(org, options.ttl, access)?;
+    let token = match options.format {
+        Format::Jwt => keyring.mint_with(org, options.ttl, access)?,
+        Format::Aws => {
+            let pair = keyring.mint_key_pair(org, options.ttl, access)?;
+            writeln!(std::io::stderr(), "{}", pair.warnings().join("\n")).ok();
+            describe(pair)
+        }
+    };
     writeln!(std::io::stdout(), "{token}").context("cannot print the token")
+}
+
+fn describe(pair: KeyPair) -> String {
+    let nanoseconds = i64::try_from(u128::from(pair.expires_at) * 1_000_000_000);
+    let expires_at = Timestamp::from_unix_nanoseconds(nanoseconds.unwrap_or(i64::MAX));
+    let description = serde_json::json!({
+        "accessKeyId": pair.access_key_id,
+        "secretAccessKey": pair.secret_access_key,
+        "id": pair.id.to_string(),
+        "expiresAt": expires_at.to_string(),
+    });
+    description.to_string()
 }
 
 fn run_revoke(options: &Revoke) -> anyhow::Result<()> {

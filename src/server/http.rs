@@ -32,6 +32,7 @@ use tokio_util::sync::CancellationToken;
 use super::connections::{Accepted, Connections};
 use super::drain_body::DrainOnDrop;
 use super::nats::NatsPort;
+use super::sqs::SqsPort;
 use super::write_timeout::WriteTimeout;
 
 const MAX_HEADER_BYTES: usize = 64 * 1024;
@@ -44,12 +45,15 @@ pub(super) struct HttpServer {
     pub(super) cors: Cors,
     /// With this, a WebSocket at `/` speaks NATS.
     pub(super) websocket: Option<NatsPort>,
+    /// With this, a request that is signed as AWS's are speaks SQS.
+    pub(super) sqs: Option<Arc<SqsPort>>,
 }
 
 /// What one connection is served with.
 struct Service {
     router: Router,
     websocket: Option<NatsPort>,
+    sqs: Option<Arc<SqsPort>>,
     stop: CancellationToken,
 }
 
@@ -72,6 +76,7 @@ impl HttpServer {
             let service = Service {
                 router: if has_room { &router } else { &refusing }.clone(),
                 websocket: server.websocket.clone().filter(|_| has_room),
+                sqs: server.sqs.clone().filter(|_| has_room),
                 // A token of its own, because checking a shared one takes a shared lock on each poll.
                 stop: stop.child_token(),
             };
@@ -113,12 +118,18 @@ impl HttpServer {
         let Service {
             router,
             websocket,
+            sqs,
             stop,
         } = service;
         let (router, upgrade) = (TowerToHyperService::new(router), Mutex::new(None));
         let service = service_fn(|mut request: Request<Incoming>| {
+            if let Some(sqs) = sqs.as_ref().filter(|_| buslane_sqs::takes(&request)) {
+                let request = request.map(|body| Body::new(DrainOnDrop::new(body)));
+                // Boxed, so that other connections do not pay for its size.
+                return Either::Left(Either::Left(Box::pin(sqs.answer(request))));
+            }
             match (websocket.as_ref()).and_then(|port| self.upgrade(port, &mut request, &upgrade)) {
-                Some(response) => Either::Left(ready(Ok(response))),
+                Some(response) => Either::Left(Either::Right(ready(Ok(response)))),
                 None => Either::Right(router.call(request.map(DrainOnDrop::new))),
             }
         });

@@ -16,6 +16,7 @@ mod ops;
 mod outside;
 mod process;
 mod socket;
+mod sqs;
 mod write_timeout;
 
 use std::io::{self, Write as _};
@@ -41,6 +42,7 @@ use self::metrics::Sources;
 use self::nats::NatsPort;
 use self::ops::Readiness;
 pub(crate) use self::outside::OutsideBus;
+use self::sqs::SqsPort;
 use crate::settings::Sections;
 use crate::settings::serve::{LogFormat, Options};
 use crate::signals::StopSignals;
@@ -135,6 +137,7 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         header_timeout: http.header_timeout,
         cors: Cors::allowing([]),
         websocket: None,
+        sqs: None,
     };
     tokio::spawn(ops.run(
         ops_listener,
@@ -215,6 +218,12 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         endpoint: Arc::new(buslane_nats::Endpoint::new(gateway.clone(), nats_options)),
         cost: nats_cost,
     };
+    let mut sqs_options = buslane_sqs::Options::default();
+    sqs_options.has_tls = has_tls;
+    let sqs = SqsPort {
+        endpoint: buslane_sqs::Endpoint::new(gateway.clone(), sqs_options),
+        metrics: metrics.clone(),
+    };
     let router = buslane_api::endpoint(gateway, api_options);
     let connections = Connections::new(max_connections, descriptors);
     let api = HttpServer {
@@ -223,6 +232,7 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         header_timeout: http.header_timeout,
         cors,
         websocket: nats.nats_websocket.then(|| nats_port.clone()),
+        sqs: Some(Arc::new(sqs)),
     };
     let mut ports = JoinSet::new();
     ports.spawn(api.run(api_listener, router, shutdown.clone()));

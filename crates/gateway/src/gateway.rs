@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::identity::Authenticator;
 use crate::quota::{Accounts, QueueAdmission};
 use crate::services::Services;
-use crate::{Caller, QuotaMetrics, Quotas, Refusal};
+use crate::{Caller, QuotaMetrics, Quotas, Refusal, Signer};
 
 /// How a gateway is run.
 #[derive(Clone, Debug, Default)]
@@ -62,13 +62,22 @@ impl Gateway {
         Self(Arc::new(Inner { services, accounts }))
     }
 
-    /// Verifies a token. This is the only source of a [`Caller`].
+    /// Verifies a token. This and [`Signer::verify`] are the only sources of a [`Caller`].
     pub async fn authenticate(&self, token: &str) -> Result<Caller, Refusal> {
         let principal = self.0.services.authenticator.authenticate(token).await?;
         let account = self.0.accounts.of(principal.org());
         let caller = Caller::new(self.0.services.clone(), principal, account);
         caller.account.wait_to_start().await;
         Ok(caller)
+    }
+
+    /// Checks an access key id.
+    pub async fn find_signer(&self, access_key_id: &str) -> Result<Signer, Refusal> {
+        let services = &self.0.services;
+        let (principal, secret) = services.authenticator.open_key_pair(access_key_id).await?;
+        let account = self.0.accounts.of(principal.org());
+        let caller = Caller::new(services.clone(), principal, account);
+        Ok(Signer::new(caller, secret))
     }
 
     /// The NATS version that the bus speaks, or `None` while the bus is unusable. It makes no call.

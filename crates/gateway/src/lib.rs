@@ -10,6 +10,7 @@
 //! |---|---|
 //! | [`identity`] | Tokens, issuers, scopes, prefixes and revocation |
 //! | `caller` | The checks that every operation starts with |
+//! | `signer` | From a key pair to a caller |
 //! | `quota` | Each org's account, and the budgets for request bodies and unread answers |
 //! | `operations` | Pub/sub, streams, key-value buckets, queues, triggers, tokens and usage |
 //! | [`link`] | The same for a client that stays connected and speaks in messages: the NATS port's boundary |
@@ -25,9 +26,13 @@ mod operations;
 mod quota;
 mod refusal;
 mod services;
+mod signer;
 
 pub use crate::caller::{Action, Caller};
 pub use crate::gateway::{Gateway, Options};
 pub use crate::operations::*;
-pub use crate::quota::{BodyPermit, Holder, Quota, QuotaMetrics, Quotas, take_turns};
+pub use crate::quota::{
+    BodyError, BodyPermit, Holder, Quota, QuotaMetrics, Quotas, read_body, take_turns,
+};
 pub use crate::refusal::Refusal;
+pub use crate::signer::Signer;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use buslane_bus::InvalidName;
 
-use crate::identity::AuthError;
+use crate::identity::{AuthError, EXPIRED};
 use crate::{Holder, Quota};
 
 /// Why an operation was refused. Its text is safe to show to the caller.
@@ -66,6 +66,11 @@ pub enum Refusal {
 }
 
 impl Refusal {
+    /// Whether the credential is genuine, but its time is over.
+    pub fn is_expiry(&self) -> bool {
+        *self == EXPIRED.into()
+    }
+
     /// Invalid input, naming the field at fault.
     pub fn field(name: &str, rule: impl Display) -> Self {
         Self::Invalid(format!("{name}: {rule}"))

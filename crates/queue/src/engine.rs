@@ -15,6 +15,7 @@ use tokio_util::task::TaskTracker;
 use crate::admission::Admission;
 use crate::bindings::{Backend, Bindings};
 use crate::clock;
+use crate::dead_letters::Mover;
 use crate::delivery::{Acked, ClaimSummary, MAX_SUMMARY_BLOCKS, Signer};
 use crate::error::{Error, Result};
 use crate::group_cache::GroupCache;
@@ -54,6 +55,7 @@ pub(crate) struct Engine {
     pub(crate) summaries: GroupCache<tokio::sync::Mutex<ClaimSummary>>,
     pub(crate) views: GroupCache<View>,
     pub(crate) timers: Timers<Maintenance>,
+    pub(crate) movers: Timers<Mover>,
     pub(crate) scheduler: Scheduler,
     pub(crate) dead_lettered: AtomicU64,
     pub(crate) bindings: Bindings,
@@ -81,6 +83,7 @@ impl Queue {
         let queue = Self(Arc::new(Engine {
             jetstream: bus.jetstream(),
             timers: Timers::new(&bus),
+            movers: Timers::new(&bus),
             scheduler: Scheduler::new(&bus),
             bus,
             admission: OnceLock::new(),
@@ -99,6 +102,7 @@ impl Queue {
         queue.0.tasks.spawn(queue.clone().run_maintenance());
         queue.0.tasks.spawn(queue.clone().follow_bindings());
         queue.0.tasks.spawn(queue.clone().run_schedules());
+        queue.0.tasks.spawn(queue.clone().run_move_tasks());
         queue
     }
 

@@ -31,6 +31,7 @@
 //! | One consumer per group | Its position and its leases | `delivery` |
 //! | Durable timers | One for each topic that will need maintenance | `maintenance` |
 //! | | One for each schedule, whose record is in its org's stream | `schedules` |
+//! | | One for each running move task, whose record is there too | `dead_letters` |
 //! | A registry | The triggers, whose records are in their orgs' streams | `triggers` |
 //! | Another | The topics that are bound to outside brokers | `bindings` |
 //!
@@ -64,11 +65,15 @@ mod statistics;
 mod tests;
 mod topics;
 mod triggers;
+mod work_queue;
+pub mod xml_safe;
 
 pub use admission::{Admission, Headroom, Source, Write};
 pub use bindings::{Audience, Backend, connector};
-pub use dead_letters::{Choice, DeadLetterReason, DeadLetterSummary, Discarded, Redriven};
-pub use delivery::{ConsumeOptions, MAX_TOPICS};
+pub use dead_letters::{
+    Choice, DeadLetterReason, DeadLetterSummary, Discarded, MoveStatus, MoveTask, Redriven,
+};
+pub use delivery::{ConsumeOptions, MAX_TOPICS, Received};
 pub use engine::{MAX_BATCH, MAX_DELAY, MAX_WAIT, Queue};
 pub use error::Error;
 pub use groups::{
@@ -88,3 +93,4 @@ pub use triggers::{
     Allowance, Attempt, Network, Settle, Settler, Target, TargetInfo, TargetKind, TriggerInfo,
     TriggerList, TriggerName, TriggerOptions, TriggerSettings, TriggerState, Triggers,
 };
+pub use work_queue::{Redrive, WorkQueue, WorkQueueCounts, WorkQueueOptions, WorkQueueSettings};

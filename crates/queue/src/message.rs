@@ -27,6 +27,8 @@ pub struct NewMessage {
     pub delay: Duration,
     /// In place of `delay`: the time until which none does.
     pub deliver_at: Option<Timestamp>,
+    /// What only one wire protocol can express, under that protocol's name. Every copy keeps it.
+    pub protocols: BTreeMap<String, serde_json::Value>,
     /// An id of the engine's own, which is sent even to a topic that ignores `dedup_id`.
     pub(crate) own_dedup_id: Option<String>,
 }
@@ -55,6 +57,9 @@ pub struct Published {
     /// Whether its `dedupId` had been seen, so that nothing was stored.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub duplicate: bool,
+    /// Where it, or its first copy, was stored. `None` if it went only to an outside broker.
+    #[serde(skip)]
+    pub offset: Option<Offset>,
 }
 
 /// A stored message.
@@ -93,9 +98,9 @@ pub struct Message {
     /// On a dead letter or a redriven message: where it first lay in the topic that it came from.
     #[serde(skip)]
     pub(crate) first_offset: Option<Offset>,
-    /// See `Envelope::protocols`.
+    /// See [`NewMessage::protocols`].
     #[serde(skip)]
-    pub(crate) protocols: BTreeMap<String, serde_json::Value>,
+    pub protocols: BTreeMap<String, serde_json::Value>,
 }
 
 /// Why and where a message was given up on.

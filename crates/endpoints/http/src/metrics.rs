@@ -97,7 +97,8 @@ impl Metrics {
         &self.0.quotas
     }
 
-    pub(crate) fn record(&self, method: &Method, route: &str, status: StatusCode, took: Duration) {
+    /// Counts a request. `route` must come from a fixed set.
+    pub fn record(&self, method: &Method, route: &str, status: StatusCode, took: Duration) {
         let method = METHODS.iter().position(|known| *known == method.as_str());
         let method = method.unwrap_or(METHODS.len() - 1);
         if let Some(series) = self.0.series.read()[method].get(route) {

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::header::{CACHE_CONTROL, HeaderName};
 use buslane_bus::wire::Timestamp;
-use buslane_gateway::identity::{Access, Prefix, Scope};
+use buslane_gateway::identity::{Access, Prefix, Scope, TokenId};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
@@ -62,12 +62,35 @@ struct TokenRequest {
     /// How long it lives, such as `15m` or `7d`. It ends with the caller's token at the latest.
     #[schema(example = "15m")]
     ttl: Option<String>,
+    format: Option<Format>,
+}
+
+/// `jwt`, the default, is a bearer token. `aws` is a key pair for SQS clients.
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = TokenFormat)]
+enum Format {
+    Jwt,
+    Aws,
 }
 
 #[derive(Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 struct Token {
-    token: String,
+    /// Absent with the `aws` format, which has the next three instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    token: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    access_key_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    secret_access_key: Option<String>,
+    /// What the pair's owner should know about it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    warnings: Option<Vec<&'static str>>,
     /// What `buslane token revoke` takes in place of the token. It is no secret.
     id: String,
     #[schema(format = DateTime)]
@@ -78,7 +101,25 @@ struct Token {
     prefix: Option<Prefix>,
 }
 
-/// Mint a token that is no wider and no longer-lived than the caller's.
+impl Token {
+    /// With no credential yet.
+    fn new(id: &TokenId, expires_at: u64, access: Access) -> Self {
+        let nanoseconds = i64::try_from(u128::from(expires_at) * 1_000_000_000);
+        Self {
+            token: None,
+            access_key_id: None,
+            secret_access_key: None,
+            warnings: None,
+            id: id.to_string(),
+            expires_at: Timestamp::from_unix_nanoseconds(nanoseconds.unwrap_or(i64::MAX))
+                .to_string(),
+            scopes: access.scopes().to_vec(),
+            prefix: access.prefix,
+        }
+    }
+}
+
+/// Mint a token, or a key pair, that is no wider and no longer-lived than the caller's.
 ///
 /// Revoking the caller's token revokes it too.
 #[utoipa::path(
@@ -92,6 +133,7 @@ async fn mint_token(
         scopes,
         prefix,
         ttl,
+        format,
     }): Body<TokenRequest>,
 ) -> Result<Uncached<Token>, Problem> {
     if let Some(name) = query.mentioning(&["scope", "perm", "prefix", "ttl", "expir"]) {
@@ -102,14 +144,20 @@ async fn mint_token(
     let lifetime = lifetime.transpose()?.map(|length| length.to_duration());
     let mut asked = Access::default();
     (asked.scopes, asked.prefix) = (scopes, prefix);
-    let minted = tenant.mint_token(asked, lifetime)?;
-    let nanoseconds = i64::try_from(u128::from(minted.expires_at) * 1_000_000_000);
-    let token = Token {
-        token: minted.token,
-        id: minted.id.to_string(),
-        expires_at: Timestamp::from_unix_nanoseconds(nanoseconds.unwrap_or(i64::MAX)).to_string(),
-        scopes: minted.access.scopes().to_vec(),
-        prefix: minted.access.prefix,
+    let token = if format == Some(Format::Aws) {
+        let pair = tenant.mint_key_pair(asked, lifetime)?;
+        Token {
+            warnings: Some(pair.warnings()),
+            access_key_id: Some(pair.access_key_id),
+            secret_access_key: Some(pair.secret_access_key),
+            ..Token::new(&pair.id, pair.expires_at, pair.access)
+        }
+    } else {
+        let minted = tenant.mint_token(asked, lifetime)?;
+        Token {
+            token: Some(minted.token),
+            ..Token::new(&minted.id, minted.expires_at, minted.access)
+        }
     };
     Ok(([(CACHE_CONTROL, "no-store")], Json(token)))
 }

@@ -9,7 +9,8 @@ use parking_lot::RwLock;
 use tokio::sync::Mutex;
 
 use super::jwks::{KeySet, PublicKey};
-use super::{KeyChanges, Keyring};
+use super::key_pair::UnverifiedId;
+use super::{Grant, KeyChanges, Keyring};
 
 /// How long a retired key stays in use.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(1);
@@ -45,6 +46,16 @@ impl BuiltIn {
             self.refresh().await;
         }
         known()
+    }
+
+    /// A new key works with its first key pair too.
+    pub(super) async fn open_key_pair(&self, id: &UnverifiedId) -> Option<(Grant, String)> {
+        let open = || self.keys.read().0.open_key_pair(id);
+        match open() {
+            None => Box::pin(self.refresh()).await,
+            opened => return opened,
+        }
+        open()
     }
 
     /// Returns after a read that began no earlier than this call.

@@ -12,7 +12,7 @@ use super::{Access, Grant, TokenId};
 /// How far the issuer's clock may be from ours.
 const LEEWAY_SECONDS: u64 = 120;
 /// The end of the year 9999. Later times are cut to it, so that arithmetic cannot overflow.
-const LATEST_TIME: u64 = 253_402_300_799;
+pub(super) const LATEST_TIME: u64 = 253_402_300_799;
 const MAX_SUBJECT_CHARACTERS: usize = 255;
 
 /// One issuer's limits.

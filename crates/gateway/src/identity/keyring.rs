@@ -21,6 +21,7 @@ use serde_json::json;
 
 use super::access::Claim;
 use super::jwks::{KeySet, PublicKey};
+use super::key_pair::{KeyPair, PairKey, UnverifiedId};
 use super::revocation::ID_BYTES;
 use super::{Access, Grant, Minted, TokenId, jwt, unix_seconds, without_byte_order_mark};
 
@@ -69,6 +70,7 @@ struct StoredKey {
 struct SigningKey {
     id: String,
     pair: Arc<EcdsaKeyPair>,
+    pair_key: PairKey,
 }
 
 /// The secrets that all instances of one deployment share.
@@ -156,22 +158,41 @@ impl Keyring {
         lifetime: Duration,
         access: Access,
     ) -> Result<String, KeyringError> {
-        let grant = Grant {
-            org: org.clone(),
-            subject: org.to_string(),
-            expires_at: unix_seconds().saturating_add(lifetime.as_secs()),
-            access,
-            lineage: Vec::new(),
-            built_in_key: None,
-        };
-        Ok(self.current.sign(grant)?.token)
+        Ok(self.current.sign(Grant::new(org, lifetime, access))?.token)
+    }
+
+    /// Like [`Self::mint_with`], as a key pair for the SQS endpoint.
+    pub fn mint_key_pair(
+        &self,
+        org: &Org,
+        lifetime: Duration,
+        access: Access,
+    ) -> Result<KeyPair, KeyringError> {
+        self.current.key_pair(Grant::new(org, lifetime, access))
     }
 
     /// Signs with the key that the grant names, or else the newest. `None` if that key is gone.
-    pub(super) fn sign(&self, grant: Grant) -> Option<Result<Minted, KeyringError>> {
+    pub(super) fn sign(&self, grant: Grant) -> Option<Minted> {
+        self.key_for(&grant)?.sign(grant).ok()
+    }
+
+    /// The same, as a key pair.
+    pub(super) fn key_pair(&self, grant: Grant) -> Option<KeyPair> {
+        self.key_for(&grant)?.key_pair(grant).ok()
+    }
+
+    fn key_for(&self, grant: &Grant) -> Option<&SigningKey> {
         let wanted = grant.built_in_key.as_ref().unwrap_or(&self.current.id);
-        let key = self.keys().find(|key| key.id == *wanted)?;
-        Some(key.sign(grant))
+        self.keys().find(|key| key.id == *wanted)
+    }
+
+    /// What a genuine access key id says, and its secret.
+    pub(super) fn open_key_pair(&self, id: &UnverifiedId) -> Option<(Grant, String)> {
+        self.keys().find_map(|key| {
+            let (mut grant, secret) = key.pair_key.open(id)?;
+            grant.built_in_key = Some(key.id.clone());
+            Some((grant, secret))
+        })
     }
 
     pub(super) fn public_keys(&self) -> KeySet {
@@ -200,7 +221,10 @@ impl Keyring {
         }
         let stored: Stored = serde_json::from_slice(content).map_err(|_| DAMAGED)?;
         let secret = URL_SAFE_NO_PAD.decode(stored.secret).map_err(|_| DAMAGED)?;
-        let mut keys = stored.signing_keys.into_iter().map(StoredKey::decode);
+        let mut keys = stored
+            .signing_keys
+            .into_iter()
+            .map(|key| key.decode(&secret));
         Ok(Self {
             current: keys.next().flatten().ok_or(DAMAGED)?,
             retired: keys.collect::<Option<_>>().ok_or(DAMAGED)?,
@@ -212,6 +236,11 @@ impl Keyring {
 }
 
 impl SigningKey {
+    fn key_pair(&self, grant: Grant) -> Result<KeyPair, KeyringError> {
+        let id = TokenId(random_text::<ID_BYTES>()?);
+        Ok(self.pair_key.mint(grant, id))
+    }
+
     /// The grant's lineage becomes the new token's parents.
     fn sign(&self, grant: Grant) -> Result<Minted, KeyringError> {
         let id = random_text::<ID_BYTES>()?;
@@ -259,10 +288,11 @@ impl Stored {
 }
 
 impl StoredKey {
-    fn decode(self) -> Option<SigningKey> {
+    fn decode(self, secret: &[u8]) -> Option<SigningKey> {
         let pkcs8 = URL_SAFE_NO_PAD.decode(self.pkcs8).ok()?;
         let pair = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &pkcs8).ok()?;
         (self.alg == "ES256").then_some(SigningKey {
+            pair_key: PairKey::new(secret, &self.kid, &pkcs8),
             id: self.kid,
             pair: pair.into(),
         })

@@ -1,8 +1,9 @@
 //! Identity: from a bearer token to the one org it speaks for.
 //!
 //! Invariant: a [`Principal`] exists only for a token whose signature was checked against the key
-//! that its `kid` names, among the keys of the issuer that its `iss` names. Nothing else in a
-//! request has a say in the org. `tests/product/identity/` checks each rule from outside.
+//! that its `kid` names, among the keys of the issuer that its `iss` names, or for an access key id
+//! whose MAC was checked. Nothing else in a request has a say in the org.
+//! `tests/product/identity/` checks each rule from outside.
 
 mod access;
 mod built_in;
@@ -11,6 +12,7 @@ mod claims;
 mod issuer;
 mod jwks;
 mod jwt;
+mod key_pair;
 mod key_source;
 mod keyring;
 mod revocation;
@@ -30,12 +32,16 @@ use self::cache::{Fingerprint, VerifiedTokens};
 use self::issuer::Issuer;
 pub use self::issuer::{IssuerConfig, IssuerError};
 use self::jwt::UnverifiedToken;
+pub use self::key_pair::KeyPair;
+use self::key_pair::UnverifiedId;
 pub use self::keyring::{Keyring, KeyringError};
 use self::revocation::Revocations;
 pub use self::revocation::{TokenId, revoke};
 
-const EXPIRED: AuthError = AuthError::Unauthenticated("the token has expired");
+pub(crate) const EXPIRED: AuthError = AuthError::Unauthenticated("the token has expired");
 pub(crate) const REVOKED: AuthError = AuthError::Unauthenticated("the token has been revoked");
+
+const KEY_IS_GONE: AuthError = AuthError::Unauthenticated("the token's key no longer signs");
 
 /// Signals that some issuer's keys have been replaced.
 type KeyChanges = watch::Sender<()>;
@@ -67,6 +73,38 @@ struct Grant {
     lineage: Vec<String>,
     /// The `kid`, if the built-in issuer signed it.
     built_in_key: Option<String>,
+}
+
+impl Grant {
+    fn new(org: &Org, lifetime: Duration, access: Access) -> Self {
+        Self {
+            org: org.clone(),
+            subject: org.to_string(),
+            expires_at: unix_seconds().saturating_add(lifetime.as_secs()),
+            access,
+            lineage: Vec::new(),
+            built_in_key: None,
+        }
+    }
+
+    /// A grant that is no wider and no longer-lived than this one. It gets this one's key where that
+    /// is a built-in one, so that retiring a key voids all that came of its tokens.
+    fn child(&self, asked: Access, lifetime: Option<Duration>) -> Result<Self, AuthError> {
+        if self.lineage.len() > MAX_PARENTS {
+            return Err(AuthError::Forbidden(
+                "a token that was minted through eight others mints no more",
+            ));
+        }
+        let lifetime = lifetime.map_or(u64::MAX, |lifetime| lifetime.as_secs());
+        Ok(Self {
+            org: self.org.clone(),
+            subject: self.subject.clone(),
+            expires_at: self.expires_at.min(unix_seconds().saturating_add(lifetime)),
+            access: self.access.narrowed(asked)?,
+            lineage: self.lineage.clone(),
+            built_in_key: self.built_in_key.clone(),
+        })
+    }
 }
 
 /// A new token, and what it says.
@@ -215,35 +253,40 @@ impl Authenticator {
         *self.built_in.keyring().secret()
     }
 
-    /// Signs a token that is no wider and no longer-lived than the caller's. It gets the caller's
-    /// key where that is a built-in one, so that retiring a key voids all that came of its tokens.
+    /// Signs a token that is no wider and no longer-lived than the caller's.
     pub(crate) fn mint(
         &self,
         caller: &Principal,
         asked: Access,
         lifetime: Option<Duration>,
     ) -> Result<Minted, AuthError> {
-        let parent = &*caller.0;
-        if parent.lineage.len() > MAX_PARENTS {
-            return Err(AuthError::Forbidden(
-                "a token that was minted through eight others mints no more",
-            ));
-        }
-        let lifetime = lifetime.map_or(u64::MAX, |lifetime| lifetime.as_secs());
-        let child = Grant {
-            org: parent.org.clone(),
-            subject: parent.subject.clone(),
-            expires_at: parent
-                .expires_at
-                .min(unix_seconds().saturating_add(lifetime)),
-            access: parent.access.narrowed(asked)?,
-            lineage: parent.lineage.clone(),
-            built_in_key: parent.built_in_key.clone(),
-        };
-        let minted = self.built_in.keyring().sign(child).and_then(Result::ok);
-        minted.ok_or(AuthError::Unauthenticated(
-            "the token's key no longer signs",
-        ))
+        let child = caller.0.child(asked, lifetime)?;
+        self.built_in.keyring().sign(child).ok_or(KEY_IS_GONE)
+    }
+
+    /// The same, as a key pair.
+    pub(crate) fn mint_key_pair(
+        &self,
+        caller: &Principal,
+        asked: Access,
+        lifetime: Option<Duration>,
+    ) -> Result<KeyPair, AuthError> {
+        let child = caller.0.child(asked, lifetime)?;
+        self.built_in.keyring().key_pair(child).ok_or(KEY_IS_GONE)
+    }
+
+    /// Whom an access key id stands for, and the secret that its bearer must prove to have. It
+    /// gets no leeway, since this deployment made it.
+    pub(crate) async fn open_key_pair(&self, id: &str) -> Result<(Principal, String), AuthError> {
+        const UNKNOWN: AuthError = AuthError::Unauthenticated(
+            "the access key id is unknown, or its signing key has been retired",
+        );
+        let id = UnverifiedId::parse(id).ok_or(UNKNOWN)?;
+        let (grant, secret) = self.built_in.open_key_pair(&id).await.ok_or(UNKNOWN)?;
+        let principal = Principal(Arc::new(grant));
+        principal.time_left()?;
+        self.check_not_revoked(&principal)?;
+        Ok((principal, secret))
     }
 
     async fn verify(&self, bearer: &str, fingerprint: Fingerprint) -> Result<Principal, AuthError> {

@@ -19,6 +19,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::jwt::UnverifiedToken;
+use super::key_pair::UnverifiedId;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) const ID_BYTES: usize = 12;
@@ -40,14 +41,15 @@ impl TokenId {
     }
 }
 
-/// Reads a whole token, or its id.
+/// Reads a whole token, an access key id, or the id of either.
 impl FromStr for TokenId {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim_ascii();
         let of_token = || Some(UnverifiedToken::parse(text).ok()?.id());
-        (Self::parse(text).or_else(of_token))
+        let of_key_pair = || UnverifiedId::parse(text)?.token_id();
+        (Self::parse(text).or_else(of_token).or_else(of_key_pair))
             .ok_or("this is neither a token nor the 16 characters of a token's id")
     }
 }

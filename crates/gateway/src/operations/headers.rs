@@ -49,13 +49,17 @@ pub(crate) fn check(name: &str, value: &str) -> Result<(), Refusal> {
 
 /// The queue stores headers encoded, so only the names that could mislead a reader are refused.
 pub(super) fn check_for_queue(sent: &SentHeaders) -> Result<(), Refusal> {
-    for (name, value) in sent {
-        check(name, value)?;
-        if has_prefix(name, "nats-") {
-            return Err(refuse(name, "the name is reserved"));
-        }
+    sent.iter()
+        .try_for_each(|(name, value)| check_queue_header(name, value))
+}
+
+/// Refuses what cannot be a header of a topic's message.
+pub fn check_queue_header(name: &str, value: &str) -> Result<(), Refusal> {
+    check(name, value)?;
+    match has_prefix(name, "nats-") {
+        true => Err(refuse(name, "the name is reserved")),
+        false => Ok(()),
     }
-    Ok(())
 }
 
 /// A header that every endpoint allows. The last three are conditions on a stream.

@@ -11,12 +11,12 @@ pub(crate) mod streams;
 mod tokens;
 mod usage;
 
-pub use self::headers::{ReceivedHeaders, SentHeaders};
+pub use self::headers::{ReceivedHeaders, SentHeaders, check_queue_header};
 pub(crate) use self::kv::ValueLimits;
 pub use self::kv::{BucketSettings, Condition, ListedBucket};
 pub use self::page::{Listing, Paging};
 pub use self::pubsub::{Receipt, Reply};
-pub use self::queue::{BadEntry, ReadFrom, TopicFollower};
+pub use self::queue::{BadEntry, OpenQueue, ReadFrom, TopicFollower};
 pub use self::streams::{
     BusInfo, Consumer, ConsumerSettings, Selection, Stream, StreamMessage, StreamSettings,
 };

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::identity::{Access, Minted, Principal, Scope};
+use crate::identity::{Access, KeyPair, Minted, Principal, Scope};
 use crate::{Action, Caller, Refusal};
 
 const LONGEST_IN_URL: Duration = Duration::from_secs(60 * 60);
@@ -31,6 +31,23 @@ impl Caller {
     /// Signs a token that is no wider and no longer-lived than the caller's. What `asked` leaves
     /// open stays as it is in the caller's token.
     pub fn mint_token(&self, asked: Access, lifetime: Option<Duration>) -> Result<Minted, Refusal> {
+        self.check_mint(&asked, lifetime)?;
+        let authenticator = &self.services.authenticator;
+        Ok(authenticator.mint(self.principal(), asked, lifetime)?)
+    }
+
+    /// The same, as a key pair for the SQS endpoint.
+    pub fn mint_key_pair(
+        &self,
+        asked: Access,
+        lifetime: Option<Duration>,
+    ) -> Result<KeyPair, Refusal> {
+        self.check_mint(&asked, lifetime)?;
+        let authenticator = &self.services.authenticator;
+        Ok(authenticator.mint_key_pair(self.principal(), asked, lifetime)?)
+    }
+
+    fn check_mint(&self, asked: &Access, lifetime: Option<Duration>) -> Result<(), Refusal> {
         self.authorize(Action::Mint)?;
         if asked.scopes.as_ref().is_some_and(Vec::is_empty) {
             return Err(Refusal::field("scopes", "at least one, or leave it out"));
@@ -38,7 +55,6 @@ impl Caller {
         if lifetime.is_some_and(|lifetime| lifetime.as_secs() == 0) {
             return Err(Refusal::field("ttl", "at least 1s"));
         }
-        let authenticator = &self.services.authenticator;
-        Ok(authenticator.mint(self.principal(), asked, lifetime)?)
+        Ok(())
     }
 }

@@ -148,6 +148,11 @@ fn queue_subject_bytes(org: &Org) -> u64 {
 fn envelope_bytes(message: &NewMessage) -> u64 {
     let marks = u64::from(message.payload.encoding().is_some())
         + u64::from(message.partition_key.is_some());
+    let protocols = match message.protocols.is_empty() {
+        true => 0,
+        false => serde_json::to_vec(&message.protocols).map_or(0, |json| json.len() as u64),
+    };
+    let marks = marks + u64::from(protocols > 0);
     if message.headers.is_empty() && marks == 0 && !is_delayed(message) {
         return 0;
     }
@@ -156,7 +161,7 @@ fn envelope_bytes(message: &NewMessage) -> u64 {
     let json: u64 = (texts.chain(&message.partition_key))
         .map(|text| json_bytes(text))
         .sum();
-    QUEUE_ENVELOPE + marks * QUEUE_MARK + json.div_ceil(3) * 4
+    QUEUE_ENVELOPE + marks * QUEUE_MARK + (json + protocols).div_ceil(3) * 4
 }
 
 fn is_delayed(message: &NewMessage) -> bool {

@@ -78,6 +78,7 @@ impl Queue {
                 }
                 Ok(()) => {
                     outcomes[index] = Ok(Published {
+                        offset: None,
                         message_id: message.id,
                         duplicate: false,
                     });

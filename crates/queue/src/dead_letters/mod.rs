@@ -1,5 +1,5 @@
 //! Moving messages to a dead-letter topic. `redrive` moves them back or discards them, `chosen`
-//! does that for some only, and `waiting` knows which are left.
+//! does that for some only, `move_tasks` does it in the background, and `waiting` knows which are left.
 //!
 //! Invariant: a copy is durable before its original is settled. The claim says that a copy is owed,
 //! so whoever next meets the message finishes what a crash or a lack of space cut short, and the
@@ -10,6 +10,7 @@
 //! dead-letter topic takes no more space. Any other copy needs the org's overdraft.
 
 mod chosen;
+mod move_tasks;
 mod redrive;
 mod waiting;
 
@@ -21,6 +22,8 @@ use buslane_bus::wire::jetstream::AckVerb;
 use buslane_bus::{Get, Org, Reserve};
 
 pub use self::chosen::Choice;
+pub(crate) use self::move_tasks::Mover;
+pub use self::move_tasks::{MoveStatus, MoveTask};
 pub use self::redrive::{Discarded, Redriven};
 pub use self::waiting::{DeadLetterReason, DeadLetterSummary};
 use crate::delivery::{Claim, ClaimState, ENDED, StoredClaim, Ticket};
@@ -81,8 +84,9 @@ impl Queue {
             _ => return Err(ENDED),
         };
         (self.finish(group, &[ticket]).await?.into_iter()).collect::<Result<()>>()?;
-        if original == Original::Removed {
-            self.remove_message(topic, ticket.sequence).await?;
+        match original {
+            Original::Removed => self.remove_message(topic, ticket.sequence).await?,
+            Original::Kept => self.remove_if_held_back(group, [ticket.sequence].into_iter()),
         }
         Ok(target)
     }

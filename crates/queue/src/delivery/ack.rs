@@ -1,13 +1,14 @@
 //! Acks. Most write no claim, so a batch of them costs one read for each block and shares one sync.
 //! The embedded node makes those reads and the acks one request.
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use buslane_bus::Org;
 use buslane_bus::wire::jetstream::AckVerb;
 
-use super::{Claim, ENDED, Ticket};
+use super::{Claim, ENDED, StoredClaim, Ticket};
 use crate::engine::{concurrently, stopped};
 use crate::error::{Error, Result, check_count, unless_out_of_space};
 use crate::maintenance::Change;
@@ -80,7 +81,7 @@ impl Queue {
         };
         let acked = tickets.iter().zip(&outcomes);
         let acked = acked.filter_map(|(ticket, outcome)| outcome.is_ok().then_some(*ticket));
-        self.0.acked.remember(acked.clone());
+        self.note_acked(&group, acked.clone());
         let is_listed = |ticket: &&Ticket| ticket.count() > 1 || group.keeps_dead_letters();
         let listed = Vec::from_iter(acked.filter(is_listed));
         if !listed.is_empty() {
@@ -90,8 +91,21 @@ impl Queue {
         Ok(outcomes)
     }
 
+    pub(super) fn note_acked<'a>(
+        &self,
+        group: &TopicGroup,
+        tickets: impl Iterator<Item = &'a Ticket> + Clone,
+    ) {
+        self.0.acked.remember(tickets.clone());
+        self.remove_if_held_back(group, tickets.map(|ticket| ticket.sequence));
+    }
+
     /// Returns whether all are acked. That takes messages with no claim, and with no key to free.
-    async fn ack_unclaimed(&self, group: &TopicGroup, tickets: &[&Ticket]) -> Result<bool> {
+    pub(super) async fn ack_unclaimed(
+        &self,
+        group: &TopicGroup,
+        tickets: &[&Ticket],
+    ) -> Result<bool> {
         let is_plain = |ticket: &&Ticket| {
             ticket.key.is_none() && ticket.deliveries == 1 && ticket.lease_ms.is_none()
         };
@@ -114,23 +128,14 @@ impl Queue {
         let (topic, consumer) = (&group.topic, group.settings.consumer);
         let sequences = Vec::from_iter(tickets.iter().map(|ticket| ticket.sequence));
         let claims = self.read_claims(topic, consumer, &sequences).await?;
-        let (mut held, mut writes, mut ended) = (Vec::new(), Vec::new(), Vec::new());
-        for (ticket, mut stored) in tickets.iter().copied().zip(claims) {
+        let (mut held, mut ended) = (Vec::new(), Vec::new());
+        for (ticket, stored) in tickets.iter().copied().zip(claims) {
             let has_ended = (stored.claim.as_ref()).is_some_and(|claim| claim.ends(ticket));
             ended.push(has_ended);
-            if has_ended {
-                continue;
-            }
-            held.push(ticket);
-            if self.situation(group, ticket, &stored).must_claim_ack() {
-                let claim = Claim::acked(ticket);
-                writes.push(async move { self.write_claim(topic, &mut stored, claim).await });
-            }
+            held.extend((!has_ended).then_some((ticket, stored)));
         }
-        if !writes.is_empty() {
-            let written = Box::pin(concurrently(writes)).await;
-            written.into_iter().try_for_each(unless_out_of_space)?;
-        }
+        self.claim_acks(group, &mut held).await?;
+        let held = Vec::from_iter(held.into_iter().map(|(ticket, _)| ticket));
         let mut answers = self.finish(group, &held).await?.into_iter();
         let mut outcomes = Vec::with_capacity(tickets.len());
         for has_ended in ended {
@@ -141,6 +146,26 @@ impl Queue {
             }
         }
         Ok(outcomes)
+    }
+
+    /// Wins the claims of the messages whose acks need that.
+    pub(super) async fn claim_acks(
+        &self,
+        group: &TopicGroup,
+        held: &mut [(impl Borrow<Ticket>, StoredClaim)],
+    ) -> Result<()> {
+        let mut writes = Vec::new();
+        for (ticket, stored) in held {
+            let ticket: &Ticket = (*ticket).borrow();
+            if self.situation(group, ticket, stored).must_claim_ack() {
+                writes.push(self.write_claim(&group.topic, stored, Claim::acked(ticket)));
+            }
+        }
+        if writes.is_empty() {
+            return Ok(());
+        }
+        let written = Box::pin(concurrently(writes)).await;
+        written.into_iter().try_for_each(unless_out_of_space)
     }
 
     /// Tells JetStream that messages are settled, and frees the keys of the ordered ones.
@@ -165,7 +190,10 @@ impl Queue {
 
     /// Above the ack floor JetStream does not tell which messages are settled. The lists of failing
     /// messages and of waiting dead letters need to know, so those get a claim that says it.
-    async fn record_acks(&self, group: &TopicGroup, tickets: &[&Ticket]) -> Result<()> {
+    pub(super) async fn record_acks(&self, group: &TopicGroup, tickets: &[&Ticket]) -> Result<()> {
+        if tickets.is_empty() {
+            return Ok(());
+        }
         let topic = &group.topic;
         let floor = self.progress(topic, &group.settings).await?.ack_floor;
         let (state, mut writes) = (&self.state(&topic.org)?, Vec::new());

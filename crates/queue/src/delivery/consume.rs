@@ -40,6 +40,8 @@ pub struct ConsumeOptions {
     pub wait: Duration,
     /// The lease of these deliveries, in place of their group's.
     pub lease: Option<Duration>,
+    /// With this nothing is made, and no other incarnation of the topic is read.
+    pub(crate) incarnation: Option<Id>,
 }
 
 impl Default for ConsumeOptions {
@@ -55,6 +57,7 @@ impl ConsumeOptions {
             max_messages,
             wait,
             lease: None,
+            incarnation: None,
         }
     }
 
@@ -108,10 +111,10 @@ impl Pulled {
 }
 
 /// Releases the messages that are still in it when it is dropped.
-struct ReleaseGuard {
+pub(super) struct ReleaseGuard {
     queue: Queue,
     org: Org,
-    leases: Vec<Leased>,
+    pub(super) leases: Vec<Leased>,
 }
 
 impl Drop for ReleaseGuard {
@@ -153,19 +156,7 @@ impl Queue {
         group: &GroupName,
         options: ConsumeOptions,
     ) -> Result<Vec<Delivery>> {
-        options.check(topics)?;
-        let stop = self.0.shutdown.child_token();
-        let _stop_if_dropped = stop.clone().drop_guard();
-        let owned = (self.clone(), org.clone(), topics.to_vec(), group.clone());
-        let taking = self.detached(async move {
-            let (queue, org, topics, group) = owned;
-            let leases = match &topics[..] {
-                [topic] => queue.lease(&org, topic, &group, options, &stop).await,
-                _ => Box::pin(queue.lease_most_urgent(&org, &topics, &group, options, &stop)).await,
-            };
-            leases.map(|leases| ReleaseGuard { queue, org, leases })
-        });
-        let mut guard = taking.await?;
+        let mut guard = self.take(org, topics, group, options).await?;
         let sign = |Leased { message, ticket }| Delivery {
             message,
             delivery_token: self.0.signer.sign(org, &ticket),
@@ -173,6 +164,28 @@ impl Queue {
             lease_expires_at: clock::timestamp(ticket.expires_at),
         };
         Ok(mem::take(&mut guard.leases).into_iter().map(sign).collect())
+    }
+
+    pub(super) async fn take(
+        &self,
+        org: &Org,
+        topics: &[TopicName],
+        group: &GroupName,
+        options: ConsumeOptions,
+    ) -> Result<ReleaseGuard> {
+        options.check(topics)?;
+        let stop = self.0.shutdown.child_token();
+        let _stop_if_dropped = stop.clone().drop_guard();
+        let owned = (self.clone(), org.clone(), topics.to_vec(), group.clone());
+        self.detached(async move {
+            let (queue, org, topics, group) = owned;
+            let leases = match &topics[..] {
+                [topic] => queue.lease(&org, topic, &group, options, &stop).await,
+                _ => Box::pin(queue.lease_most_urgent(&org, &topics, &group, options, &stop)).await,
+            };
+            leases.map(|leases| ReleaseGuard { queue, org, leases })
+        })
+        .await
     }
 
     async fn lease_most_urgent(
@@ -227,10 +240,14 @@ impl Queue {
         let mut retries = Retries::new();
         // Once the group is known to exist nothing is made, or a parked call would bring back a
         // topic that was deleted under it.
-        let mut group_existed = false;
+        let mut group_existed = options.incarnation.is_some();
+        let is_wanted = |topic: &Arc<Topic>| {
+            let is_same = |incarnation| incarnation == topic.record.incarnation;
+            topic.record.groups.contains(group) && options.incarnation.is_none_or(is_same)
+        };
         loop {
             let found = self.find(org, name).await?;
-            let Some(topic) = found.filter(|topic| topic.record.groups.contains(group)) else {
+            let Some(topic) = found.filter(is_wanted) else {
                 if group_existed {
                     return Ok(Vec::new());
                 }

@@ -16,6 +16,8 @@ use crate::{DeadLetter, GroupName, TopicName, clock};
 
 pub(crate) const EXPIRED: Error = Error::LeaseOver("the lease has run out");
 pub(crate) const ENDED: Error = Error::LeaseOver("this delivery has already ended");
+pub(super) const NOT_HELD: Error =
+    Error::LeaseOver("the message has been received again, dead-lettered or purged");
 /// The reason of a message that has used up its deliveries.
 const MAX_DELIVERIES: &str = "max_deliveries";
 /// Longer than the bus may take over one write.
@@ -245,6 +247,40 @@ impl Situation<'_> {
         let leased =
             || self.new_claim(&self.current_ticket(), ClaimState::Leased { holder, until });
         Ok((self.ticket.lease_ms.is_some() || self.leased_until().is_some()).then(leased))
+    }
+
+    /// The holder of a handle hides its message for so long from now. It may do so late, or after
+    /// it has given the message back, until another worker has had it.
+    pub(super) fn on_hiding(&self, time: Duration, is_acked: bool) -> Result<Action> {
+        if is_acked || self.claim.is_some_and(|claim| claim.is_acked) {
+            return Err(Error::invalid("the message has been deleted"));
+        }
+        let mut ticket = self.current_ticket();
+        match self.claim {
+            Some(
+                claim @ Claim {
+                    state: ClaimState::Returned(_),
+                    ..
+                },
+            ) if claim.count() == self.ticket.count() => {
+                (ticket.deliveries, ticket.credits) = (claim.deliveries, claim.credits);
+            }
+            Some(claim) if claim.ends(self.ticket) => return Err(NOT_HELD),
+            _ => {}
+        }
+        let (holder, until) = (self.ticket.deliveries, return_time(self.now, time));
+        let state = match time.is_zero() {
+            true => ClaimState::Returned(until),
+            false => ClaimState::Leased { holder, until },
+        };
+        Ok(Action::Return(self.new_claim(&ticket, state), until))
+    }
+
+    /// Until when the holder of a handle has its message, if it still does.
+    pub(super) fn deadline(&self) -> Option<u64> {
+        let deadline = self.leased_until().unwrap_or(self.ticket.expires_at);
+        let has_ended = self.claim.is_some_and(|claim| claim.ends(self.ticket));
+        (deadline > self.now && !has_ended).then_some(deadline)
     }
 
     /// Whether an ack must first win the message's claim. An ordered message's ack frees its key,

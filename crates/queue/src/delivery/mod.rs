@@ -6,6 +6,7 @@
 //! | `consume`, `accept` | The one path by which a message is leased |
 //! | `settle`, `ack` | The one path by which a lease ends, and its batched form for acks |
 //! | `extend` | Renewing a lease |
+//! | `handles` | The same three for a work queue, whose handles stay the same |
 //! | `claims` | The stored state of a message that was delivered or settled more than once |
 //! | `token` | What names a delivery |
 //! | `acked`, `summary` | What this instance remembers of acks, and of claims |
@@ -17,6 +18,7 @@ mod claims;
 mod consume;
 mod decide;
 mod extend;
+mod handles;
 mod settle;
 mod summary;
 mod token;
@@ -28,5 +30,6 @@ pub use self::consume::{ConsumeOptions, MAX_TOPICS};
 #[cfg(test)]
 pub(crate) use self::decide::CLAIM_CHECK_IS_OFF;
 pub(crate) use self::decide::{Claim, ClaimState, ENDED, EXPIRED, Settlement, return_time};
+pub use self::handles::Received;
 pub(crate) use self::summary::{ClaimSummary, MAX_SUMMARY_BLOCKS, Sequences};
 pub(crate) use self::token::{Signer, Ticket};

@@ -51,6 +51,8 @@ pub(crate) struct ClaimSummary {
     pub(crate) waiting: Sequences,
     pub(crate) failing: Sequences,
     pub(crate) acked: Sequences,
+    /// When each lease ends that is not its group's own.
+    pub(crate) deadlines: BTreeMap<u64, u64>,
     /// The revision of the last claim that was read.
     revision: u64,
 }
@@ -61,6 +63,10 @@ impl ClaimSummary {
         self.waiting.set(claim.sequence, is_waiting);
         self.failing.set(claim.sequence, claim.is_failing());
         self.acked.set(claim.sequence, claim.is_acked);
+        match claim.state {
+            ClaimState::Leased { until, .. } => self.deadlines.insert(claim.sequence, until),
+            _ => self.deadlines.remove(&claim.sequence),
+        };
     }
 
     /// Returns how many blocks are left.
@@ -70,7 +76,9 @@ impl ClaimSummary {
             set.0 = set.0.split_off(&(floor / BLOCK));
             set.0.len()
         };
-        sets.map(forget).iter().sum()
+        self.deadlines = self.deadlines.split_off(&floor);
+        // A deadline takes less than a block.
+        sets.map(forget).iter().sum::<usize>() + self.deadlines.len()
     }
 }
 

@@ -8,6 +8,7 @@ use buslane_bus::{AckAddress, Org};
 use hmac::{Hmac, KeyInit as _, Mac as _};
 use sha2::Sha256;
 
+use super::handles::Handle;
 use crate::error::{Error, Result};
 use crate::names::Id;
 use crate::order::KeyHash;
@@ -17,6 +18,8 @@ use crate::{TopicName, clock};
 const VERSION: u8 = 1;
 /// Adds a delivery's own lease and its key. A token with neither is still of the first version.
 const LONG_VERSION: u8 = 2;
+/// Adds when the message was taken. Only a work queue's handle has it.
+const HANDLE_VERSION: u8 = 3;
 const NUMBERS: usize = 7;
 const MAC_BYTES: usize = 16;
 const MAX_TOKEN_LENGTH: usize = 512;
@@ -102,6 +105,14 @@ impl Signer {
     }
 
     pub(crate) fn sign(&self, org: &Org, ticket: &Ticket) -> String {
+        self.write(org, ticket, None)
+    }
+
+    pub(super) fn sign_handle(&self, org: &Org, handle: &Handle) -> String {
+        self.write(org, &handle.ticket, Some(handle.taken_at))
+    }
+
+    fn write(&self, org: &Org, ticket: &Ticket, taken_at: Option<u64>) -> String {
         let numbers: [u64; NUMBERS] = [
             ticket.consumer.0,
             ticket.sequence,
@@ -113,8 +124,12 @@ impl Signer {
         ];
         let mut bytes = Vec::with_capacity(128);
         let more = [ticket.lease_ms, ticket.key.map(KeyHash::to_number)];
-        let is_long = more != [None; 2];
-        bytes.push(if is_long { LONG_VERSION } else { VERSION });
+        let is_long = more != [None; 2] || taken_at.is_some();
+        bytes.push(match taken_at {
+            Some(_) => HANDLE_VERSION,
+            None if is_long => LONG_VERSION,
+            None => VERSION,
+        });
         bytes.extend_from_slice(numbers.map(u64::to_le_bytes).as_flattened());
         if is_long {
             bytes.extend_from_slice(
@@ -122,6 +137,7 @@ impl Signer {
                     .as_flattened(),
             );
         }
+        bytes.extend(taken_at.into_iter().flat_map(u64::to_le_bytes));
         bytes.extend_from_slice(ticket.topic.as_str().as_bytes());
         let mac = self.mac(org, &bytes).finalize().into_bytes();
         bytes.extend_from_slice(&mac[..MAC_BYTES]);
@@ -130,27 +146,35 @@ impl Signer {
 
     /// The ticket in one of `org`'s tokens, whether or not it has expired.
     pub(crate) fn verify(&self, org: &Org, token: &str) -> Result<Ticket> {
-        self.read(org, token).ok_or(Error::UnknownToken)
+        let (ticket, _) = self.read(org, token).ok_or(Error::UnknownToken)?;
+        Ok(ticket)
     }
 
-    fn read(&self, org: &Org, token: &str) -> Option<Ticket> {
+    pub(super) fn verify_handle(&self, org: &Org, token: &str) -> Result<Handle> {
+        match self.read(org, token) {
+            Some((ticket, Some(taken_at))) => Ok(Handle { ticket, taken_at }),
+            _ => Err(Error::UnknownToken),
+        }
+    }
+
+    fn read(&self, org: &Org, token: &str) -> Option<(Ticket, Option<u64>)> {
         if token.len() > MAX_TOKEN_LENGTH {
             return None;
         }
         let bytes = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
         let (body, mac) = bytes.split_last_chunk::<MAC_BYTES>()?;
         self.mac(org, body).verify_truncated_left(mac).ok()?;
-        let (is_long, mut rest) = match body.split_first()? {
-            (&VERSION, rest) => (false, rest),
-            (&LONG_VERSION, rest) => (true, rest),
-            _ => return None,
-        };
+        let (&version, mut rest) = body.split_first()?;
+        if !(VERSION..=HANDLE_VERSION).contains(&version) {
+            return None;
+        }
+        let (is_long, mut taken_at) = (version >= LONG_VERSION, None);
         let mut number = || {
             let (bytes, after) = rest.split_first_chunk()?;
             rest = after;
             Some(u64::from_le_bytes(*bytes))
         };
-        Some(Ticket {
+        let ticket = Ticket {
             consumer: Id(number()?),
             sequence: number()?,
             consumer_sequence: number()?,
@@ -160,8 +184,14 @@ impl Signer {
             expires_at: number()?,
             lease_ms: is_long.then(&mut number).flatten().filter(|ms| *ms > 0),
             key: (is_long.then(&mut number).flatten()).and_then(KeyHash::from_number),
-            topic: TopicName::new(str::from_utf8(rest).ok()?).ok()?,
-        })
+            topic: {
+                if version == HANDLE_VERSION {
+                    taken_at = Some(number()?);
+                }
+                TopicName::new(str::from_utf8(rest).ok()?).ok()?
+            },
+        };
+        Some((ticket, taken_at))
     }
 
     fn mac(&self, org: &Org, body: &[u8]) -> Hmac<Sha256> {
@@ -218,7 +248,14 @@ mod tests {
             ..ticket
         };
         let token = signer.sign(&acme, &ticket);
-        assert_eq!(signer.verify(&acme, &token), Ok(ticket));
+        assert_eq!(signer.verify(&acme, &token), Ok(ticket.clone()));
+        assert!(signer.verify_handle(&acme, &token).is_err());
+        let handle = Handle {
+            ticket: ticket.clone(),
+            taken_at: 8,
+        };
+        let read = signer.verify_handle(&acme, &signer.sign_handle(&acme, &handle));
+        assert_eq!(read.map(|it| (it.ticket, it.taken_at)), Ok((ticket, 8)));
         assert_eq!(signer.verify(&other, &token), Err(Error::UnknownToken));
         assert!(Signer::new(&[2; 32]).verify(&acme, &token).is_err());
         for index in 0..token.len() {

@@ -23,8 +23,8 @@ use crate::topics::{Feature, Group, IfAbsent, Record, Topic};
 use crate::{GroupName, Queue, TopicName, clock};
 
 const MAX_GROUPS: usize = 1000;
-const MIN_LEASE: Duration = Duration::from_millis(100);
-const MAX_LEASE: Duration = Duration::from_secs(12 * 60 * 60);
+pub(crate) const MIN_LEASE: Duration = Duration::from_millis(100);
+pub(crate) const MAX_LEASE: Duration = Duration::from_secs(12 * 60 * 60);
 
 /// Where a new group begins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -156,11 +156,18 @@ impl Queue {
     /// Makes a group with the default settings, and its topic, unless it exists.
     pub async fn ensure_group(&self, org: &Org, topic: &TopicName, name: &GroupName) -> Result<()> {
         let (queue, org, topic, name) = (self.clone(), org.clone(), topic.clone(), name.clone());
-        (self.detached(async move { queue.add_group(&org, &topic, &name).await })).await
+        let add = async move { queue.add_group(&org, &topic, &name, IfAbsent::Create).await };
+        self.detached(add).await
     }
 
-    async fn add_group(&self, org: &Org, topic: &TopicName, name: &GroupName) -> Result<()> {
-        self.edit(org, topic, IfAbsent::Create, |topic| async move {
+    pub(crate) async fn add_group(
+        &self,
+        org: &Org,
+        topic: &TopicName,
+        name: &GroupName,
+        if_absent: IfAbsent,
+    ) -> Result<()> {
+        self.edit(org, topic, if_absent, |topic| async move {
             if topic.record.groups.contains(name) {
                 return Ok(());
             }

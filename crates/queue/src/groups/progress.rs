@@ -131,7 +131,20 @@ impl Queue {
         topic: &'a Topic,
         info: &'a mut GroupInfo,
     ) -> Result<(&'a mut GroupInfo, (&'a Group, u64))> {
+        let (counted, progress) = self.count_group(topic, &info.name).await?;
+        *info = counted;
         let group = topic.group(&info.name)?;
+        Ok((info, (group, progress.ack_floor.stream_seq)))
+    }
+
+    /// Describes a group, but for its oldest message.
+    pub(crate) async fn count_group(
+        &self,
+        topic: &Topic,
+        name: &GroupName,
+    ) -> Result<(GroupInfo, ConsumerInfo)> {
+        let group = topic.group(name)?;
+        let mut info = GroupInfo::unmeasured(name, group);
         let progress = self.progress(topic, group).await?;
         let (floor, unsettled) = (progress.ack_floor.stream_seq, progress.num_ack_pending);
         let may_be_settled_ahead = topic.record.takes_dead_letters && progress.num_pending > 0;
@@ -149,7 +162,7 @@ impl Queue {
         info.backlog = pending.saturating_sub(settled_ahead) + returned;
         info.in_flight = unsettled - returned;
         info.deliveries = Some(progress.delivered.consumer_seq).filter(|&count| count > 0);
-        Ok((info, (group, floor)))
+        Ok((info, progress))
     }
 
     pub(crate) async fn progress(&self, topic: &Topic, group: &Group) -> Result<ConsumerInfo> {

@@ -34,7 +34,8 @@ const BUSY_PAUSE_MS: u64 = 50;
 pub(crate) fn slot(due: u64, now: u64) -> Option<u64> {
     let wait = due.checked_sub(now).filter(|wait| *wait > 0)?;
     Some(match WIDER_MS.into_iter().find(|width| wait > *width) {
-        Some(width) => due - due % width,
+        // Strictly before it is due, so that it never shares a slot with an earlier message's copy.
+        Some(width) => (due - 1) - (due - 1) % width,
         None => due.next_multiple_of(NARROWEST_MS),
     })
 }
@@ -94,21 +95,31 @@ impl Queue {
             }
             for (time, count) in slots {
                 // A slot is finished before the next is begun, which keeps messages in order.
-                if !may_move(time) || self.move_batch(topic, time).await? < count {
+                if !may_move(time) {
+                    break;
+                }
+                let (moved, has_filled_slots) = self.move_batch(topic, time).await?;
+                if moved < count || has_filled_slots && topic.record.ordered {
                     break;
                 }
             }
         }
     }
 
-    async fn move_batch(&self, topic: &Arc<Topic>, time: u64) -> Result<u64> {
+    /// Returns how many it moved, and whether some of them went to other slots.
+    async fn move_batch(&self, topic: &Arc<Topic>, time: u64) -> Result<(u64, bool)> {
         let filter = topic.slot_subject(time)?.into();
         let batch = self
             .jetstream()
             .scan(&topic.stream, &filter, 1, MAX_BATCH, BATCH_BYTES)
             .await?;
         let sequences: Vec<u64> = batch.iter().map(|message| message.seq).collect();
-        let now = self.now().max(time);
+        // On an ordered topic a late message skips no slot, or it could pass one that waits there.
+        let now = if topic.record.ordered {
+            time
+        } else {
+            self.now().max(time)
+        };
         let mut copies = Vec::with_capacity(batch.len());
         for message in batch.into_iter().map(Stored::from) {
             let mut envelope = message.envelope();
@@ -123,6 +134,7 @@ impl Queue {
                 is_delayed: next.is_some(),
             });
         }
+        let has_filled_slots = copies.iter().any(|copy| copy.is_delayed);
         let receipts = self.append_copies(topic, copies).await?;
         let copied = receipts
             .iter()
@@ -136,7 +148,7 @@ impl Queue {
         receipts
             .into_iter()
             .find_map(Result::err)
-            .map_or(Ok(copied as u64), Err)
+            .map_or(Ok((copied as u64, has_filled_slots)), Err)
     }
 }
 

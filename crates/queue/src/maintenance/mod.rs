@@ -9,6 +9,7 @@
 
 mod claims;
 pub(crate) mod delay;
+mod held_back;
 mod requeue;
 mod retention;
 mod topic;
@@ -21,6 +22,7 @@ use buslane_bus::coordination::Job;
 use buslane_bus::{Org, Reserve};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::held_back::RecentAcks;
 use crate::error::{Error, Result};
 use crate::names::Id;
 use crate::topics::Topic;

@@ -46,6 +46,7 @@ impl Draft {
             key: message.partition_key,
             due,
             encoding: message.payload.encoding,
+            protocols: message.protocols,
             ..Envelope::default()
         };
         let dedup_id = message.dedup_id.map(hashed);

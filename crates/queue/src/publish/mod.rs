@@ -21,6 +21,9 @@ use crate::retries::Retries;
 use crate::topics::{IfAbsent, Topic};
 use crate::{MAX_BATCH, NewMessage, Published, Queue, TopicName};
 
+/// A topic, and what to do if it does not exist.
+type Target<'a> = (&'a Org, &'a TopicName, IfAbsent);
+
 impl Queue {
     /// Stores a message, and makes its topic if need be. It is durable when this returns.
     pub async fn publish(
@@ -43,27 +46,34 @@ impl Queue {
     ) -> Result<Vec<Result<Published>>> {
         check_count("the number of messages", messages.len(), MAX_BATCH)?;
         let (queue, org, topic) = (self.clone(), org.clone(), topic.clone());
-        self.detached(async move { queue.store_all(&org, &topic, messages).await })
-            .await
+        self.detached(async move {
+            queue
+                .store_all(&org, &topic, messages, IfAbsent::Create)
+                .await
+        })
+        .await
     }
 
-    async fn store_all(
+    pub(crate) async fn store_all(
         &self,
         org: &Org,
         name: &TopicName,
         messages: Vec<NewMessage>,
+        if_absent: IfAbsent,
     ) -> Result<Vec<Result<Published>>> {
         let mut keyed = messages.iter().filter(|one| one.partition_key.is_some());
         match keyed.nth(1).is_some() && self.is_ordered(org, name).await? {
-            true => Box::pin(self.store_in_runs(org, name, messages)).await,
-            false => self.store_at_once(org, name, messages, self.now()).await,
+            true => Box::pin(self.store_in_runs((org, name, if_absent), messages)).await,
+            false => {
+                self.store_at_once((org, name, if_absent), messages, self.now())
+                    .await
+            }
         }
     }
 
     async fn store_in_runs(
         &self,
-        org: &Org,
-        name: &TopicName,
+        target: Target<'_>,
         messages: Vec<NewMessage>,
     ) -> Result<Vec<Result<Published>>> {
         let mut outcomes = vec![Err(Error::EarlierEntryFailed); messages.len()];
@@ -81,7 +91,7 @@ impl Queue {
                     run.push(message);
                 }
             }
-            let stored = match self.store_at_once(org, name, run, now).await {
+            let stored = match self.store_at_once(target, run, now).await {
                 Err(error) if !outcomes.iter().any(Result::is_ok) => return Err(error),
                 Err(error) => vec![Err(error); places.len()],
                 Ok(stored) => stored,
@@ -96,8 +106,7 @@ impl Queue {
 
     async fn store_at_once(
         &self,
-        org: &Org,
-        name: &TopicName,
+        target: Target<'_>,
         messages: Vec<NewMessage>,
         now: u64,
     ) -> Result<Vec<Result<Published>>> {
@@ -114,7 +123,7 @@ impl Queue {
         let mut is_first = true;
         while !drafts.is_empty() {
             if let Err(error) = self
-                .attempt(org, name, &mut drafts, &mut outcomes, &mut retries)
+                .attempt(target, &mut drafts, &mut outcomes, &mut retries)
                 .await
             {
                 if is_first && !outcomes.iter().any(Result::is_ok) {
@@ -132,13 +141,13 @@ impl Queue {
     /// Stores what it can, and leaves in `drafts` what the bus turned away untouched.
     async fn attempt(
         &self,
-        org: &Org,
-        name: &TopicName,
+        target: Target<'_>,
         drafts: &mut Vec<(usize, Draft)>,
         outcomes: &mut [Result<Published>],
         retries: &mut Retries,
     ) -> Result<()> {
-        let topic = self.open(org, name, IfAbsent::Create).await?;
+        let (org, name, if_absent) = target;
+        let topic = self.open(org, name, if_absent).await?;
         if topic.record.binding.is_some()
             && let Err(error) = Box::pin(self.send_out(&topic, drafts, outcomes)).await
         {
@@ -166,6 +175,7 @@ impl Queue {
                             None => topic.message_id(receipt.seq),
                         },
                         duplicate: receipt.duplicate,
+                        offset: Some(topic.offset(receipt.seq)),
                     });
                     false
                 }

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::lookup::Unindexed;
+use crate::maintenance::RecentAcks;
 use crate::names::Id;
 
 #[derive(Default)]
@@ -21,4 +22,5 @@ pub(crate) struct Activity {
     pub(crate) unnamed_consumers: Mutex<HashMap<Id, Instant>>,
     /// The copies that are on their way into the index of ids.
     pub(crate) unindexed: Unindexed,
+    pub(crate) recent_acks: RecentAcks,
 }

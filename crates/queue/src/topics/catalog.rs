@@ -146,7 +146,7 @@ impl Queue {
     }
 
     /// Makes the stream and consumers of a new incarnation, then its record in place of `revision`.
-    pub(super) async fn create_incarnation(
+    pub(crate) async fn create_incarnation(
         &self,
         org: &Org,
         name: &TopicName,
@@ -215,6 +215,9 @@ impl Queue {
         state.remove_all(&topic.claim_keys(), None).await?;
         if topic.record.has_order() {
             state.remove_all(&topic.order_keys("*"), None).await?;
+        }
+        if topic.record.takes_dead_letters {
+            state.remove_all(&topic.move_tasks_key(), None).await?;
         }
         state.remove_all(&topic.index_keys(), None).await?;
         self.remove_all_pages(topic).await

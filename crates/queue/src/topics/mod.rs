@@ -31,7 +31,9 @@ pub(crate) use self::binding::{Bound, Status as BindingStatus};
 pub(crate) use self::cache::Cache;
 pub(crate) use self::catalog::IfAbsent;
 pub(crate) use self::contents::Contents;
-pub(crate) use self::record::{Feature, Group, Record, TRANSIT_MS, Topic, TopicGroup, slot_time};
+pub(crate) use self::record::{
+    DEFAULT_LEASE_MS, Feature, Group, Record, TRANSIT_MS, Topic, TopicGroup, slot_time,
+};
 use crate::engine::{concurrently, try_concurrently};
 use crate::error::{Error, Result, check_count, check_duration};
 use crate::retries::Retries;

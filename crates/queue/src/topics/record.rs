@@ -24,11 +24,12 @@ use super::{Activity, Bound};
 use crate::error::{Error, Result};
 use crate::names::Id;
 use crate::order::MAX_UNSETTLED;
+use crate::work_queue::StoredOptions;
 use crate::{GroupName, MessageFilter, Offset, StartAt, Storage, TopicName};
 
 const DEFAULT_RETENTION_MS: u64 = 7 * 24 * 60 * 60 * 1000;
 const DEFAULT_DEDUP_WINDOW_MS: u64 = 120_000;
-const DEFAULT_LEASE_MS: u64 = 30_000;
+pub(crate) const DEFAULT_LEASE_MS: u64 = 30_000;
 const DEFAULT_MAX_DELIVERIES: u32 = 10;
 /// JetStream's timer starts when it sends a message, and the lease of a message that was waited
 /// for starts when it has arrived.
@@ -68,6 +69,8 @@ pub(crate) struct Record {
     /// drops this field when it writes the record.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_indexed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) work_queue: Option<Box<StoredOptions>>,
 }
 
 /// Something that a release must understand to serve a topic. One that meets a name which it does
@@ -79,6 +82,8 @@ pub(crate) enum Feature {
     Filters,
     /// Dead letters that were settled before their group came to them.
     SettledAhead,
+    /// Settings as a work queue, which an earlier release would drop.
+    WorkQueue,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,6 +122,7 @@ impl Record {
             ordered: false,
             requires: BTreeSet::new(),
             is_indexed: true,
+            work_queue: None,
         };
         if record.takes_dead_letters {
             let group = record.new_group(name)?;
@@ -151,6 +157,7 @@ impl Record {
             retired: self.retired.clone(),
             binding: self.binding.clone(),
             requires: self.requires.clone(),
+            work_queue: self.work_queue.clone(),
             ..*self
         }
     }
@@ -170,6 +177,11 @@ impl Record {
             dead_letter_topic: topic.dead_letter_topic(),
             filter: None,
         })
+    }
+
+    /// The millisecond at which the incarnation began.
+    pub(crate) fn created_at(&self) -> u64 {
+        self.base / 1000
     }
 
     /// Whether the topic may hold ordered messages.

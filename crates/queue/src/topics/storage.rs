@@ -74,7 +74,7 @@ fn page_key(incarnation: Id, page: impl std::fmt::Display) -> String {
 
 impl Queue {
     /// The names of an org's topics, in no particular order.
-    pub(super) async fn topic_names(&self, org: &Org) -> Result<Vec<TopicName>> {
+    pub(crate) async fn topic_names(&self, org: &Org) -> Result<Vec<TopicName>> {
         let tokens = self.state(org)?.names("topic.*").await?;
         Ok(tokens.iter().filter_map(|token| name_in(token)).collect())
     }
@@ -102,6 +102,35 @@ impl Queue {
             }
         }
         Ok(found)
+    }
+
+    /// Reads each of an org's records. One that changes meanwhile may come twice.
+    pub(crate) async fn read_all_records(
+        &self,
+        org: &Org,
+        mut visit: impl FnMut(Topic),
+    ) -> Result<()> {
+        let (state, mut after) = (self.state(org)?, 0);
+        loop {
+            let page = state.page("topic.*", after).await?;
+            let Some(last) = page.last() else {
+                return Ok(());
+            };
+            after = last.revision;
+            for entry in page {
+                let (Some(name), entry) = (name_in(entry.name()), entry.parse::<Stored>()?) else {
+                    continue;
+                };
+                let topic = match entry.value.pages.is_empty() {
+                    true => {
+                        let record = entry.value.into_record(Vec::new())?;
+                        Some(Topic::new(org, &name, record, entry.revision)?)
+                    }
+                    false => self.read_record(org, &name, None).await?,
+                };
+                (topic.filter(|topic| !topic.record.deleted).into_iter()).for_each(&mut visit);
+            }
+        }
     }
 
     /// Reads a record, and those of its pages that `known` lacks.

@@ -1,28 +1,18 @@
 //! The request body: one JSON object in UTF-8, whatever `Content-Type` says.
 
-use std::time::Duration;
-
 use axum::body::HttpBody;
 use axum::extract::{FromRequest, Request};
 use axum::http::header::CONTENT_ENCODING;
 use axum::http::{StatusCode, Uri};
-use buslane_gateway::BodyPermit;
+use buslane_gateway::{BodyError, BodyPermit, read_body};
 use bytes::Bytes;
-use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, timeout_at};
 
 use super::depth::{MAX_DEPTH, is_too_deep};
 use super::unknown::{self, Extensible};
 use super::{Problem, Query, fields};
 
 const MAX_BODY: usize = 16 * 1024 * 1024;
-/// Most clients read no answer until they have sent everything, so an oversized body is read and
-/// discarded up to this size. Beyond it the caller may see only a closed connection.
-const MAX_DISCARDED: usize = 4 * MAX_BODY;
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// For a whole body, so that a trickle cannot keep its permit for ever.
-const LONGEST_UPLOAD: Duration = Duration::from_secs(300);
 
 /// What `Content-Encoding` may say. Some programs name their character set there.
 const PLAIN_ENCODINGS: [&str; 4] = ["", "identity", "utf-8", "utf8"];
@@ -119,55 +109,21 @@ fn check_query<T: DeserializeOwned>(uri: &Uri) -> Result<(), Problem> {
 }
 
 async fn read(body: axum::body::Body, permit: Option<BodyPermit>) -> Result<Bytes, Problem> {
-    let too_large = || {
-        let detail = "the request body is above 16 MiB";
-        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", detail)
-    };
-    if body.size_hint().lower() > MAX_DISCARDED as u64 {
-        return Err(too_large());
-    }
     let declared = body.size_hint().exact();
-    let declared = declared.map(|length| length as usize);
-    let (mut is_reserved, mut deadline) = (false, None);
-    let mut chunks = body.into_data_stream();
-    // The usual body is one chunk, which is never copied.
-    let (mut first, mut whole, mut size) = (Bytes::new(), Vec::new(), 0);
-    while size <= MAX_DISCARDED && !chunks.is_end_stream() {
-        // A body of unknown length may yet be the largest. An oversized one is only discarded.
-        if let Some(permit) = &permit
-            && !is_reserved
-            && (BodyPermit::SMALL_BODY + 1..=MAX_BODY).contains(&declared.unwrap_or(size))
-        {
-            Box::pin(permit.reserve(declared.unwrap_or(MAX_BODY))).await?;
-            is_reserved = true;
-        }
-        let now = Instant::now();
-        let deadline = *deadline.get_or_insert(now + LONGEST_UPLOAD);
-        let next = timeout_at(deadline.min(now + LONGEST_PAUSE), chunks.next()).await;
-        let Some(chunk) = next
-            .map_err(|_| Problem::timeout("the request body stalled, or took over five minutes"))?
-        else {
-            break;
+    let reading = read_body(body.into_data_stream(), declared, MAX_BODY, permit.as_ref());
+    let bytes = reading.await.map_err(|error| {
+        let (status, code) = match error {
+            BodyError::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            BodyError::Stalled => (StatusCode::REQUEST_TIMEOUT, "timeout"),
+            BodyError::CutShort => (StatusCode::BAD_REQUEST, "bad_request"),
+            BodyError::Refused(refusal) => return refusal.into(),
         };
-        let chunk = chunk.map_err(|_| Problem::bad_request("the request body was cut short"))?;
-        size += chunk.len();
-        if declared.unwrap_or(size) > MAX_BODY {
-            whole = Vec::new();
-        } else if size == chunk.len() {
-            first = chunk;
-        } else {
-            whole.extend_from_slice(&std::mem::take(&mut first));
-            whole.extend_from_slice(&chunk);
-        }
+        Problem::new(status, code, error.to_string())
+    })?;
+    if let Some(permit) = permit.filter(|_| bytes.len() > BodyPermit::SMALL_BODY) {
+        Box::pin(permit.take_turn(bytes.len())).await;
     }
-    if let Some(permit) = permit.filter(|_| is_reserved && size <= MAX_BODY) {
-        Box::pin(permit.take_turn(size)).await;
-    }
-    match size {
-        _ if size > MAX_BODY => Err(too_large()),
-        _ if whole.is_empty() => Ok(first),
-        _ => Ok(whole.into()),
-    }
+    Ok(bytes)
 }
 
 pub(crate) fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {

@@ -66,10 +66,6 @@ impl Problem {
     pub(crate) fn not_found(detail: &'static str) -> Self {
         Self::new(StatusCode::NOT_FOUND, "not_found", detail)
     }
-
-    pub(crate) fn timeout(detail: &'static str) -> Self {
-        Self::new(StatusCode::REQUEST_TIMEOUT, "timeout", detail)
-    }
 }
 
 impl From<Refusal> for Problem {

@@ -8,11 +8,13 @@ mod reading;
 mod schedules;
 mod topics;
 mod triggers;
+mod work_queues;
 
 use buslane_queue::TopicName;
 
 pub use self::messages::BadEntry;
 pub use self::reading::{ReadFrom, TopicFollower};
+pub use self::work_queues::OpenQueue;
 use crate::{Action, Caller, Refusal};
 
 impl Caller {

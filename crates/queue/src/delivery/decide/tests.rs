@@ -142,3 +142,27 @@ fn an_early_delivery_of_a_leased_message_leaves_its_holder_and_its_count() {
     let lapsed = deliver(claim(1, 0, leased(NOW)));
     assert_eq!(lapsed, Action::Deliver(claim(2, 0, Held)));
 }
+
+#[test]
+fn a_handle_hides_its_message_until_another_worker_has_had_it() {
+    let (minute, until) = (Duration::from_secs(60), NOW + 60_001);
+    let hide = |time, claim| decide(1, claim, |it| it.on_hiding(time, false));
+    let leased = Leased { holder: 1, until };
+    assert_eq!(
+        hide(minute, None),
+        Ok(Action::Return(claim(1, 0, leased.clone()), until))
+    );
+    // Two early deliveries were put back meanwhile.
+    for state in [Returned(0), leased.clone()] {
+        assert_eq!(
+            hide(minute, Some(claim(3, 2, state))),
+            Ok(Action::Return(claim(3, 2, leased.clone()), until))
+        );
+    }
+    for state in [Held, Returned(0), Leased { holder: 2, until }] {
+        assert_eq!(hide(minute, Some(claim(2, 0, state))), Err(NOT_HELD));
+    }
+    // The group allows three deliveries, and showing the last again does not dead-letter it.
+    let shown = decide(3, None, |it| it.on_hiding(Duration::ZERO, false));
+    assert_eq!(shown, Ok(Action::Return(claim(3, 0, Returned(0)), 0)));
+}
