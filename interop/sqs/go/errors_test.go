@@ -24,7 +24,10 @@ func refused[E smithy.APIError](t *testing.T, err error, status int, code string
 	if onBuslane {
 		equal(t, "code", typed.ErrorCode(), code)
 		equal(t, "status", response.HTTPStatusCode(), status)
-		equal(t, "has a message and a request id", typed.ErrorMessage() != "" && response.RequestID != "", true)
+		equal(t, "has a request id", response.RequestID != "", true)
+		// Amazon's model gives this one error no message, so the SDK drops it.
+		_, wordless := errors.AsType[*types.MessageNotInflight](err)
+		equal(t, "has a message", typed.ErrorMessage() != "" || wordless, true)
 	}
 }
 
