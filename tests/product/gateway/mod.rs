@@ -9,6 +9,7 @@ mod overdraft;
 mod quotas;
 mod resident;
 mod routes;
+mod sqs;
 mod telemetry;
 mod tokens;
 

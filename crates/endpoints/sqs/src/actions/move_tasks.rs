@@ -78,6 +78,7 @@ pub(super) async fn cancel(call: &mut Call<'_>, input: Input) -> Result<()> {
 }
 
 pub(super) async fn list(call: &mut Call<'_>, input: Input) -> Result<()> {
+    call.caller.check_reader()?;
     let source = open_source(call, Action::Read, &input).await?;
     let limit = within("MaxResults", input.max_results, 1..=MAX_LISTED)?;
     let tasks = source

@@ -49,6 +49,7 @@ pub(super) async fn list(call: &mut Call<'_>, input: Input) -> Result<()> {
 }
 
 pub(super) async fn list_sources(call: &mut Call<'_>, input: Input) -> Result<()> {
+    call.caller.check_reader()?;
     let queue = call.open(Action::Read, &input).await?;
     let urls = page(call, &input, &queue.dead_letter_sources().await?)?;
     call.answer.texts(("queueUrls", "QueueUrl"), &urls);
@@ -115,8 +116,8 @@ pub(super) async fn delete(call: &mut Call<'_>, input: Input) -> Result<()> {
 }
 
 pub(super) async fn list_tags(call: &mut Call<'_>, input: Input) -> Result<()> {
+    call.caller.check_reader()?;
     let queue = call.open(Action::Read, &input).await?;
-    queue.check_readable()?;
     call.answer
         .text_map(("Tags", "Tag"), "Key", &Vec::from_iter(queue.tags()));
     Ok(())

@@ -92,6 +92,11 @@ impl Caller {
         Ok(existing.filter(|_| is_admin))
     }
 
+    /// Refuses a producer, ahead of a read that it does not need.
+    pub fn check_reader(&self) -> Result<(), Refusal> {
+        self.principal().access().check_scope(Scope::Read)
+    }
+
     fn allows(&self, scope: Scope) -> bool {
         self.principal().access().allows(scope)
     }
@@ -139,11 +144,6 @@ impl OpenQueue<'_> {
             true => Ok(engine.count_work_queue(self).await?),
             false => Ok(WorkQueueCounts::default()),
         }
-    }
-
-    /// Refuses a producer, for what it needs not know.
-    pub fn check_readable(&self) -> Result<(), Refusal> {
-        self.caller.principal().access().check_scope(Scope::Read)
     }
 
     /// Changes the settings that are given, all or none.
@@ -223,7 +223,7 @@ impl OpenQueue<'_> {
     /// The queues within the caller's prefix that move their dead letters here, sorted.
     pub async fn dead_letter_sources(&self) -> Result<Vec<TopicName>, Refusal> {
         let engine = self.engine(Action::Read)?;
-        self.check_readable()?;
+        self.caller.check_reader()?;
         Ok(self
             .caller
             .reachable(engine.dead_letter_sources(self).await?))
@@ -246,7 +246,7 @@ impl OpenQueue<'_> {
     /// Its last move tasks, newest first.
     pub async fn move_tasks(&self) -> Result<Vec<MoveTask>, Refusal> {
         let engine = self.engine(Action::Read)?;
-        self.check_readable()?;
+        self.caller.check_reader()?;
         Ok(engine.move_tasks(self).await?)
     }
 
