@@ -1,0 +1,1 @@
+"""Sends the same calls to ElasticMQ and to buslane, and compares the answers."""
