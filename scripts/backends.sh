@@ -9,6 +9,8 @@
 #   BACKEND_TARGET  the port that the relay must forward to
 #   BACKEND_TABLE   the keys of a [backends.NAME] table that reaches it directly
 
+source scripts/kafka-peers.sh
+
 BACKEND_KINDS="nats redis-streams mqtt rabbitmq kafka sqs sns pubsub"
 CLIENTS="$PEERS/backends-venv/bin"
 PATH="$PATH:/usr/sbin"
@@ -41,13 +43,7 @@ install_backend() {
         [ -d /usr/lib/rabbitmq/bin ] || install_debian rabbitmq-server
       fi
       ;;
-    kafka)
-      need java
-      need mvn
-      install_once kafka interop/backends/kafka/pom.xml mvn --quiet --batch-mode \
-        --file interop/backends/kafka/pom.xml dependency:copy-dependencies \
-        -DoutputDirectory="$PEERS/kafka"
-      ;;
+    kafka) install_kafka ;;
     sqs | sns) install_clients ;;
     pubsub)
       need go
@@ -56,28 +52,6 @@ install_backend() {
       ;;
     *) fail "no backend named '$1'; there are: $BACKEND_KINDS" ;;
   esac
-}
-
-# Prints four free ports from below the range that outgoing connections take theirs from.
-free_ports() {
-  python3 -c '
-import contextlib, random, socket
-held = []
-for port in random.sample(range(20000, 32000), 200):
-    with contextlib.suppress(OSError):
-        held.append(socket.create_server(("127.0.0.1", port)))
-print(*(listener.getsockname()[1] for listener in held[:4]))'
-}
-
-# await_port LOG PORT: waits up to two minutes for a listener.
-await_port() {
-  local try
-  for ((try = 0; try < 1200; try++)); do
-    (: <"/dev/tcp/127.0.0.1/$2") 2>/dev/null && return
-    sleep 0.1
-  done
-  cat "$1" >&2
-  fail "nothing listens on port $2"
 }
 
 start_backend() {
@@ -132,30 +106,18 @@ spawn_backend_rabbitmq() {
 
 # Clients go where a listener says it is, so the relay has a listener that names the relay.
 spawn_backend_kafka() {
-  local java=(java -Xmx1g -XX:+UseSerialGC -cp "$PEERS/kafka/*")
-  cat >"$home/config" <<END
-process.roles=broker,controller
-node.id=1
-log.dirs=$home/data
+  spawn_kafka "$home" -Xmx1g -XX:+UseSerialGC <<END
 listeners=DIRECT://127.0.0.1:$port,RELAYED://127.0.0.1:$second,CONTROLLER://127.0.0.1:$third
 advertised.listeners=DIRECT://127.0.0.1:$port,RELAYED://127.0.0.1:$relay,CONTROLLER://127.0.0.1:$third
 listener.security.protocol.map=DIRECT:PLAINTEXT,RELAYED:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
 listener.name.relayed.sasl.enabled.mechanisms=PLAIN
 listener.name.relayed.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_tester="secret";
 inter.broker.listener.name=DIRECT
-controller.listener.names=CONTROLLER
 controller.quorum.bootstrap.servers=127.0.0.1:$third
 num.partitions=3
-offsets.topic.num.partitions=1
-offsets.topic.replication.factor=1
 offsets.retention.minutes=1
 offsets.retention.check.interval.ms=1000
-controlled.shutdown.enable=false
 END
-  "${java[@]}" -XX:TieredStopAtLevel=1 kafka.tools.StorageTool format --standalone \
-    --cluster-id YnVzbGFuZS1pbnRlcm9wIQ --config "$home/config" >"$home/log" 2>&1 ||
-    fail "$(cat "$home/log")"
-  spawn "$home/log" "${java[@]}" kafka.Kafka "$home/config"
   await_port "$home/log" "$second"
   BACKEND_TARGET="$second"
   BACKEND_TABLE="url = \"kafka://127.0.0.1:$port\""
