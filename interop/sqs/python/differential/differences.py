@@ -92,6 +92,12 @@ DIFFERENCES = [
         elasticmq="ok",
         cases=["list the sources of a missing queue"],
     ),
+    Difference(
+        "At Amazon a FIFO queue's handle expires with its visibility timeout.",
+        buslane="InvalidParameterValue",
+        elasticmq="ok",
+        cases=["FIFO: delete a released message"],
+    ),
     # ElasticMQ refuses what Amazon accepts.
     Difference(
         "Amazon allows 1 MiB, not 256 KiB, and takes an empty policy as none.",
@@ -192,15 +198,14 @@ DIFFERENCES = [
         elasticmq="ReceiptHandleIsInvalid",
         cases=[
             "change a superseded message",
-            "change a deleted message",
             "change a purged message",
         ],
     ),
     Difference(
-        "Amazon has this error for a FIFO handle that has expired.",
+        "The handle is genuine, and has expired on a FIFO queue or its message is gone.",
         buslane="InvalidParameterValue",
         elasticmq="ReceiptHandleIsInvalid",
-        cases=["FIFO: delete a superseded message"],
+        cases=["FIFO: delete a superseded message", "change a deleted message"],
     ),
     Difference(
         "Amazon lists this error, and not QueueDoesNotExist, for move tasks.",
@@ -233,6 +238,7 @@ DIFFERENCES = [
         fields=[
             "get_queue_attributes: MaximumMessageSize",
             "get_queue_attributes: MessageRetentionPeriod",
+            "get_queue_attributes: SqsManagedSseEnabled",
             "get_queue_attributes: DeduplicationScope",
             "get_queue_attributes: FifoThroughputLimit",
         ],

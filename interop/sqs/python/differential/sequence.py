@@ -133,9 +133,9 @@ class Sequence:
         self.pair.call("get_queue_attributes", QueueUrl=queue, AttributeNames=["All"])
 
     def tag(self, queue):
+        self.pair.call("untag_queue", QueueUrl=queue, TagKeys=self.some(_TAGS, 1))
         tags = {key: self.random.choice("ab") for key in self.some(_TAGS, 1)}
         self.pair.call("tag_queue", QueueUrl=queue, Tags=tags)
-        self.pair.call("untag_queue", QueueUrl=queue, TagKeys=self.some(_TAGS, 1))
         self.pair.call("list_queue_tags", QueueUrl=queue)
 
     def find(self, queue):
