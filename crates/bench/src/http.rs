@@ -16,7 +16,8 @@ pub(crate) const BARE_SERVER_VARIABLE: &str = "BUSLANE_BENCH_BARE_HTTP";
 
 pub(crate) struct Connection {
     socket: Socket,
-    headers: String,
+    /// What each request is sent with, but for its length.
+    pub(crate) headers: String,
 }
 
 impl Connection {

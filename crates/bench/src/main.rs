@@ -10,6 +10,7 @@ mod report;
 mod rows;
 mod server;
 mod socket;
+mod sqs;
 
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
@@ -56,6 +57,9 @@ struct Options {
     /// The redis-server program
     #[arg(long, env = "REDIS_SERVER", default_value = "redis-server")]
     redis_server: PathBuf,
+    /// The directory of ElasticMQ's jars
+    #[arg(long, env = "ELASTICMQ", default_value = ".peers/elasticmq")]
+    elasticmq: PathBuf,
 }
 
 impl Options {

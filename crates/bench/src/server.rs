@@ -10,7 +10,7 @@ use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, ensure};
-use buslane_api::identity::Keyring;
+use buslane_api::identity::{Access, KeyPair, Keyring};
 use rustix::fs::{Advice, fadvise};
 use tempfile::TempDir;
 
@@ -33,6 +33,10 @@ pub(crate) enum ServerKind {
     /// With a sync before every answer.
     Redis,
     BareHttp,
+    /// It keeps nothing on disk.
+    ElasticMq,
+    /// buslane, for a row that compares another of its endpoints with `/v1/queue`.
+    QueueApi,
 }
 
 impl fmt::Display for ServerKind {
@@ -44,6 +48,8 @@ impl fmt::Display for ServerKind {
             Self::SyncingNatsServer => "nats-server, `sync_interval: always`",
             Self::Redis => "Redis Streams, `appendfsync always`",
             Self::BareHttp => "a bare axum JSON handler",
+            Self::ElasticMq => "ElasticMQ, in memory",
+            Self::QueueApi => "buslane's `/v1/queue`",
         })
     }
 }
@@ -100,6 +106,16 @@ impl Server {
         Ok(keyring.mint(&buslane_bus::org(org)?, TOKEN_LIFETIME)?)
     }
 
+    /// A key pair for the org `bench`.
+    pub(crate) fn key_pair(&self) -> Result<KeyPair> {
+        let keyring = Keyring::open(&self.directory.path().join(KEY_FILE))?;
+        Ok(keyring.mint_key_pair(
+            &buslane_bus::org("bench")?,
+            TOKEN_LIFETIME,
+            Access::default(),
+        )?)
+    }
+
     /// Where a NATS client of `org` connects, with its token. nats-server needs none.
     pub(crate) fn nats_address_for(&self, org: &str) -> Result<String> {
         if self.kind == ServerKind::NatsServer {
@@ -127,9 +143,11 @@ impl Server {
 
     async fn await_ready(&mut self) -> Result<()> {
         let (bus, ready) = match self.kind {
-            ServerKind::Buslane | ServerKind::OtherBuslane | ServerKind::BareHttp => {
-                ("bus=nats://", "ready api=")
-            }
+            ServerKind::Buslane
+            | ServerKind::OtherBuslane
+            | ServerKind::QueueApi
+            | ServerKind::BareHttp => ("bus=nats://", "ready api="),
+            ServerKind::ElasticMq => ("bind address ", ") started in "),
             ServerKind::Redis => ("port=", "Ready to accept connections"),
             _ => ("client connections on ", "Server is ready"),
         };
@@ -144,6 +162,9 @@ impl Server {
                     self.bus = format!("127.0.0.1:{}", self.bus.trim_end_matches('.'));
                 }
                 self.api = word_after(&log, "api=http://").unwrap_or_default().into();
+                if self.kind == ServerKind::ElasticMq {
+                    self.api = std::mem::take(&mut self.bus).trim_end_matches(',').into();
+                }
                 self.nats = word_after(&log, " nats=nats://").unwrap_or_default().into();
                 return Ok(());
             }
@@ -235,7 +256,7 @@ pub(crate) fn cpu_time(process: u32) -> Result<Duration> {
 fn command(kind: ServerKind, options: &Options, directory: &Path) -> Result<Command> {
     let mut command;
     match kind {
-        ServerKind::Buslane | ServerKind::OtherBuslane => {
+        ServerKind::Buslane | ServerKind::OtherBuslane | ServerKind::QueueApi => {
             command = Command::new(options.buslane_program(kind).canonicalize()?);
             command.args(["serve", "--port=0", "--ops-port=0", "--bus-port=0"]);
             // A variable, which a release without the port ignores.
@@ -263,6 +284,19 @@ fn command(kind: ServerKind, options: &Options, directory: &Path) -> Result<Comm
                 "--appendfsync",
                 "always",
             ]);
+        }
+        ServerKind::ElasticMq => {
+            let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+            command = Command::new("java");
+            command.args([
+                "-Drest-sqs.bind-hostname=127.0.0.1",
+                "-Drest-stats.enabled=false",
+            ]);
+            command.arg(format!("-Drest-sqs.bind-port={port}"));
+            command
+                .arg("-cp")
+                .arg(options.elasticmq.canonicalize()?.join("*"));
+            command.arg("org.elasticmq.server.Main");
         }
         ServerKind::BareHttp => {
             command = Command::new(std::env::current_exe()?);

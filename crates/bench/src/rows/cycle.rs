@@ -20,14 +20,18 @@ use crate::{http, redis};
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
     /// Messages in one call.
-    batch: u64,
+    pub(super) batch: u64,
     /// Publishers, and workers.
-    connections: usize,
+    pub(super) connections: usize,
 }
 
 pub(super) const BATCHED: Shape = Shape {
     batch: BATCH,
     connections: CONNECTIONS,
+};
+pub(super) const BY_TEN: Shape = Shape {
+    batch: 10,
+    connections: 16,
 };
 pub(super) const SINGLY: Shape = Shape {
     batch: 1,
@@ -119,7 +123,7 @@ async fn on_buslane(server: &Server, count: u64, shape: Shape) -> Result<Sample>
     };
     let work = async |connection: &mut http::Connection, seen: &Seen| match shape.batch {
         1 => queue::work_one(connection, seen).await,
-        _ => queue::work_batch(connection, seen).await,
+        _ => queue::work_up_to(shape.batch, connection, seen).await,
     };
     let publishing = publish_all(&mut publishers, count, shape.batch, publish);
     let both = try_join(publishing, work_all(workers, count, work)).map_ok(drop);

@@ -14,6 +14,7 @@ pub(crate) mod neighbours;
 mod queue;
 mod schedules;
 pub(crate) mod soak;
+mod sqs;
 mod streams;
 mod tenant;
 
@@ -24,7 +25,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 
-use crate::server::ServerKind::{self, BareHttp, NatsServer, Redis, SyncingNatsServer};
+use crate::server::ServerKind::{
+    self, BareHttp, ElasticMq, NatsServer, QueueApi, Redis, SyncingNatsServer,
+};
 use crate::server::{Server, cpu_time};
 
 pub(crate) struct Row {
@@ -47,6 +50,30 @@ pub(crate) const ROWS: &[Row] = &[
         title: "The same, one message at a time, 64 workers",
         baseline: Some(Redis),
         run: |server, scale| Box::pin(cycle::run(server, scale.of(100_000), cycle::SINGLY)),
+    },
+    Row {
+        name: "sqs",
+        title: "SQS send, receive and delete, by 10, 16 workers",
+        baseline: Some(ElasticMq),
+        run: |server, scale| Box::pin(sqs::run(server, scale.of(200_000), cycle::BY_TEN)),
+    },
+    Row {
+        name: "sqs-api",
+        title: "The same, beside `/v1/queue`",
+        baseline: Some(QueueApi),
+        run: |server, scale| Box::pin(sqs::run(server, scale.of(200_000), cycle::BY_TEN)),
+    },
+    Row {
+        name: "sqs-single",
+        title: "SQS, one message at a time, 64 workers",
+        baseline: Some(ElasticMq),
+        run: |server, scale| Box::pin(sqs::run(server, scale.of(30_000), cycle::SINGLY)),
+    },
+    Row {
+        name: "sqs-single-api",
+        title: "The same, beside `/v1/queue`",
+        baseline: Some(QueueApi),
+        run: |server, scale| Box::pin(sqs::run(server, scale.of(30_000), cycle::SINGLY)),
     },
     Row {
         name: "core",

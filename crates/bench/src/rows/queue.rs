@@ -25,7 +25,6 @@ const PADDING: &str = match str::from_utf8(&[b'.'; PAYLOAD_SIZE - DIGITS - 2]) {
     Ok(dots) => dots,
     Err(_) => unreachable!(),
 };
-const CONSUME: &str = r#"{"topic":"bench","maxMessages":100,"waitMs":100}"#;
 const CONSUME_ONE: &str = r#"{"topic":"bench","waitMs":100}"#;
 
 #[derive(Deserialize)]
@@ -170,7 +169,16 @@ pub(super) async fn work_one(connection: &mut Connection, seen: &Seen) -> Result
 
 /// Consumes and acks one batch, and says how large it was.
 pub(super) async fn work_batch(connection: &mut Connection, seen: &Seen) -> Result<usize> {
-    let tokens = consume(connection, CONSUME, seen).await?;
+    work_up_to(BATCH, connection, seen).await
+}
+
+pub(super) async fn work_up_to(
+    batch: u64,
+    connection: &mut Connection,
+    seen: &Seen,
+) -> Result<usize> {
+    let request = format!(r#"{{"topic":"bench","maxMessages":{batch},"waitMs":100}}"#);
+    let tokens = consume(connection, &request, seen).await?;
     let count = tokens.len();
     if count > 0 {
         // A token has no character that JSON escapes.

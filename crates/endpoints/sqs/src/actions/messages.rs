@@ -66,7 +66,7 @@ fn write_sent(answer: &mut Answer, (md5, published): &(Checksums, Published), is
     answer.optional("SequenceNumber", offset.map(|offset| offset.to_string()));
 }
 
-/// Celery's worker takes a 503 for an empty poll, but stops at a refusal of any other kind.
+/// Workers take a 503 for an outage and poll again, but some take a 403 for a lack of rights.
 pub(super) async fn receive(call: &mut Call<'_>, input: Input) -> Result<()> {
     let outcome = try_receive(call, &input).await;
     outcome.map_err(|error| error.recoded(Code::RequestThrottled, Code::ServiceUnavailable))

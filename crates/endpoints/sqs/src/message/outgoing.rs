@@ -45,14 +45,19 @@ impl<'a> Selection<'a> {
             .iter()
             .any(|asked| match asked.strip_suffix(".*") {
                 Some(prefix) => name.starts_with(prefix),
-                None => asked == "All" || asked == "*" || asked == name,
+                None => is_all(asked) || asked == "*" || asked == name,
             })
     }
 
     fn wants_system(&self, name: &str) -> bool {
         let mut asked = self.system_attributes.into_iter().flatten();
-        asked.any(|asked| asked == "All" || asked == name)
+        asked.any(|asked| is_all(asked) || asked == name)
     }
+}
+
+/// Celery writes it in capitals.
+fn is_all(name: &str) -> bool {
+    name.eq_ignore_ascii_case("All")
 }
 
 pub(crate) fn write(
