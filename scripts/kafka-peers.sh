@@ -86,7 +86,8 @@ END
 }
 
 # start_kafka_buslane [FLAG...]: the password is a token for the org "acme". Also exports
-# BUSLANE_API_URL, and KAFKA_SIGNING_KEY for `buslane token --signing-key`.
+# BUSLANE_API_URL, KAFKA_SIGNING_KEY for `buslane token --signing-key`, and KAFKA_BUS_FLAG, by
+# which `buslane token revoke` finds the bus.
 start_kafka_buslane() {
   local directory ready
   build_buslane
@@ -98,13 +99,14 @@ start_kafka_buslane() {
   [[ $ready =~ api=([^ ]+).*\ kafka=([^ ]+)$ ]] || fail "unexpected ready line: $ready"
   export BUSLANE_API_URL="${BASH_REMATCH[1]}" KAFKA_BOOTSTRAP="${BASH_REMATCH[2]}"
   KAFKA_PASSWORD="$("$BUSLANE" token --org acme --signing-key "$KAFKA_SIGNING_KEY")"
-  export KAFKA_PASSWORD
+  export KAFKA_PASSWORD KAFKA_BUS_FLAG="--data-dir=$directory/data"
 }
 
 # The same, with buslane as a front end to the three nodes at CLUSTER_URL.
 start_kafka_cluster() {
   start_nats_cluster
   start_kafka_buslane --bus-url "$CLUSTER_URL" "$@"
+  KAFKA_BUS_FLAG="--bus-url=$CLUSTER_URL"
 }
 
 # Starts what KAFKA_AGAINST names: buslane (the default), cluster, or kafka as the control.

@@ -1,0 +1,2 @@
+// Package portable holds franz-go scenarios that pass on buslane and on Apache Kafka alike.
+package portable

@@ -1,0 +1,2 @@
+// Package specific holds the scenarios that only buslane can pass: its tokens, bounds and HTTP side.
+package specific
