@@ -18,6 +18,7 @@ func main() {
 	warmups := flag.Int("warmups", 2, "untimed runs")
 	runs := flag.Int("runs", 3, "timed runs")
 	flag.Parse()
+	log.SetFlags(0)
 
 	var produced, fetched []float64
 	for i := range *warmups + *runs {
@@ -27,7 +28,7 @@ func main() {
 		if err != nil {
 			log.Fatal(err)
 		}
-		log.Printf("run %d: produced %.0f/s, fetched %.0f/s", i+1-*warmups, produce, fetch)
+		log.Printf("produced %.0f/s, fetched %.0f/s, timed: %v", produce, fetch, i >= *warmups)
 		if i >= *warmups {
 			produced, fetched = append(produced, produce), append(fetched, fetch)
 		}
