@@ -51,6 +51,7 @@ impl Message {
         let text = || serde_json::from_str::<String>(json);
         Ok(match self.encoding.as_deref() {
             Some("base64") => STANDARD.decode(text()?)?,
+            Some("none") => Vec::new(),
             Some(_) => text()?.into(),
             None if unquote => text().unwrap_or_else(|_| json.to_owned()).into(),
             None => json.into(),

@@ -10,6 +10,7 @@ mod drain_body;
 mod embedded;
 mod hints;
 mod http;
+mod kafka;
 mod metrics;
 mod nats;
 mod ops;
@@ -88,6 +89,7 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         deployment,
         http,
         nats,
+        kafka,
         ..
     } = options;
     // Clients get three quarters of the descriptors at most and triggers about an eighth, so that
@@ -119,10 +121,14 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         "--nats-tls-first needs --nats-port, --tls-cert and --tls-key"
     );
     let nats_listener = socket::listen_beside(&api_listener, "--nats-port", nats.nats_port)?;
-    let nats_address = nats_listener
-        .as_ref()
-        .map(TcpListener::local_addr)
-        .transpose()?;
+    ensure!(
+        kafka.kafka_advertise.is_none() || kafka.kafka_port.is_some(),
+        "--kafka-advertise needs --kafka-port"
+    );
+    let kafka_listener = socket::listen_beside(&api_listener, "--kafka-port", kafka.kafka_port)?;
+    let address_of =
+        |it: &Option<TcpListener>| it.as_ref().map(TcpListener::local_addr).transpose();
+    let (nats_address, kafka_address) = (address_of(&nats_listener)?, address_of(&kafka_listener)?);
     let (api_address, ops_address) = (api_listener.local_addr()?, ops_listener.local_addr()?);
 
     // The probes answer from here on, so that a long recovery does not look like a hang.
@@ -198,9 +204,12 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
     let for_all = options.allow_target.iter().copied().map(Allowance::for_all);
     trigger_options.allowed = for_all.chain(sections.trigger_targets).collect();
     trigger_options.own_addresses = socket::bus_addresses(&bus_url).await;
-    trigger_options
-        .own_addresses
-        .extend([api_address, ops_address].into_iter().chain(nats_address));
+    trigger_options.own_addresses.extend(
+        [api_address, ops_address]
+            .into_iter()
+            .chain(nats_address)
+            .chain(kafka_address),
+    );
     trigger_options.max_calls = trigger_options.max_calls.min(open_files / 8);
     let triggers = Triggers::start(queue.clone(), keyring.secret(), trigger_options);
     gateway_options.triggers = Some(triggers);
@@ -218,6 +227,12 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         endpoint: Arc::new(buslane_nats::Endpoint::new(gateway.clone(), nats_options)),
         cost: nats_cost,
     };
+    let mut kafka_options = buslane_kafka::Options::default();
+    kafka_options.tls = tls.clone().map(Into::into);
+    kafka_options.advertised.clone_from(&kafka.kafka_advertise);
+    kafka_options.partitions = kafka.kafka_partitions;
+    kafka_options.shutdown = shutdown.clone();
+    let kafka_port = buslane_kafka::Endpoint::new(gateway.clone(), kafka_options);
     let mut sqs_options = buslane_sqs::Options::default();
     sqs_options.has_tls = has_tls;
     let sqs = SqsPort {
@@ -236,6 +251,14 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
     };
     let mut ports = JoinSet::new();
     ports.spawn(api.run(api_listener, router, shutdown.clone()));
+    if let Some(listener) = kafka_listener {
+        ports.spawn(kafka::run(
+            kafka_port,
+            listener,
+            connections.clone(),
+            shutdown.clone(),
+        ));
+    }
     if let Some(listener) = nats_listener {
         ports.spawn(nats_port.run(listener, connections, shutdown.clone()));
     }
@@ -272,6 +295,7 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
     ready.extend(
         (nats.nats_websocket).then(|| format!(" websocket={websocket_scheme}://{api_address}")),
     );
+    ready.extend(kafka_address.map(|address| format!(" kafka={address}")));
     writeln!(io::stdout(), "{ready}").ok();
     Ok(Running {
         shutdown,

@@ -30,6 +30,8 @@ pub(crate) struct Options {
     pub(crate) http: HttpOptions,
     #[command(flatten, next_help_heading = "NATS for tenants")]
     pub(crate) nats: NatsOptions,
+    #[command(flatten, next_help_heading = "Kafka for tenants")]
+    pub(crate) kafka: KafkaOptions,
     #[command(flatten, next_help_heading = "Bus")]
     pub(crate) bus: BusOptions,
 }
@@ -91,6 +93,19 @@ pub(crate) struct NatsOptions {
     /// Serve tenants' NATS clients over WebSocket, at / on the API's port
     #[arg(long)]
     pub(crate) nats_websocket: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct KafkaOptions {
+    /// Serve tenants' Kafka clients on this port of --host, over TLS if the API is [default: off]
+    #[arg(long, value_name = "PORT")]
+    pub(crate) kafka_port: Option<u16>,
+    /// The address that Kafka clients are told to connect to [default: the one that each came to]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) kafka_advertise: Option<buslane_kafka::Address>,
+    /// The partitions of a topic that a Kafka client makes without saying how many
+    #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=64))]
+    pub(crate) kafka_partitions: u32,
 }
 
 #[derive(Args)]

@@ -65,7 +65,7 @@ pub struct Caller {
     /// Whether [`Self::begin`] has already counted the next operation.
     is_counted: AtomicBool,
     body: Option<BodyPermit>,
-    _owner: OwnerGuard,
+    pub(crate) owner: OwnerGuard,
 }
 
 impl Caller {
@@ -77,7 +77,7 @@ impl Caller {
         Self {
             services,
             principal,
-            _owner: OwnerGuard::new(account.clone()),
+            owner: OwnerGuard::new(account.clone()),
             account,
             scratch: None,
             is_counted: AtomicBool::new(false),

@@ -6,12 +6,15 @@ use std::sync::Arc;
 use buslane_bus::Bus;
 use buslane_bus::link::Seal;
 use buslane_queue::{Queue, Settler, Triggers};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::identity::Authenticator;
 use crate::quota::{Accounts, QueueAdmission};
 use crate::services::Services;
 use crate::{Caller, QuotaMetrics, Quotas, Refusal, Signer};
+
+const DECODINGS: usize = 12;
 
 /// How a gateway is run.
 #[derive(Clone, Debug, Default)]
@@ -57,6 +60,7 @@ impl Gateway {
             seal: Seal::new(&authenticator.secret()),
             authenticator,
             value_limits: Default::default(),
+            decodings: Arc::new(Semaphore::new(DECODINGS)),
             shutdown: options.shutdown,
         });
         Self(Arc::new(Inner { services, accounts }))

@@ -14,6 +14,7 @@
 //! | `quota` | Each org's account, and the budgets for request bodies and unread answers |
 //! | `operations` | Pub/sub, streams, key-value buckets, queues, triggers, tokens and usage |
 //! | [`link`] | The same for a client that stays connected and speaks in messages: the NATS port's boundary |
+//! | `logs` | The same for the Kafka port |
 //!
 //! Configs and answers are built field by field and never forwarded, so no physical name leaves
 //! this crate. `tests/product/gateway` checks it from outside.
@@ -22,6 +23,8 @@ mod caller;
 mod gateway;
 pub mod identity;
 pub mod link;
+#[doc(hidden)]
+pub mod logs;
 mod operations;
 mod quota;
 mod refusal;

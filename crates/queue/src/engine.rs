@@ -15,6 +15,7 @@ use tokio_util::task::TaskTracker;
 use crate::admission::Admission;
 use crate::bindings::{Backend, Bindings};
 use crate::clock;
+use crate::cursor_groups::Owned;
 use crate::dead_letters::Mover;
 use crate::delivery::{Acked, ClaimSummary, MAX_SUMMARY_BLOCKS, Signer};
 use crate::error::{Error, Result};
@@ -60,6 +61,7 @@ pub(crate) struct Engine {
     pub(crate) dead_lettered: AtomicU64,
     pub(crate) bindings: Bindings,
     pub(crate) readers: Readers,
+    pub(crate) owned: Owned,
     pub(crate) shutdown: CancellationToken,
     pub(crate) tasks: TaskTracker,
 }
@@ -95,6 +97,7 @@ impl Queue {
             dead_lettered: AtomicU64::new(0),
             bindings: Bindings::new(backends),
             readers: Readers::default(),
+            owned: Owned::default(),
             shutdown,
             tasks: TaskTracker::new(),
         }));

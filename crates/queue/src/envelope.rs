@@ -4,9 +4,12 @@
 //! no publisher's text reaches the header block. A plain message has no header at all. A publish
 //! leaves room for what the engine adds later, so whatever was accepted can be dead-lettered.
 //!
+//! A Kafka record's time has a header of its own, since many records have nothing else.
+//!
 //! On an ordered topic a second header holds the hash of the key. It is set as a message enters
 //! the log, and it alone makes that message an ordered one.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -19,14 +22,15 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::order::KeyHash;
 use crate::topics::Topic;
-use crate::{DeadLetter, Encoding, Message, Offset, Payload, clock};
+use crate::{DeadLetter, Encoding, Message, Offset, Payload, RawHeader, clock};
 
 const HEADER: &str = "Buslane-Queue";
 const ORDER_HEADER: &str = "Buslane-Order";
+const TIME_HEADER: &str = "Buslane-Time";
 /// The bus refuses a block above 64 KiB.
 const MAX_HEADER_BYTES: usize = 48 * 1024;
 /// Holds an id, a time and a dead letter with the longest names and reason.
-const RESERVED_BYTES: usize = 8 * 1024;
+pub(crate) const RESERVED_BYTES: usize = 8 * 1024;
 const MAX_REASON_BYTES: usize = 4096;
 const MAX_ERROR_BYTES: usize = 1024;
 /// What a dead letter's reason and last error may take together.
@@ -41,6 +45,12 @@ pub(crate) struct Envelope {
     pub(crate) key: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) encoding: Option<Encoding>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) key_encoding: Option<Encoding>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) raw_headers: Vec<RawHeader>,
+    #[serde(skip)]
+    pub(crate) timestamp: Option<i64>,
     /// When a delayed message may be seen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) due: Option<u64>,
@@ -92,10 +102,16 @@ impl Stored {
     /// Only a client on the broker port can spoil an envelope. The body is then served alone.
     pub(crate) fn envelope(&self) -> Envelope {
         let decode = |text| serde_json::from_slice(&BASE64_STANDARD.decode(text).ok()?).ok();
-        self.headers
+        let mut envelope: Envelope = self
+            .headers
             .get(HEADER)
             .and_then(decode)
-            .unwrap_or_default()
+            .unwrap_or_default();
+        envelope.timestamp = self
+            .headers
+            .get(TIME_HEADER)
+            .and_then(|time| time.parse().ok());
+        envelope
     }
 
     /// `None` for a message that takes no part in any order.
@@ -125,6 +141,9 @@ impl Stored {
             },
             headers: envelope.headers,
             partition_key: envelope.key,
+            partition_key_encoding: envelope.key_encoding,
+            raw_headers: envelope.raw_headers,
+            timestamp: envelope.timestamp,
             offset: topic.offset(self.sequence),
             published_at,
             deliver_at: None,
@@ -141,6 +160,9 @@ impl Envelope {
         let envelope = Self {
             headers: message.headers,
             key: message.partition_key,
+            key_encoding: message.partition_key_encoding,
+            raw_headers: message.raw_headers,
+            timestamp: message.timestamp,
             encoding: message.payload.encoding,
             original: Some((message.message_id, message.published_at)),
             first_offset: message.first_offset.map(|offset| offset.0),
@@ -148,6 +170,19 @@ impl Envelope {
             ..Self::default()
         };
         (envelope, message.payload.bytes)
+    }
+
+    pub(crate) fn key_bytes(&self) -> Option<Cow<'_, [u8]>> {
+        let key = self.key.as_ref()?;
+        let decoded = self
+            .key_encoding
+            .and_then(|_| BASE64_STANDARD.decode(key).ok());
+        Some(decoded.map_or(key.as_bytes().into(), Cow::from))
+    }
+
+    /// Where it goes in a topic, unless its partition is named.
+    pub(crate) fn subject_in(&self, topic: &Topic) -> Result<Subject> {
+        topic.subject_for(|| self.key_bytes())
     }
 
     /// `dedup_id` is the id by which the stream drops a repeat.
@@ -173,11 +208,20 @@ impl Envelope {
 
     /// The header block that is the same in any topic.
     pub(crate) fn headers(&self, dedup_id: Option<String>) -> Result<Headers> {
-        let encoded = match *self == Self::default() {
+        let plain = Self {
+            timestamp: self.timestamp,
+            ..Self::default()
+        };
+        let encoded = match *self == plain {
             true => None,
             false => Some(BASE64_STANDARD.encode(serde_json::to_vec(self)?)),
         };
-        let pairs = [(MESSAGE_ID, dedup_id), (HEADER, encoded)];
+        let mut digits = itoa::Buffer::new();
+        let pairs = [
+            (MESSAGE_ID, dedup_id.as_deref()),
+            (HEADER, encoded.as_deref()),
+            (TIME_HEADER, self.timestamp.map(|time| digits.format(time))),
+        ];
         let pairs = pairs
             .into_iter()
             .filter_map(|(name, value)| Some((name, value?)));
@@ -287,6 +331,12 @@ mod tests {
     fn a_copy_keeps_what_only_a_wire_protocol_understands() {
         let envelope = Envelope {
             encoding: Some(Encoding::Base64),
+            key_encoding: Some(Encoding::Base64),
+            raw_headers: vec![RawHeader {
+                name: String::new(),
+                value: None,
+            }],
+            timestamp: Some(-1),
             protocols: [("other".to_owned(), serde_json::json!([["a", null], 7]))].into(),
             ..Envelope::default()
         };

@@ -27,6 +27,7 @@
 //! | | A claim per message that was delivered or settled more than once | `delivery` |
 //! | | A log of what each group of an ordered topic has settled | `order` |
 //! | | An index from ids to the copies of messages | `lookup` |
+//! | Two more, whose keys expire | Kafka's producers, and its groups with their commits | `partitions`, `cursor_groups` |
 //! | One stream per topic | Its messages, redriven copies and delayed messages | `publish`, `read`, `dead_letters` |
 //! | One consumer per group | Its position and its leases | `delivery` |
 //! | Durable timers | One for each topic that will need maintenance | `maintenance` |
@@ -40,6 +41,8 @@
 mod admission;
 mod bindings;
 mod clock;
+#[doc(hidden)]
+pub mod cursor_groups;
 mod dead_letters;
 mod delivery;
 mod detached;
@@ -53,6 +56,8 @@ mod maintenance;
 mod message;
 mod names;
 mod order;
+#[doc(hidden)]
+pub mod partitions;
 mod payload;
 mod publish;
 mod read;
@@ -70,6 +75,7 @@ pub mod xml_safe;
 
 pub use admission::{Admission, Headroom, Source, Write};
 pub use bindings::{Audience, Backend, connector};
+pub use cursor_groups::CursorGroupInfo;
 pub use dead_letters::{
     Choice, DeadLetterReason, DeadLetterSummary, Discarded, MoveStatus, MoveTask, Redriven,
 };
@@ -80,7 +86,7 @@ pub use groups::{
     FailingMessage, FailingPage, GroupInfo, GroupSettings, MessageFilter, Position, StartAt,
 };
 pub use lookup::{MessageInfo, MessageState, Status as MessageStatus};
-pub use message::{DeadLetter, Delivery, Lease, Message, NewMessage, Published};
+pub use message::{DeadLetter, Delivery, Lease, Message, NewMessage, Published, RawHeader};
 pub use names::{GroupName, Offset, TopicName};
 pub use payload::{Encoding, Payload};
 pub use read::{Follower, Page, Search, SearchPage, SearchState, SharedMessages};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::payload::PayloadFields;
-use crate::{GroupName, Offset, Payload, TopicName};
+use crate::{Encoding, GroupName, Offset, Payload, TopicName};
 
 /// A message to publish.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -82,6 +82,15 @@ pub struct Message {
     /// The publisher's key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partition_key: Option<String>,
+    /// `base64`, if the key is that of a Kafka record and is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition_key_encoding: Option<Encoding>,
+    /// A Kafka record's headers in order, if `headers` cannot show them as they are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub raw_headers: Vec<RawHeader>,
+    /// A Kafka record's own time, in milliseconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timestamp: Option<i64>,
     /// Its place in the topic. A redrive gives it a new one.
     #[schema(value_type = String)]
     pub offset: Offset,
@@ -101,6 +110,17 @@ pub struct Message {
     /// See [`NewMessage::protocols`].
     #[serde(skip)]
     pub protocols: BTreeMap<String, serde_json::Value>,
+}
+
+/// One header of a Kafka record.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = QueueRawHeader)]
+#[non_exhaustive]
+pub struct RawHeader {
+    /// Others may have the same.
+    pub name: String,
+    /// In base64, or `null`.
+    pub value: Option<String>,
 }
 
 /// Why and where a message was given up on.

@@ -27,6 +27,9 @@ pub enum Encoding {
     Text,
     /// It is their base64, in the standard alphabet and with padding.
     Base64,
+    /// There are none, not even an empty string's, and `payload` is `null`.
+    #[serde(rename = "none")]
+    Absent,
 }
 
 impl Payload {
@@ -38,6 +41,10 @@ impl Payload {
         };
         let bytes = match encoding {
             None => String::from(Box::<str>::from(json)).into(),
+            Some(Encoding::Absent) if json.get() == "null" => Bytes::new(),
+            Some(Encoding::Absent) => {
+                return Err(Error::invalid("payload: with the encoding none it is null"));
+            }
             Some(Encoding::Text) => text()?.into(),
             Some(Encoding::Base64) => (BASE64_STANDARD.decode(text()?).map(Bytes::from))
                 .map_err(|error| Error::invalid(format!("payload: not base64: {error}")))?,
@@ -59,7 +66,10 @@ impl Payload {
 impl Serialize for Payload {
     fn serialize<S: Serializer>(&self, out: S) -> std::result::Result<S::Ok, S::Error> {
         let mut fields = out.serialize_map(None)?;
-        if self.encoding.is_none()
+        if self.encoding == Some(Encoding::Absent) {
+            fields.serialize_entry("payload", &())?;
+            fields.serialize_entry("encoding", &Encoding::Absent)?;
+        } else if self.encoding.is_none()
             && let Ok(json) = serde_json::from_slice::<&RawValue>(&self.bytes)
         {
             fields.serialize_entry("payload", json)?;
@@ -82,7 +92,8 @@ impl Serialize for Payload {
 pub(crate) struct PayloadFields {
     /// Any JSON value, byte for byte as it was published.
     payload: serde_json::Value,
-    /// `text` or `base64`, when `payload` is a string that stands for raw bytes.
+    /// `text` or `base64`, when `payload` is a string that stands for raw bytes; `none` for a
+    /// Kafka record without a value.
     encoding: Option<String>,
 }
 

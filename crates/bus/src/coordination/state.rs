@@ -3,6 +3,8 @@
 //! They share one stream that keeps the last message of each subject. An org's stream is its own,
 //! so a search never looks at another's keys. A removed key leaves no marker behind.
 
+use std::time::Duration;
+
 use buslane_node::Absent;
 use buslane_wire::headers::name::EXPECTED_SUBJECT_SEQUENCE;
 use buslane_wire::jetstream::{
@@ -31,6 +33,8 @@ pub struct State {
     jetstream: JetStream,
     space: Space,
     stream: StreamName,
+    /// How long a key outlives its last write, and how many keys there may be. Zero is no limit.
+    limits: (Duration, i64),
 }
 
 #[derive(Clone)]
@@ -57,6 +61,11 @@ impl<T> Entry<T> {
     /// The last token of its key.
     pub fn name(&self) -> &str {
         last_token(&self.subject)
+    }
+
+    /// A text that no other key of the state has.
+    pub fn key(&self) -> &str {
+        &self.subject
     }
 }
 
@@ -98,8 +107,21 @@ fn if_present<T>(outcome: Result<T, Error>) -> Result<Option<T>, Error> {
 impl State {
     /// An org's state. Its stream is made by the first write.
     pub fn new(bus: &Bus, org: &Org) -> Result<Self, Error> {
-        let space: QueueSpace = qualify(org, "state")?;
+        Self::expiring(bus, org, "state", Duration::ZERO, 0)
+    }
+
+    /// A further state of an org, named by a word. A key goes `lifetime` after its last write, and
+    /// the oldest when there are more than `max_keys`, unless that is zero.
+    pub fn expiring(
+        bus: &Bus,
+        org: &Org,
+        name: &str,
+        lifetime: Duration,
+        max_keys: u32,
+    ) -> Result<Self, Error> {
+        let space: QueueSpace = qualify(org, name)?;
         Ok(Self {
+            limits: (lifetime, max_keys.into()),
             jetstream: bus.jetstream(),
             stream: space.stream(),
             space: Space::Org(space),
@@ -111,7 +133,13 @@ impl State {
             jetstream: bus.jetstream(),
             stream: qualify(Owner::Platform, stream)?,
             space: Space::Platform(root),
+            limits: Default::default(),
         })
+    }
+
+    /// The stream that holds it.
+    pub fn stream(&self) -> &StreamName {
+        &self.stream
     }
 
     /// The same state, whose writes may use the disk's reserve.
@@ -299,12 +327,17 @@ impl State {
     }
 
     pub(super) async fn create_stream(&self) -> Result<(), Error> {
-        let config = StreamConfig {
+        let (lifetime, max_keys) = self.limits;
+        let mut config = StreamConfig {
             max_msgs_per_subject: 1,
+            max_age: lifetime.into(),
             discard: DiscardPolicy::New,
             allow_direct: true,
             ..StreamConfig::default()
         };
+        if max_keys > 0 {
+            (config.max_msgs, config.discard) = (max_keys, DiscardPolicy::Old);
+        }
         let subjects = [self.filter(">")?];
         let created = (self.jetstream).create_stream(&self.stream, &subjects, config);
         or_exists(created.await)

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use buslane_node::extension::ReadRequest;
 use buslane_wire::Message;
-use buslane_wire::headers::name::{LAST_SEQUENCE, SEQUENCE, SUBJECT, TIME_STAMP};
+use buslane_wire::headers::name::{LAST_SEQUENCE, NUM_PENDING, SEQUENCE, SUBJECT, TIME_STAMP};
 use buslane_wire::jetstream::{GetRequest, StoredMessage};
 use bytes::Bytes;
 use tokio::time::timeout;
@@ -55,6 +55,45 @@ impl JetStream {
             from = next;
         }
         Ok(found)
+    }
+
+    /// How many matches there are at or after the sequence `from`. It reads the first of them, from
+    /// any replica, so the stream must have `allow_direct`.
+    pub async fn count_from(
+        &self,
+        stream: &StreamName,
+        filter: &Filter,
+        from: u64,
+    ) -> Result<u64, Error> {
+        let request = api_request(
+            format_args!("DIRECT.GET.{stream}"),
+            &batch_request(filter, from, 1, 0),
+        )?;
+        let bytes = (self.bus.answers()).and_then(|answers| answers.largest(stream.as_str()));
+        let expected = Expected::AtOnce {
+            stream,
+            bytes: bytes.unwrap_or(0),
+        };
+        with_timeout(async {
+            let (_, mut inbox) = self.bus.ask_with_inbox(request, expected).await?;
+            while let Some(reply) = inbox.recv().await {
+                let Some((status, _)) = reply.headers.status() else {
+                    continue;
+                };
+                inbox.finish();
+                let left = reply
+                    .headers
+                    .get(NUM_PENDING)
+                    .and_then(|count| count.parse::<u64>().ok());
+                return match (status, left) {
+                    (404, _) => Ok(0),
+                    (204, Some(left)) => Ok(left + 1),
+                    _ => Err(Error::NoResponders),
+                };
+            }
+            Err(Error::NoResponders)
+        })
+        .await
     }
 
     async fn scan_on_nats(

@@ -18,7 +18,9 @@ use super::unread::UnreadAnswers;
 use crate::Refusal;
 
 /// Bytes of large request bodies that one org may have in memory.
-const BODY_BYTES: usize = 64 << 20;
+pub(super) const BODY_BYTES: usize = 64 << 20;
+/// Large batches of records that one org may have decoded.
+const DECODINGS: usize = 3;
 /// For how many milliseconds after two orgs have written the bus counts as shared.
 const SHARED_FOR: u64 = 1000;
 
@@ -33,6 +35,7 @@ pub(crate) struct Account {
     parked: AtomicU64,
     body_budget: OnceLock<Arc<Semaphore>>,
     turns: OnceLock<Arc<Semaphore>>,
+    decodings: OnceLock<Arc<Semaphore>>,
     pub(crate) unread: UnreadAnswers,
     pub(super) links: OnceLock<Box<Links>>,
 }
@@ -66,6 +69,7 @@ impl Account {
             parked: AtomicU64::new(0),
             body_budget: OnceLock::new(),
             turns: OnceLock::new(),
+            decodings: OnceLock::new(),
             links: OnceLock::new(),
         }
     }
@@ -119,6 +123,13 @@ impl Account {
     pub(super) fn body_budget(&self) -> [Arc<Semaphore>; 2] {
         let own = (self.body_budget).get_or_init(|| Arc::new(Semaphore::new(BODY_BYTES)));
         [own.clone(), self.shared.body_budget.clone()]
+    }
+
+    pub(crate) fn decodings(&self) -> Arc<Semaphore> {
+        (self
+            .decodings
+            .get_or_init(|| Arc::new(Semaphore::new(DECODINGS))))
+        .clone()
     }
 
     /// What a large message must wait for, unless this org has the bus to itself.

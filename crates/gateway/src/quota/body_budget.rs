@@ -13,6 +13,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 
 use super::Account;
+use super::account::BODY_BYTES;
 use crate::Refusal;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
@@ -63,11 +64,14 @@ impl BodyPermit {
         }))
     }
 
-    /// Waits until so many bytes may be read into memory.
+    /// Waits until so many bytes may be read into memory. More than the org's share takes all of it.
     pub async fn reserve(&self, bytes: usize) -> Result<(), Refusal> {
-        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX);
+        let (own_bytes, bytes) = (
+            bytes.min(BODY_BYTES) as u32,
+            u32::try_from(bytes).unwrap_or(u32::MAX),
+        );
         let [own, shared] = self.0.account.body_budget();
-        let Ok(Ok(own)) = timeout(LONGEST_WAIT, own.acquire_many_owned(bytes)).await else {
+        let Ok(Ok(own)) = timeout(LONGEST_WAIT, own.acquire_many_owned(own_bytes)).await else {
             let detail = "the org has 64 MiB of request bodies under way";
             return Err(Refusal::OrgBusy(detail));
         };

@@ -8,6 +8,7 @@ use buslane_bus::footprint::{
 };
 use buslane_bus::wire::jetstream::{ConsumerConfig, StreamConfig};
 use buslane_bus::{Org, Subject};
+use buslane_queue::cursor_groups::GroupRequest;
 use buslane_queue::{NewMessage, Write};
 
 /// What a file stream counts for a message beyond its subject, headers and body.
@@ -102,11 +103,38 @@ impl WriteSize {
     }
 
     /// What the queue engine stores by itself, where every message has an id.
-    pub(super) fn of_queue_write(org: &Org, write: Write) -> Self {
+    pub(crate) fn of_queue_write(org: &Org, write: Write) -> Self {
         let mut size = Self::in_topic(org, write.messages);
         size.bytes += write.bytes as u64;
         size.resident += size.messages * MESSAGE_ID;
         size
+    }
+
+    /// What a request can add to a cursor group's state. A member's metadata is stored with the
+    /// next assignments, and counts from the measurement after that.
+    pub(crate) fn of_group_state(org: &Org, request: &GroupRequest) -> Option<Self> {
+        /// A key's own name and fields, and those of one entry in its value.
+        const FIXED: (usize, usize) = (2048, 64);
+        let (keys, entries): (usize, Vec<usize>) = match request {
+            GroupRequest::Sync(sync) if !sync.assignments.is_empty() => (
+                1,
+                sync.assignments.values().map(|it| 2 * it.0.len()).collect(),
+            ),
+            GroupRequest::Commit(_, topics) => {
+                let commits = topics
+                    .iter()
+                    .flat_map(|it| it.partitions.values().flatten());
+                let metadata =
+                    commits.map(|it| it.metadata.as_deref().map_or(0, json_bytes) as usize);
+                (topics.len(), metadata.collect())
+            }
+            _ => return None,
+        };
+        let mut size = Self::in_topic(org, keys);
+        size.bytes +=
+            (keys * FIXED.0 + entries.iter().map(|bytes| bytes + FIXED.1).sum::<usize>()) as u64;
+        size.resident *= keys as u64;
+        Some(size)
     }
 
     fn in_topic(org: &Org, messages: usize) -> Self {

@@ -119,6 +119,14 @@ pub(super) async fn measure_usage(
             let is_records = holding.kind == HoldingKind::QueueSpace && !Queue::is_topic(&holding);
             has_records &= holding.is_reachable() || !is_records;
             has_state |= is_records;
+            if is_records && holding.is_reachable() {
+                let groups = shared
+                    .queue
+                    .count_cursor_groups(namespace, &holding)
+                    .await? as u64;
+                measurement.add(Quota::Consumers, groups);
+                measurement.work += groups / NAMES_PER_STREAM_OF_WORK;
+            }
         }
     }
     if let Some(triggers) = &shared.triggers {

@@ -80,8 +80,14 @@ pub(crate) struct OwnerGuard(());
 
 impl OwnerGuard {
     pub(crate) fn new(owner: Arc<dyn Owner>) -> Self {
+        let guard = Self(());
+        guard.set(owner);
+        guard
+    }
+
+    /// Needed again after another guard of the task has been dropped.
+    pub(crate) fn set(&self, owner: Arc<dyn Owner>) {
         drop(OWNER.try_with(|current| current.replace(Some(owner))));
-        Self(())
     }
 }
 

@@ -27,6 +27,7 @@ pub(super) struct Intake<'a> {
 pub(super) struct Prepared {
     headers: Headers,
     body: Bytes,
+    key: Option<String>,
     /// If the topic has its id already, that was another message's.
     is_first_delivery: bool,
 }
@@ -72,6 +73,7 @@ impl<'a> Intake<'a> {
         let prepared = Prepared {
             headers: envelope.with_order(self.topic, envelope.headers(dedup_id)?)?,
             body: std::mem::take(&mut message.body),
+            key: envelope.key,
             is_first_delivery: message.is_first_delivery,
         };
         let ceiling = self.queue.0.bus.max_payload();
@@ -107,7 +109,8 @@ impl<'a> Intake<'a> {
     pub(super) async fn store(&self, batch: &mut Vec<Prepared>) -> Result<()> {
         let (queue, topic) = (self.queue, self.topic);
         let outgoing = |prepared: &Prepared| {
-            let message = Outgoing::new(topic.main.clone(), prepared.body.clone());
+            let subject = topic.subject_for(|| prepared.key.as_ref())?;
+            let message = Outgoing::new(subject, prepared.body.clone());
             Ok(message.with_headers(prepared.headers.clone()))
         };
         let mut messages: Vec<_> = batch.iter().map(outgoing).collect();

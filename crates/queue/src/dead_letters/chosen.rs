@@ -18,6 +18,7 @@ use crate::delivery::{Claim, ClaimState, Leased, StoredClaim, Ticket};
 use crate::engine::try_concurrently;
 use crate::envelope::Stored;
 use crate::error::{Error, Result};
+use crate::partitions::is_shared;
 use crate::read::PAGE_BYTES;
 use crate::topics::{Feature, IfAbsent, Topic, TopicGroup};
 use crate::{ConsumeOptions, GroupName, MAX_BATCH, Queue, TopicName, clock};
@@ -143,9 +144,7 @@ impl Queue {
         let (_permit, mut batch) = (self.read_turn(&topic.org).await?, Batch::default());
         while let Some(sequence) = sequences.pop_first() {
             let found = self.jetstream().get(&topic.stream, Get::Sequence(sequence));
-            let found = found
-                .await?
-                .filter(|found| found.subject == topic.main.as_str());
+            let found = found.await?.filter(|found| is_shared(&found.subject));
             if found.is_some_and(|found| !batch.push(found.into(), most)) {
                 break;
             }
@@ -170,7 +169,7 @@ impl Queue {
                 false => ControlFlow::Continue(()),
             }
         };
-        let main = topic.main.clone().into();
+        let main = topic.shared_filter()?;
         let (next, is_done) = self.walk(topic, &main, *from, MAX_TIME / 20, visit).await?;
         *from = if is_done { u64::MAX } else { next };
         Ok(batch)

@@ -30,6 +30,7 @@ use crate::delivery::{Claim, ClaimState, ENDED, StoredClaim, Ticket};
 use crate::envelope::{Envelope, Stored};
 use crate::error::{Error, Result};
 use crate::lookup::NewCopy;
+use crate::partitions::is_shared;
 use crate::topics::{IfAbsent, Topic, TopicGroup};
 use crate::{DeadLetter, GroupName, Headroom, Queue, Source, Storage, TopicName, Write};
 
@@ -103,7 +104,7 @@ impl Queue {
         let Some(original) = self.jetstream().get(&source.stream, which).await? else {
             return Ok(Original::Kept);
         };
-        let was_redriven = original.subject != source.main.as_str();
+        let was_redriven = !is_shared(&original.subject);
         let message = Stored::from(original).into_message(source);
         let message_id = &message.message_id.clone();
         let (mut envelope, payload) = Envelope::copy_of(message);
@@ -125,7 +126,7 @@ impl Queue {
         }
         self.prepare_for_dead_letters(&source.org, target).await?;
         self.on_topic(&source.org, target, IfAbsent::Create, |target| async move {
-            let (subject, id) = (target.main.clone(), Some(id.clone()));
+            let (subject, id) = (envelope.subject_in(&target)?, Some(id.clone()));
             let copy = NewCopy {
                 message: envelope.outgoing(&target, subject, payload.clone(), id)?,
                 message_id: message_id.clone(),

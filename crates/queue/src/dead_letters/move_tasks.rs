@@ -325,7 +325,12 @@ impl Queue {
             let (mut envelope, payload) = Envelope::copy_of(message.clone());
             envelope.first_offset = None;
             copies.push(NewCopy {
-                message: envelope.outgoing(&target, target.main.clone(), payload, Some(id))?,
+                message: envelope.outgoing(
+                    &target,
+                    envelope.subject_in(&target)?,
+                    payload,
+                    Some(id),
+                )?,
                 message_id: message.message_id.clone(),
                 is_delayed: false,
             });

@@ -105,7 +105,7 @@ impl Queue {
             }
             ControlFlow::Continue(())
         };
-        let main = topic.main.clone().into();
+        let main = topic.shared_filter()?;
         let (_, is_done) = (self.walk(&topic, &main, waiting.first, MAX_TIME, visit)).await?;
         if !is_done && topic.record.groups.contains(&GroupName::default()) {
             let group = (self.group(&topic.org, &topic.name, &GroupName::default())).await?;

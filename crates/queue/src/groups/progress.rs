@@ -195,7 +195,7 @@ impl Queue {
         let mut searches: Vec<Vec<(Filter, u64)>> = Vec::new();
         for (group, sequence) in positions {
             let (from, redriven) = (group.start.max(sequence + 1), topic.redrive_subject(group)?);
-            let mut own = vec![(topic.main.clone().into(), from)];
+            let mut own = Vec::from_iter(topic.shared_filters()?.into_iter().map(|it| (it, from)));
             if contents.is_none_or(|contents| contents.has_message_on(&redriven)) {
                 own.push((redriven.into(), from));
             }

@@ -136,7 +136,7 @@ impl Queue {
             }
             ControlFlow::Continue(())
         };
-        let all = topic.space.filter("*.*")?;
+        let all = topic.space.filter(">")?;
         Ok(self.walk(topic, &all, 1, MAX_SEARCH_TIME, visit).await?.1)
     }
 

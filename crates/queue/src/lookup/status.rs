@@ -11,6 +11,7 @@ use utoipa::ToSchema;
 use crate::delivery::{Claim, ClaimState};
 use crate::engine::try_concurrently;
 use crate::error::{Error, Result};
+use crate::partitions::is_shared;
 use crate::topics::{Group, IfAbsent, Topic, slot_time};
 use crate::{DeadLetter, GroupName, Message, Queue, TopicName, clock};
 
@@ -147,7 +148,7 @@ impl Queue {
                 continue;
             }
             // The newest copy that readers see is shown, or else any.
-            if subject == topic.main.as_str() || places.is_empty() {
+            if is_shared(&subject) || places.is_empty() {
                 shown = Some(stored.into_message(&topic));
             }
             places.push(Place {
@@ -211,9 +212,8 @@ impl Queue {
                 ..MessageState::Delayed.into()
             });
         }
-        let subjects = topic.filters(group)?;
-        let is_read = |place: &&Place| subjects.iter().any(|one| one.as_str() == place.subject);
-        let place = places.iter().rfind(is_read);
+        let is_read = topic.is_read_by(group)?;
+        let place = places.iter().rfind(|place| is_read(&place.subject));
         // A letter that is older than the group's copy has been redriven.
         let is_current = |letter: &&DeadLetter| {
             place.is_none_or(|place| clock::of(letter.at) >= place.stored_at)

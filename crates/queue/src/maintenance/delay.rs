@@ -124,7 +124,10 @@ impl Queue {
         for message in batch.into_iter().map(Stored::from) {
             let mut envelope = message.envelope();
             let next = envelope.due.and_then(|due| slot(due, now));
-            let subject = next.map_or(Ok(topic.main.clone()), |next| topic.slot_subject(next))?;
+            let subject = next.map_or_else(
+                || envelope.subject_in(topic),
+                |next| topic.slot_subject(next),
+            )?;
             let first = || (topic.message_id(message.sequence), message.time);
             let message_id = envelope.original.get_or_insert_with(first).0.clone();
             let id = format!("due.{}", message.sequence);

@@ -74,7 +74,7 @@ impl Queue {
         }
         if horizon > topic.record.horizon.max(oldest) {
             let mut record = topic.record.clone();
-            record.horizon = horizon;
+            (record.horizon, record.floors) = (horizon, self.floors_below(topic, horizon).await?);
             self.write_record(topic, record, Reserve::Free).await?;
         }
         let horizon = horizon.max(topic.record.horizon);

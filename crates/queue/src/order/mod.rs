@@ -254,12 +254,12 @@ impl Queue {
             }
             view.keys.lock().clear(gap.start..end);
         }
-        let subjects = topic.filters(&group.settings)?;
+        let is_read = topic.is_read_by(&group.settings)?;
         let (mut keys, mut next) = (view.keys.lock(), gap.start);
         for message in page {
             keys.clear(next..message.seq.min(end));
             next = message.seq + 1;
-            let is_ours = subjects.iter().any(|one| one.as_str() == message.subject);
+            let is_ours = is_read(&message.subject);
             if message.seq < end {
                 keys.learn(
                     message.seq,

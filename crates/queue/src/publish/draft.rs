@@ -70,7 +70,7 @@ impl Draft {
     pub(crate) fn outgoing(&self, topic: &Topic) -> Result<Outgoing> {
         let subject: Subject = match self.slot {
             Some(slot) => topic.slot_subject(slot)?,
-            None => topic.main.clone(),
+            None => self.envelope.subject_in(topic)?,
         };
         let headers = match (&self.dedup_id, self.dedup_id(topic)) {
             (Some(_), None) => self.envelope.headers(None)?,

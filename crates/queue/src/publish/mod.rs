@@ -265,6 +265,32 @@ impl Queue {
         messages: Vec<Outgoing>,
         reserve: Option<Reserve>,
     ) -> Vec<Result<PubAck>> {
+        let _shared = match self.0.bus.is_embedded() {
+            true => None,
+            false => Some(topic.activity.appending.read().await),
+        };
+        self.append_now(topic, messages, reserve).await
+    }
+
+    /// The same, with no other write of this instance among them. The embedded node sees to that itself.
+    pub(crate) async fn append_alone(
+        &self,
+        topic: &Arc<Topic>,
+        messages: Vec<Outgoing>,
+    ) -> Vec<Result<PubAck>> {
+        let _alone = match self.0.bus.is_embedded() || messages.len() < 2 {
+            true => return self.append(topic, messages, None).await,
+            false => topic.activity.appending.write().await,
+        };
+        self.append_now(topic, messages, None).await
+    }
+
+    async fn append_now(
+        &self,
+        topic: &Arc<Topic>,
+        messages: Vec<Outgoing>,
+        reserve: Option<Reserve>,
+    ) -> Vec<Result<PubAck>> {
         if messages.is_empty() {
             return Vec::new();
         }

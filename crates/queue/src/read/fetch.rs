@@ -17,6 +17,7 @@ use super::page::{Check, Position, SharedPage, Slice, Tick, Ticks};
 use super::watch::Watch;
 use crate::envelope::Stored;
 use crate::error::{Error, Result};
+use crate::partitions::is_shared;
 use crate::topics::Topic;
 use crate::{MAX_WAIT, Message, Queue, TopicName};
 
@@ -154,19 +155,31 @@ impl Queue {
     }
 
     async fn scan(&self, topic: &Topic, start: Position, limit: usize) -> Result<SharedPage> {
-        let (tick, main) = (self.0.readers.ticks.next(), topic.main.clone().into());
-        let stored = self
-            .jetstream()
-            .scan(&topic.stream, &main, start.1, limit, PAGE_BYTES)
-            .await?;
-        let sizes = stored.iter().map(|one| one.hdrs.len() + one.data.len());
-        let bytes: usize = sizes.sum();
+        // The record may be older than the topic's partitions, so this reads as if it had some.
+        let (tick, log, mut from) = (self.0.readers.ticks.next(), topic.log()?, start.1);
+        let (stored, bytes, is_at_end) = loop {
+            let scan = (self.jetstream()).scan(&topic.stream, &log, from, limit, PAGE_BYTES);
+            let mut stored = scan.await?;
+            let bytes: usize = stored
+                .iter()
+                .map(|one| one.hdrs.len() + one.data.len())
+                .sum();
+            // A scan stops only at one of its two limits or at the end.
+            let is_at_end = bytes < PAGE_BYTES && stored.len() < limit;
+            stored.retain(|message| is_shared(&message.subject));
+            if is_at_end || !stored.is_empty() {
+                break (stored, bytes, is_at_end);
+            }
+            match Box::pin(self.next_shared(topic, from)).await? {
+                Some(sequence) => from = sequence,
+                None => break (stored, 0, true),
+            }
+        };
         let is_full = bytes >= PAGE_BYTES;
-        // A scan stops only at one of its two limits or at the end.
         let check = Check {
             tick,
             time: Instant::now(),
-            is_at_end: !is_full && stored.len() < limit,
+            is_at_end,
         };
         let into_message = |message| Stored::from(message).into_message(topic);
         Ok(SharedPage {
@@ -180,12 +193,25 @@ impl Queue {
         })
     }
 
+    /// Passes over a run of redriven messages without reading it.
+    async fn next_shared(&self, topic: &Topic, from: u64) -> Result<Option<u64>> {
+        let mut sequences = Vec::new();
+        for filter in [topic.main.clone().into(), topic.later_partitions()?] {
+            sequences.extend(
+                self.peek_next(topic, &filter, from)
+                    .await?
+                    .map(|it| it.sequence),
+            );
+        }
+        Ok(sequences.into_iter().min())
+    }
+
     /// Whether the bus still holds a page's messages, found without reading them. Retention
     /// removes the oldest first, so they are all there if the first is. Deleting one message
     /// empties its topic's part of the cache.
     async fn check_again(&self, topic: &Topic, page: &SharedPage) -> Result<bool> {
-        let (tick, main) = (self.0.readers.ticks.next(), topic.main.clone().into());
-        let next = |from| (self.jetstream()).peek(&topic.stream, Get::Next(&main, from));
+        let (tick, log) = (self.0.readers.ticks.next(), topic.log()?);
+        let next = |from| (self.jetstream()).peek(&topic.stream, Get::Next(&log, from));
         let first = next(page.start.1).await?.map(|first| first.sequence);
         if first != page.sequences.first().copied() {
             self.0.readers.cache.lock().remove(&page.start);

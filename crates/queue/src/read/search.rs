@@ -14,6 +14,7 @@ use utoipa::ToSchema;
 use super::PAGE_BYTES;
 use crate::envelope::Stored;
 use crate::error::{Result, check_count};
+use crate::partitions::is_shared;
 use crate::topics::{IfAbsent, Topic};
 use crate::{MAX_BATCH, Message, Offset, Position, Queue, TopicName};
 
@@ -103,7 +104,7 @@ impl Queue {
         }
         let subjects = match is_delayed {
             true => topic.slots()?,
-            false => topic.main.clone().into(),
+            false => topic.shared_filter()?,
         };
         let text = search.contains.as_ref().map(Finder::new);
         let (mut messages, mut bytes) = (Vec::new(), 0);
@@ -149,6 +150,7 @@ impl Queue {
     ) -> Result<(u64, bool)> {
         let permit = self.read_turn(&topic.org).await?;
         let (began, mut limit) = (Instant::now(), MAX_BATCH / 8);
+        let skips_redriven = *subjects == topic.shared_filter()?;
         loop {
             let scan = (self.jetstream()).scan(&topic.stream, subjects, from, limit, PAGE_BYTES);
             let page = scan.await?;
@@ -156,10 +158,9 @@ impl Queue {
                 return Ok((from, true));
             }
             permit.yield_turn().await;
-            let mut page = page.into_iter().map(Stored::from);
-            let has_enough = page.any(|stored| {
-                from = stored.sequence + 1;
-                visit(stored).is_break()
+            let has_enough = page.into_iter().any(|message| {
+                from = message.seq + 1;
+                (!skips_redriven || is_shared(&message.subject)) && visit(message.into()).is_break()
             });
             if has_enough || began.elapsed() >= time {
                 return Ok((from, self.peek_next(topic, subjects, from).await?.is_none()));

@@ -30,7 +30,7 @@ fn ensure(holds: bool, broken: impl FnOnce() -> String) -> Checked {
     if holds { Ok(()) } else { Err(broken()) }
 }
 
-fn seeds() -> Range<u64> {
+pub(crate) fn seeds() -> Range<u64> {
     let Ok(seeds) = std::env::var("SEEDS") else {
         return QUICK_SEEDS;
     };

@@ -1,7 +1,7 @@
 //! What this instance knows of one incarnation of a topic. Losing it only causes repeated work.
 
 use std::collections::HashMap;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -23,4 +23,8 @@ pub(crate) struct Activity {
     /// The copies that are on their way into the index of ids.
     pub(crate) unindexed: Unindexed,
     pub(crate) recent_acks: RecentAcks,
+    /// Chooses the partition of a message without a key.
+    pub(crate) rotation: AtomicU32,
+    /// On a cluster, a batch whose offsets must be neighbours holds it alone.
+    pub(crate) appending: tokio::sync::RwLock<()>,
 }

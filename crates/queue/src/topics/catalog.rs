@@ -220,6 +220,7 @@ impl Queue {
             state.remove_all(&topic.move_tasks_key(), None).await?;
         }
         state.remove_all(&topic.index_keys(), None).await?;
+        self.remove_commits(topic).await?;
         self.remove_all_pages(topic).await
     }
 }

@@ -27,7 +27,7 @@ impl Contents {
 
 impl Queue {
     pub(crate) async fn contents(&self, topic: &Topic) -> Result<Contents> {
-        let all = topic.space.filter("*.*")?;
+        let all = topic.space.filter(">")?;
         let info = (self.jetstream()).stream_info_with_subjects(&topic.stream, &all);
         let mut state = info.await?.state;
         let (mut slots, mut log_subjects) = (Vec::new(), HashSet::new());

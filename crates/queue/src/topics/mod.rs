@@ -32,15 +32,17 @@ pub(crate) use self::cache::Cache;
 pub(crate) use self::catalog::IfAbsent;
 pub(crate) use self::contents::Contents;
 pub(crate) use self::record::{
-    DEFAULT_LEASE_MS, Feature, Group, Record, TRANSIT_MS, Topic, TopicGroup, slot_time,
+    DEFAULT_LEASE_MS, DEFAULT_RETENTION_MS, Feature, Group, Record, TRANSIT_MS, Topic, TopicGroup,
+    slot_time,
 };
 use crate::engine::{concurrently, try_concurrently};
 use crate::error::{Error, Result, check_count, check_duration};
+use crate::partitions::{Cleanup, MAX_PARTITIONS};
 use crate::retries::Retries;
-use crate::{GroupInfo, MAX_BATCH, Offset, Queue, TopicName};
+use crate::{CursorGroupInfo, GroupInfo, MAX_BATCH, Offset, Queue, TopicName};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
-const MAX_RETENTION: Duration = DAY.saturating_mul(36_500);
+pub(crate) const MAX_RETENTION: Duration = DAY.saturating_mul(36_500);
 const MIN_DEDUP_WINDOW: Duration = Duration::from_millis(100);
 
 /// Where a topic's messages live.
@@ -73,6 +75,10 @@ pub struct TopicSettings {
     pub binding: Option<Option<Binding>>,
     /// Whether the messages that are published from now on are ordered by `partition_key`.
     pub ordered: Option<bool>,
+    /// How many partitions Kafka clients see: 1, up to 64. It only grows.
+    pub partitions: Option<u32>,
+    #[doc(hidden)]
+    pub cleanup: Option<Cleanup>,
 }
 
 /// A topic's settings and what it holds.
@@ -107,6 +113,11 @@ pub struct TopicInfo {
     pub storage: Storage,
     /// Whether messages with one `partitionKey` are leased one at a time, in order.
     pub ordered: bool,
+    /// How many partitions Kafka clients see.
+    pub partitions: u32,
+    /// Up to 100 of the Kafka groups that have committed in it. Only a description of one topic has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kafka_groups: Vec<CursorGroupInfo>,
     /// The outside broker that it exchanges messages with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub binding: Option<BindingInfo>,
@@ -124,7 +135,7 @@ pub struct TopicList {
 }
 
 impl TopicSettings {
-    fn applied_to(&self, mut record: Record) -> Result<Record> {
+    pub(crate) fn applied_to(&self, mut record: Record) -> Result<Record> {
         if let Some(retention) = self.retention {
             let range = Duration::ZERO..=MAX_RETENTION;
             record.retention_ms = check_duration("retentionMs", retention, range)?;
@@ -142,6 +153,20 @@ impl TopicSettings {
         record
             .requires
             .extend(record.ordered.then_some(Feature::Order));
+        if let Some(count) = self.partitions {
+            if !(record.partitions..=MAX_PARTITIONS).contains(&count) {
+                let (least, most) = (record.partitions, MAX_PARTITIONS);
+                return Err(Error::invalid(format!(
+                    "partitions must be from {least} to {most}, since it only grows"
+                )));
+            }
+            record.partitions = count;
+        }
+        record.cleanup = (self.cleanup.or(record.cleanup)).filter(|it| *it != Cleanup::Delete);
+        let needs_feature = record.partitions > 1 || record.cleanup.is_some();
+        record
+            .requires
+            .extend(needs_feature.then_some(Feature::Partitions));
         if let Some(wanted) = &self.binding {
             record.binding = Bound::after(record.binding, wanted.as_ref())?;
         }
@@ -180,10 +205,22 @@ impl Queue {
             }
         }
         drop(lock);
-        self.edit(org, name, IfAbsent::Refuse, |topic| async move {
+        self.reconfigure(org, name, settings).await
+    }
+
+    pub(crate) async fn reconfigure(
+        &self,
+        org: &Org,
+        name: &TopicName,
+        settings: &TopicSettings,
+    ) -> Result<()> {
+        self.edit(org, name, IfAbsent::Refuse, |mut topic| async move {
             let record = settings.applied_to(topic.record.clone())?;
             if record.storage != topic.record.storage {
                 return Err(Error::invalid("storage is fixed when a topic is made"));
+            }
+            if record.partitions > 1 && topic.record.partitions == 1 {
+                topic = self.prepare_for_partitions(&topic).await?;
             }
             // The stream goes first: if another change wins the record, both are done again.
             if settings.dedup_window.is_some() {
@@ -315,6 +352,8 @@ fn unmeasured(topic: &Topic) -> TopicInfo {
         dedup_window_ms: record.dedup_window_ms,
         storage: record.storage,
         ordered: record.ordered,
+        partitions: record.partitions,
+        kafka_groups: Vec::new(),
         binding: record.binding.as_ref().map(Bound::unmeasured),
     }
 }

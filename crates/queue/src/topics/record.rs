@@ -6,6 +6,7 @@
 //! | Subject in the topic's stream | Holds |
 //! |---|---|
 //! | `log.main` | The messages that every group and every reader sees |
+//! | `log.part.<number>` | The same for each partition after the first |
 //! | `log.<group>` | Dead letters that were redriven to one group |
 //! | `wait.<time>` | Delayed messages that are to be moved at that time |
 
@@ -24,10 +25,11 @@ use super::{Activity, Bound};
 use crate::error::{Error, Result};
 use crate::names::Id;
 use crate::order::MAX_UNSETTLED;
+use crate::partitions::{Cleanup, is_shared};
 use crate::work_queue::StoredOptions;
 use crate::{GroupName, MessageFilter, Offset, StartAt, Storage, TopicName};
 
-const DEFAULT_RETENTION_MS: u64 = 7 * 24 * 60 * 60 * 1000;
+pub(crate) const DEFAULT_RETENTION_MS: u64 = 7 * 24 * 60 * 60 * 1000;
 const DEFAULT_DEDUP_WINDOW_MS: u64 = 120_000;
 pub(crate) const DEFAULT_LEASE_MS: u64 = 30_000;
 const DEFAULT_MAX_DELIVERIES: u32 = 10;
@@ -71,6 +73,21 @@ pub(crate) struct Record {
     pub(crate) is_indexed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) work_queue: Option<Box<StoredOptions>>,
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub(crate) partitions: u32,
+    /// For each partition, the sequence of its newest message below `horizon`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) floors: Vec<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) cleanup: Option<Cleanup>,
+}
+
+fn one() -> u32 {
+    1
+}
+
+fn is_one(count: &u32) -> bool {
+    *count == 1
 }
 
 /// Something that a release must understand to serve a topic. One that meets a name which it does
@@ -84,6 +101,7 @@ pub(crate) enum Feature {
     SettledAhead,
     /// Settings as a work queue, which an earlier release would drop.
     WorkQueue,
+    Partitions,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,6 +141,9 @@ impl Record {
             requires: BTreeSet::new(),
             is_indexed: true,
             work_queue: None,
+            partitions: 1,
+            floors: Vec::new(),
+            cleanup: None,
         };
         if record.takes_dead_letters {
             let group = record.new_group(name)?;
@@ -137,6 +158,7 @@ impl Record {
             incarnation: Id::random()?,
             base: now,
             horizon: 1,
+            floors: Vec::new(),
             retired: Vec::new(),
             ..self.without_groups()
         };
@@ -158,6 +180,7 @@ impl Record {
             binding: self.binding.clone(),
             requires: self.requires.clone(),
             work_queue: self.work_queue.clone(),
+            floors: self.floors.clone(),
             ..*self
         }
     }
@@ -300,16 +323,21 @@ impl Topic {
         Ok(self.space.subject(&format!("log.{}", group.incarnation))?)
     }
 
-    pub(crate) fn filters(&self, group: &Group) -> Result<[Filter; 2]> {
-        Ok([
-            self.main.clone().into(),
-            self.redrive_subject(group)?.into(),
-        ])
+    pub(crate) fn filters(&self, group: &Group) -> Result<Vec<Filter>> {
+        let mut filters = self.shared_filters()?;
+        filters.push(self.redrive_subject(group)?.into());
+        Ok(filters)
+    }
+
+    /// Whether a group reads the messages on a physical subject.
+    pub(crate) fn is_read_by(&self, group: &Group) -> Result<impl Fn(&str) -> bool + use<>> {
+        let redriven = self.redrive_subject(group)?;
+        Ok(move |subject: &str| is_shared(subject) || subject == redriven.as_str())
     }
 
     /// Everything that some group reads.
     pub(crate) fn log(&self) -> Result<Filter> {
-        Ok(self.space.filter("log.*")?)
+        Ok(self.space.filter("log.>")?)
     }
 
     pub(crate) fn slot_subject(&self, time: u64) -> Result<Subject> {

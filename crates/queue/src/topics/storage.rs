@@ -261,7 +261,13 @@ mod tests {
         assert_eq!(topic.stream.as_str(), "q-acme-00000000000000ab");
         let (_, group) = topic.group_of(Id(239)).expect("present");
         assert_eq!(
-            topic.filters(group).expect("valid").map(String::from),
+            Vec::from_iter(
+                topic
+                    .filters(group)
+                    .expect("valid")
+                    .into_iter()
+                    .map(String::from)
+            ),
             [
                 "queue.acme.00000000000000ab.log.main",
                 "queue.acme.00000000000000ab.log.00000000000000cd"

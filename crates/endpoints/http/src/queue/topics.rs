@@ -58,6 +58,8 @@ struct QueueTopicSettings {
     binding: Option<Option<Binding>>,
     /// Whether messages with one `partitionKey` are leased one at a time, in order: false.
     ordered: Option<bool>,
+    /// How many partitions Kafka clients see: 1, up to 64. It only grows.
+    partitions: Option<u32>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -138,6 +140,7 @@ async fn put_topic(
     settings.max_bytes = body.max_bytes;
     settings.dedup_window = body.dedup_window_ms.map(Duration::from_millis);
     settings.storage = body.storage;
+    settings.partitions = body.partitions;
     settings.binding = body.binding;
     settings.ordered = body.ordered;
     Ok(Json(tenant.put_topic(&topic, settings).await?))

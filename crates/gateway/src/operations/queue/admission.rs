@@ -7,7 +7,7 @@ use crate::{Caller, Refusal};
 
 impl Caller {
     /// Admits a topic, and a group in it, unless they exist.
-    pub(super) async fn admit_topic(
+    pub(crate) async fn admit_topic(
         &self,
         topic: &TopicName,
         group: Option<&GroupName>,

@@ -19,7 +19,11 @@ impl Caller {
     /// Describes a topic and its groups.
     pub async fn get_topic(&self, topic: &TopicName) -> Result<TopicInfo, Refusal> {
         self.authorize_on(Action::Read, topic)?;
-        Ok(self.services.queue.topic(self.org(), topic).await?)
+        let (org, queue) = (self.org(), &self.services.queue);
+        let mut info = queue.topic(org, topic).await?;
+        info.kafka_groups =
+            (queue.cursor_groups_of(&queue.log(org, topic).await?, self.prefix())).await?;
+        Ok(info)
     }
 
     /// Creates a topic, or changes the settings that are given.

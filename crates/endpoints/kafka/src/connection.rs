@@ -1,0 +1,208 @@
+//! The life of one connection: logging in, then one request after another until its token ends.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use buslane_gateway::Refusal;
+use futures_util::FutureExt as _;
+use futures_util::future::BoxFuture;
+use kafka_protocol::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use crate::codec::{self, Head, Request};
+use crate::failure::{Close, Code, Failure, Outcome as _};
+use crate::frames::{Frame, Frames};
+use crate::login::Mechanism;
+use crate::requests::{Peer, Session};
+use crate::{Endpoint, Transport};
+
+const MAX_FRAMES_BEFORE_LOGIN: usize = 8;
+/// Zero would mean no end, and a large value overflows clients' timers.
+const REPORTED_LIFETIME: (Duration, Duration) =
+    (Duration::from_millis(1), Duration::from_secs(24 * 60 * 60));
+const ENDED: Close = Close("its login has run out");
+const REFUSED: Close = Close("its login is refused");
+
+pub(crate) struct Connection<'a> {
+    endpoint: &'a Endpoint,
+    frames: Frames,
+    peer: Peer,
+    session: Option<Session<'a>>,
+    /// That of the first handshake, which a later one must repeat.
+    mechanism: Option<Mechanism>,
+    expected: Expected,
+    /// Ends when the time for the login does, and after that when the token does.
+    ended: BoxFuture<'static, ()>,
+    stop: CancellationToken,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Expected {
+    Request,
+    Authenticate,
+    /// After a handshake of version 0, the credential is a frame with no header.
+    BareCredential,
+}
+
+impl<'a> Connection<'a> {
+    pub(crate) fn new(
+        endpoint: &'a Endpoint,
+        transport: Box<dyn Transport>,
+        peer: Peer,
+        login_deadline: Instant,
+    ) -> Self {
+        Self {
+            endpoint,
+            frames: Frames::new(transport),
+            peer,
+            session: None,
+            mechanism: None,
+            expected: Expected::Request,
+            ended: sleep_until(login_deadline).boxed(),
+            // A token of its own, because checking a shared one takes a shared lock on each poll.
+            stop: endpoint.options.shutdown.child_token(),
+        }
+    }
+
+    pub(crate) async fn run(mut self) -> Close {
+        let Err(why) = self.serve().await;
+        drop(self.session.take());
+        self.frames.close().await;
+        why
+    }
+
+    async fn serve(&mut self) -> Result<Infallible, Close> {
+        let mut frames_before_login = 0;
+        loop {
+            frames_before_login += usize::from(self.session.is_none());
+            if frames_before_login > MAX_FRAMES_BEFORE_LOGIN {
+                return Err(Close("the client does not log in"));
+            }
+            let frame = tokio::select! {
+                biased;
+                () = &mut self.ended => return Err(ENDED),
+                () = self.stop.cancelled() => return Err(Close("the server is stopping")),
+                frame = self.frames.next(self.session.as_ref().map(Session::client)) => frame?,
+            };
+            self.handle(frame).await?;
+        }
+    }
+
+    async fn handle(&mut self, Frame { bytes, permit }: Frame) -> Result<(), Close> {
+        if self.expected == Expected::BareCredential {
+            Box::pin(self.log_in(&bytes)).await?.map_err(|_| REFUSED)?;
+            return self.frames.write(&[0; 4]).await;
+        }
+        let answer = match codec::decode(bytes)? {
+            (head, Request::ApiVersions(it)) => {
+                let (software, version) = (&it.client_software_name, &it.client_software_version);
+                tracing::trace!(?software, ?version, "a Kafka client asks for versions");
+                head.answer(&codec::api_versions(false))?
+            }
+            (head, Request::TooNew) => head.answer(&codec::api_versions(true))?,
+            (head, Request::SaslHandshake(it)) => {
+                return self.shake_hands(&head, &it.mechanism).await;
+            }
+            (head, Request::SaslAuthenticate(it)) => {
+                return Box::pin(self.authenticate(&head, &it.auth_bytes)).await;
+            }
+            (head, request) => {
+                let session = self
+                    .session
+                    .as_mut()
+                    .ok_or(Close("a request has come before the login"))?;
+                let waits = request.waits();
+                tokio::select! {
+                    biased;
+                    answer = session.answer(&head, request) => answer?,
+                    () = &mut self.ended => return Err(ENDED),
+                    why = self.frames.closed(), if waits => return Err(why),
+                }
+            }
+        };
+        drop(permit);
+        let answer = match &self.session {
+            Some(session) => session.client().hold_answer(answer),
+            None => answer.into(),
+        };
+        tokio::select! {
+            biased;
+            written = self.frames.write(&answer) => written,
+            () = &mut self.ended => Err(ENDED),
+        }
+    }
+
+    async fn shake_hands(&mut self, head: &Head, name: &str) -> Result<(), Close> {
+        let refusal = match Mechanism::named(name) {
+            None => Some(Code::UnsupportedSaslMechanism),
+            Some(asked) if *self.mechanism.get_or_insert(asked) != asked => {
+                Some(Code::IllegalSaslState)
+            }
+            Some(_) => None,
+        };
+        self.expected = if head.version == 0 {
+            Expected::BareCredential
+        } else {
+            Expected::Authenticate
+        };
+        let answer = (SaslHandshakeResponse::default())
+            .with_error_code(refusal.map_or(0, |code| code.code()))
+            .with_mechanisms(Mechanism::NAMES.map(Into::into).into());
+        self.frames.write(&head.answer(&answer)?).await?;
+        refusal.map_or(Ok(()), |_| Err(REFUSED))
+    }
+
+    async fn authenticate(&mut self, head: &Head, message: &[u8]) -> Result<(), Close> {
+        let outcome = match self.expected {
+            Expected::Authenticate => self.log_in(message).await?,
+            _ => Err(Failure::new(
+                Code::IllegalSaslState,
+                "a handshake must come first",
+            )),
+        };
+        let (least, most) = REPORTED_LIFETIME;
+        let lifetime = outcome
+            .as_ref()
+            .map_or(0, |left| (*left).clamp(least, most).as_millis());
+        let answer = (SaslAuthenticateResponse::default())
+            .with_error_code(outcome.code())
+            .with_error_message(outcome.message())
+            .with_session_lifetime_ms(lifetime as i64);
+        self.frames.write(&head.answer(&answer)?).await?;
+        outcome.map(drop).map_err(|_| REFUSED)
+    }
+
+    /// Gives the time that the token has left. A fault of ours is no refusal, which clients take as final.
+    async fn log_in(&mut self, message: &[u8]) -> Result<Result<Duration, Failure>, Close> {
+        let refuse = |why: &dyn ToString| {
+            Ok(Err(Failure::new(
+                Code::SaslAuthenticationFailed,
+                why.to_string(),
+            )))
+        };
+        let Some(token) = self
+            .mechanism
+            .and_then(|mechanism| mechanism.token(message))
+        else {
+            return refuse(&"the message holds no token");
+        };
+        let client = match self.endpoint.gateway.log_in(token).await {
+            Ok(client) => client,
+            Err(refusal @ (Refusal::Unauthenticated(_) | Refusal::Forbidden(_))) => {
+                return refuse(&refusal);
+            }
+            Err(_) => return Err(Close("its token cannot be checked")),
+        };
+        let time_left = client.time_left();
+        (self.ended, self.expected) = (client.ended().boxed(), Expected::Request);
+        match &mut self.session {
+            None => self.session = Some(Session::new(self.endpoint, client, self.peer.clone())),
+            Some(session) if session.client().org_hash() == client.org_hash() => {
+                session.renew(client)
+            }
+            Some(_) => return refuse(&"a connection cannot change its org"),
+        }
+        Ok(Ok(time_left))
+    }
+}
