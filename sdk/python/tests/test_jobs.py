@@ -55,6 +55,13 @@ async def test_bytes_come_back_as_they_went(bus):
     assert (await take(bus, "copy")).payload_bytes() == EVERY_BYTE
 
 
+async def test_a_topic_for_kafka_clients_has_partitions_and_messages_without_a_value(bus):
+    assert (await bus.queue.put_topic("t", partitions=3)).partitions == 3
+    await bus.queue.publish("t", None, encoding="none")
+    delivery = await take(bus, "t")
+    assert (delivery.payload, delivery.encoding, delivery.payload_bytes()) == (None, "none", b"")
+
+
 async def test_bytes_and_json_are_not_taken_for_each_other(bus):
     with pytest.raises(TypeError, match="encoding"):
         await bus.queue.publish("t", b"x", encoding="text")

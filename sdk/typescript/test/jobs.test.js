@@ -91,6 +91,15 @@ test("binary data of every kind comes back as the same bytes", async () => {
   assert.deepEqual((await take(queue, "u", 3)).map(payloadBytes), expected);
 });
 
+test("a topic for Kafka clients has partitions, and messages without a value", async () => {
+  const { queue } = server.tenant();
+  assert.equal((await queue.putTopic("t", { partitions: 3 })).partitions, 3);
+  await queue.publish("t", null, { encoding: "none" });
+  const [message] = await take(queue, "t");
+  assert.deepEqual([message.payload, message.encoding], [null, "none"]);
+  assert.deepEqual(payloadBytes(message), new Uint8Array());
+});
+
 test("bytes and JSON are not taken for each other", async () => {
   const { queue } = server.tenant();
   await assert.rejects(queue.publish("t", EVERY_BYTE, { encoding: "text" }), TypeError);

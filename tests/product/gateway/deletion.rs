@@ -4,7 +4,7 @@ use futures_util::TryStreamExt as _;
 
 use super::*;
 
-async fn streams_on_the_bus(server: &Server, org: &str) -> Vec<String> {
+pub(super) async fn streams_on_the_bus(server: &Server, org: &str) -> Vec<String> {
     let names = async_nats::jetstream::new(server.nats().await).stream_names();
     let mut names: Vec<String> = names.try_collect().await.unwrap();
     names.retain(|name| name.contains(org));

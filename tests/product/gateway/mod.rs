@@ -2,6 +2,7 @@
 
 mod bounds;
 mod deletion;
+mod kafka;
 mod keys;
 mod measuring;
 mod nats_port;

@@ -85,6 +85,7 @@ impl Builder {
             ops: String::new(),
             bus: String::new(),
             nats_port: String::new(),
+            kafka_port: String::new(),
             process: Process::spawn(&mut self.command()),
             endpoint: Arc::new(Endpoint::new(self.trusted.clone())),
             builder: self,
@@ -132,6 +133,8 @@ pub(crate) struct Server {
     pub(crate) process: Process,
     /// The URL of the tenants' NATS port, or empty if that is off.
     pub(crate) nats_port: String,
+    /// The address of the Kafka port, or empty if that is off.
+    pub(crate) kafka_port: String,
     endpoint: Arc<Endpoint>,
     builder: Builder,
 }
@@ -253,12 +256,18 @@ impl Server {
         let parse = || {
             let (api, rest) = line.strip_prefix("ready api=")?.split_once(" ops=")?;
             let (ops, bus) = rest.split_once(" bus=")?;
+            let (bus, kafka_port) = bus.split_once(" kafka=").unwrap_or((bus, ""));
             let bus = bus.split(" websocket=").next()?;
             let (bus, nats_port) = bus.split_once(" nats=").unwrap_or((bus, ""));
-            Some([api, ops, bus, nats_port].map(str::to_owned))
+            Some([api, ops, bus, nats_port, kafka_port].map(str::to_owned))
         };
-        [self.api, self.ops, self.bus, self.nats_port] =
-            parse().unwrap_or_else(|| panic!("not ready: {line}"));
+        [
+            self.api,
+            self.ops,
+            self.bus,
+            self.nats_port,
+            self.kafka_port,
+        ] = parse().unwrap_or_else(|| panic!("not ready: {line}"));
         self.endpoint.url.write().unwrap().clone_from(&self.api);
     }
 }

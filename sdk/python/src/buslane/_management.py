@@ -40,6 +40,7 @@ class ManagementOperations(Surface[Via]):
         storage: Literal["file", "memory"] | None = None,
         binding: Binding | None = None,
         ordered: bool | None = None,
+        partitions: int | None = None,
     ) -> Call[Topic]:
         """Creates the topic, or changes the settings that are given."""
         body = present(
@@ -48,6 +49,7 @@ class ManagementOperations(Surface[Via]):
             dedupWindowMs=dedup_window_ms,
             storage=storage,
             ordered=ordered,
+            partitions=partitions,
             binding=binding
             and present(backend=binding.backend, direction=binding.direction, name=binding.name),
         )

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from ._wire import present
 
-Encoding = Literal["text", "base64"]
+Encoding = Literal["text", "base64", "none"]
 
 
 def payload_fields(payload: Any, encoding: Encoding | None) -> dict[str, Any]:
@@ -22,4 +22,6 @@ def decoded(payload: Any, encoding: str | None) -> bytes:
             return text.encode()
         case str(text), "base64":
             return base64.b64decode(text, validate=True)
+        case None, "none":
+            return b""
     raise TypeError("the payload is JSON, and not raw bytes")

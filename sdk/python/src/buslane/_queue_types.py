@@ -43,8 +43,19 @@ class DeadLetter:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RawHeader:
+    """A header of a Kafka record. `value` is in base64."""
+
+    name: str
+    value: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Message:
-    """With an `encoding`, `payload` is a str that stands for raw bytes."""
+    """With an `encoding`, `payload` is a str that stands for raw bytes.
+
+    A Kafka record without a value has the encoding `none`, and `None` as its payload.
+    """
 
     message_id: str
     topic: str
@@ -57,6 +68,10 @@ class Message:
     dead_letter: DeadLetter | None = None
     # Only while it is delayed.
     deliver_at: datetime | None = None
+    # Only a Kafka record has these: its own time in milliseconds, and what is not plain text.
+    timestamp: int | None = None
+    partition_key_encoding: str | None = None
+    raw_headers: list[RawHeader] | None = None
 
     def payload_bytes(self) -> bytes:
         """The raw bytes that `payload` stands for. Raises `TypeError` if it has no `encoding`."""
@@ -132,6 +147,12 @@ class BindingInfo(Binding):
 
 
 @dataclass(frozen=True, kw_only=True)
+class KafkaGroup:
+    name: str
+    backlog: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Topic:
     """`delayed` is how many of its `messages` wait out a publish delay."""
 
@@ -147,6 +168,8 @@ class Topic:
     storage: Literal["file", "memory"]
     binding: BindingInfo | None = None
     ordered: bool = False
+    partitions: int = 1
+    kafka_groups: list[KafkaGroup] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,7 @@ const CHUNK_BYTES = 8192;
  * `TypeError` if it has no `encoding`.
  */
 export function payloadBytes({ payload, encoding }: Carrier): Uint8Array {
+  if (encoding === "none") return new Uint8Array();
   if (typeof payload !== "string" || (encoding !== "text" && encoding !== "base64")) {
     throw new InputError("the payload is JSON, and not raw bytes");
   }

@@ -4,8 +4,11 @@
 import type { ApiError } from "../errors.js";
 import type { CallOptions } from "../transport.js";
 
-/** How a string stands for raw bytes: as their UTF-8, or as their base64. */
-export type Encoding = "text" | "base64";
+/**
+ * How a string stands for raw bytes: as their UTF-8, or as their base64. `none` goes with a `null`
+ * payload, and is a Kafka record without a value.
+ */
+export type Encoding = "text" | "base64" | "none";
 
 /** One topic, or up to 16 with the most urgent first. */
 export type Topics = string | readonly string[];
@@ -23,6 +26,12 @@ export interface Message<T = unknown> {
   deliverAt?: string;
   /** Set when `payload` is a string that stands for raw bytes, which `payloadBytes` gives. */
   encoding?: Encoding;
+  /** A Kafka record's own time, in milliseconds since 1970. */
+  timestamp?: number;
+  /** Set when a Kafka record's key is not UTF-8. */
+  partitionKeyEncoding?: "base64";
+  /** A Kafka record's headers, with values in base64, when `headers` cannot show them all. */
+  rawHeaders?: { name: string; value: string | null }[];
   /** Set in a dead-letter topic. */
   deadLetter?: {
     reason: string;
@@ -124,6 +133,8 @@ export interface TopicSettings {
   storage?: "file" | "memory";
   /** Leases the messages of one `partitionKey` one at a time, in publish order. */
   ordered?: boolean;
+  /** How many partitions Kafka clients see, up to 64. It only grows. */
+  partitions?: number;
   /** `null` unbinds the topic. */
   binding?: Binding | null;
 }
@@ -142,6 +153,9 @@ export interface Topic {
   dedupWindowMs: number;
   storage: "file" | "memory";
   ordered: boolean;
+  partitions?: number;
+  /** The Kafka groups that have committed in it. */
+  kafkaGroups?: { name: string; backlog: number }[];
   binding?: BindingInfo;
 }
 

@@ -177,3 +177,22 @@ async fn a_task_can_be_cancelled_and_the_last_ten_are_listed() {
         assert_refused(unknown, 404, "ResourceNotFoundException");
     }
 }
+
+#[tokio::test]
+async fn a_deleted_dead_letter_queue_comes_back_as_the_kind_that_it_was() {
+    let (_server, sqs) = start_with("").await;
+    let fifo = json!({"FifoQueue": "true"});
+    let dead = sqs.create("dead.fifo", fifo.clone()).await;
+    let attributes = merged(policy("dead.fifo", json!(1)), fifo.clone());
+    let jobs = sqs.create("jobs.fifo", attributes).await;
+    dead.call("DeleteQueue", json!({})).await.expect(200);
+    let ids = json!({"MessageGroupId": "a", "MessageDeduplicationId": "1"});
+    jobs.send_with("job", ids).await.expect(200);
+    until("the dead letter", async || {
+        jobs.receive(json!({"VisibilityTimeout": 0})).await;
+        sqs.names().await.len() == 2
+    })
+    .await;
+    sqs.create("dead.fifo", fifo).await;
+    assert_eq!(dead.await_one().await["Body"], "job");
+}

@@ -181,3 +181,19 @@ async fn a_purge_drops_visible_hidden_and_delayed_messages_and_old_handles_delet
     assert_refused(jobs.hide(&hidden, 0).await, 400, "MessageNotInflight");
     assert_eq!(jobs.await_one().await["Body"], "after");
 }
+
+#[tokio::test]
+async fn a_held_message_counts_as_not_visible_after_a_restart() {
+    let (mut server, jobs) = start_with_queue(json!({"VisibilityTimeout": "3600"})).await;
+    jobs.send("held").await;
+    jobs.await_one().await;
+    jobs.send("waiting").await;
+    server.restart().await;
+    assert_eq!(jobs.counts().await, [1, 1, 0]);
+    let other = jobs.sqs.try_create(
+        "jobs",
+        json!({"DelaySeconds": "0", "VisibilityTimeout": "1"}),
+    );
+    let refusal = assert_refused(other.await, 400, "QueueNameExists");
+    assert!(refusal.ends_with("VisibilityTimeout"), "{refusal}");
+}
