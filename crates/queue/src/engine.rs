@@ -49,6 +49,7 @@ pub struct Queue(pub(crate) Arc<Engine>);
 pub(crate) struct Engine {
     pub(crate) bus: Bus,
     pub(crate) jetstream: JetStream,
+    pub(crate) started_at: u64,
     pub(crate) admission: OnceLock<Arc<dyn Admission>>,
     pub(crate) signer: Signer,
     pub(crate) cache: Cache,
@@ -87,6 +88,7 @@ impl Queue {
             timers: Timers::new(&bus),
             movers: Timers::new(&bus),
             scheduler: Scheduler::new(&bus),
+            started_at: clock::of(bus.now().into()),
             bus,
             admission: OnceLock::new(),
             signer: Signer::new(secret),

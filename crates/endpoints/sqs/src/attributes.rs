@@ -87,6 +87,10 @@ pub(crate) fn parse(is_fifo: bool, given: &[(String, String)]) -> Result<WorkQue
             "ContentBasedDeduplication" if is_fifo => options.dedups_by_content = choice(BOOLEAN)?,
             "DeduplicationScope" if is_fifo => options.dedups_per_key = choice(SCOPES)?,
             "FifoThroughputLimit" if is_fifo => options.limits_per_key = choice(THROUGHPUT_LIMITS)?,
+            "ContentBasedDeduplication" | "DeduplicationScope" | "FifoThroughputLimit" => {
+                let text = format!("only a FIFO queue has the attribute {name}");
+                return Err(Error::new(Code::InvalidAttributeName, text));
+            }
             "Policy" | "KmsMasterKeyId" if value.is_empty() => {}
             "SqsManagedSseEnabled" if choice(BOOLEAN)? == Some(false) => {}
             "Policy" => {
@@ -183,13 +187,23 @@ fn options_of(queue: &WorkQueue) -> WorkQueueOptions {
     queue.options().or(defaults)
 }
 
-/// Whether a queue already is as `given` would make it.
-pub(crate) fn matches(queue: &WorkQueue, given: &WorkQueueSettings) -> bool {
+/// The first attribute in which a queue is not as `given` would make it.
+pub(crate) fn first_difference<'a>(
+    queue: &WorkQueue,
+    is_given_fifo: bool,
+    given: &'a [(String, String)],
+) -> Option<&'a str> {
     let options = options_of(queue);
-    given.options.or(options) == options
-        && given.is_ordered == is_fifo(queue)
-        && given.lease.is_none_or(|lease| lease == queue.lease())
-        && (given.redrive.as_ref()).is_none_or(|redrive| *redrive == queue.redrive())
+    let agrees = |one: WorkQueueSettings| {
+        one.options.or(options) == options
+            && one.lease.is_none_or(|lease| lease == queue.lease())
+            && (one.redrive).is_none_or(|redrive| redrive == queue.redrive())
+    };
+    if is_given_fifo != is_fifo(queue) {
+        return Some("FifoQueue");
+    }
+    let differing = (given.chunks(1)).find(|one| !parse(is_given_fifo, one).is_ok_and(agrees));
+    differing.map(|one| one[0].0.as_str())
 }
 
 /// The attributes that were asked for, and that the queue has.

@@ -126,7 +126,13 @@ impl Signature {
         signature.check_scope()?;
         let target = request.headers.contains_key(TARGET).then_some(TARGET);
         signature.check_signed([Some(HOST.as_str()), date_header, target])?;
-        Ok(signature)
+        let mut signed = signature.signed_headers.split(';');
+        match signed.find(|name| !request.headers.contains_key(*name)) {
+            Some(name) => Err(does_not_match(format!(
+                "the signed header {name:.64} is absent"
+            ))),
+            None => Ok(signature),
+        }
     }
 
     fn check_time(&self, now: SystemTime, lifetime: Duration) -> Result<()> {

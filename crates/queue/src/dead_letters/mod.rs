@@ -32,7 +32,9 @@ use crate::error::{Error, Result};
 use crate::lookup::NewCopy;
 use crate::partitions::is_shared;
 use crate::topics::{IfAbsent, Topic, TopicGroup};
-use crate::{DeadLetter, GroupName, Headroom, Queue, Source, Storage, TopicName, Write};
+use crate::{
+    DeadLetter, GroupName, Headroom, Queue, Source, Storage, TopicName, WorkQueueSettings, Write,
+};
 
 /// How long a dead letter that found no space waits before a consume of its group tries again.
 const NO_SPACE_DELAY: Duration = Duration::from_secs(5);
@@ -123,6 +125,14 @@ impl Queue {
                 bytes: 0,
             };
             decide_copy(self.headroom(&source.org, topic_alone).await, false)?;
+            // A work queue's own target has been deleted, and must come back as the same kind.
+            if source.record.work_queue.is_some() && *target != source.name.dead_letter_topic() {
+                let settings = WorkQueueSettings {
+                    is_ordered: source.record.ordered,
+                    ..WorkQueueSettings::default()
+                };
+                Box::pin(self.create_work_queue(&source.org, target, settings)).await?;
+            }
         }
         self.prepare_for_dead_letters(&source.org, target).await?;
         self.on_topic(&source.org, target, IfAbsent::Create, |target| async move {

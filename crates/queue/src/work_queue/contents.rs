@@ -37,7 +37,9 @@ impl Queue {
         if let Some(group) = topic.record.groups.get(&GroupName::default()) {
             let (info, progress) = self.count_group(&topic, &GroupName::default()).await?;
             if info.in_flight > 0 {
-                let last_delivery = progress.delivered.last_active.map_or(0, clock::of);
+                // The bus forgets this time when it restarts.
+                let last_delivery = progress.delivered.last_active;
+                let last_delivery = last_delivery.map_or(self.0.started_at, clock::of);
                 let floor = progress.ack_floor.stream_seq;
                 hidden = (self.held(&topic, group, floor, last_delivery, info.in_flight)).await?;
             }

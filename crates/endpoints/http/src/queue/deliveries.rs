@@ -19,7 +19,10 @@ pub(super) fn to_json(deliveries: &[Delivery]) -> Vec<u8> {
     for (index, delivery) in deliveries.iter().enumerate() {
         json.raw(if index == 0 { "" } else { "," });
         let message = &delivery.message;
-        if message.dead_letter.is_some() || message.deliver_at.is_some() {
+        let is_record = message.timestamp.is_some()
+            || message.partition_key_encoding.is_some()
+            || !message.raw_headers.is_empty();
+        if is_record || message.dead_letter.is_some() || message.deliver_at.is_some() {
             json.value(delivery);
             continue;
         }
@@ -111,6 +114,7 @@ mod tests {
                 .await?,
         );
         all[1].lease_expires_at = Default::default();
+        all[3].message.timestamp = Some(7);
         assert_eq!(all.len(), 5);
         for deliveries in [&all[..0], &all] {
             let expected = format!(r#"{{"messages":{}}}"#, serde_json::to_string(deliveries)?);

@@ -17,12 +17,14 @@ const MAX_RESULTS: u32 = 1000;
 pub(super) async fn create(call: &mut Call<'_>, input: Input) -> Result<()> {
     let name = TopicName::new(required("QueueName", &input.queue_name)?);
     let name = name.map_err(|rule| Error::invalid("QueueName", rule))?;
-    let mut settings = attributes::for_new(&name, input.attributes.whole("Attributes")?)?;
+    let given = input.attributes.whole("Attributes")?;
+    let mut settings = attributes::for_new(&name, given)?;
     settings.tags = tags(&input)?;
     let url = call.origin.url(&name)?;
     let existing = call.caller.create_queue(&name, settings.clone()).await?;
-    if existing.is_some_and(|queue| !attributes::matches(&queue, &settings)) {
-        let text = "a queue of this name exists, with another value for one of these attributes";
+    let differing = |queue| attributes::first_difference(&queue, settings.is_ordered, given);
+    if let Some(name) = existing.and_then(differing) {
+        let text = format!("a queue of this name exists, with another value for {name}");
         return Err(Error::new(Code::QueueNameExists, text));
     }
     call.answer.text("QueueUrl", &url);
