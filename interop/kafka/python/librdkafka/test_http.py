@@ -1,7 +1,7 @@
 """The same topic through the Kafka port and through /v1/queue."""
 
 import json
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import rd
@@ -64,7 +64,8 @@ def test_http_messages_as_records():
     assert [each.key() for each in records] == [b"k", None, None, None, None]
     assert records[0].headers() == [("a", b"1"), ("b", b"2")]
     published = datetime.fromisoformat(stream(topic)[0]["publishedAt"])
-    assert records[0].timestamp()[1] == round(published.timestamp() * 1000)
+    epoch = datetime.fromtimestamp(0, UTC)
+    assert records[0].timestamp()[1] == (published - epoch) // timedelta(milliseconds=1)
 
 
 def test_http_places_keys_as_java_does():

@@ -1,10 +1,12 @@
 """What buslane lacks must fail for good, and not leave the client retrying."""
 
+from contextlib import closing
+
 import pytest
 import rd
-from confluent_kafka import KafkaError, TopicPartition
+from confluent_kafka import Consumer, KafkaError, TopicPartition
 
-from server import unique, until
+from server import unique
 
 pytestmark = pytest.mark.buslane
 
@@ -17,14 +19,14 @@ def test_transactions():
 
 
 def test_the_consumer_protocol_of_kip_848():
-    errors = []
     settings = {"group.id": unique("group"), "group.protocol": "consumer"}
-    client = rd.Consumer(rd.LOGIN | settings | {"error_cb": errors.append})
-    client.subscribe([rd.create_topic()])
-    error = until(lambda: (message := client.poll(0.02)) is not None and message.error(), 10)
-    client.close()
+    with closing(Consumer(rd.LOGIN | settings)) as client:
+        client.subscribe([rd.create_topic()])
+        message = client.poll(10)
+    assert message is not None, "the client was left waiting"
+    error = message.error()
     assert error.code() == KafkaError._FATAL
-    assert "not supported by broker" in error.str()
+    assert "API version not supported" in error.str()
 
 
 def test_deleting_records():

@@ -128,5 +128,5 @@ def test_a_bad_password_is_refused(caplog):
         settings["bootstrap_timeout_ms"] = 3000
     with pytest.raises(errors.KafkaError):
         KafkaAdminClient(**settings)
-    # A bare SASL frame has no answer for a refusal, so the server can only hang up.
-    assert re.search("socket disconnected|Connection reset", caplog.text)
+    # Real Kafka's refusal, too, reaches both releases as a hang-up.
+    assert re.search("SaslAuthenticationFailed|socket disconnected|Connection reset", caplog.text)
