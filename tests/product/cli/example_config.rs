@@ -22,6 +22,7 @@ async fn it_starts_a_server_as_it_is_and_with_every_line_switched_on() {
         .replace("/etc/buslane/", "")
         .replace("https://login.example.com", &plain.ops);
     let builder = with(&everything).file("bus-token", "secret\n");
+    let builder = builder.with_nats_port().env("BUSLANE_KAFKA_PORT", "0");
     let full = builder.trusting(&certificates).start().await;
     let usage = full.tenant_named("acme").get("/v1/usage").await.expect(200);
     assert_eq!(usage["limits"]["disk_bytes"], 100_u64 << 30);

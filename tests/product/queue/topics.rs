@@ -21,6 +21,7 @@ async fn a_put_changes_only_the_settings_that_it_gives() {
     let topic = json!({
         "name": "jobs", "messages": 0, "delayed": 0, "bytes": 0, "groups": [group],
         "retentionMs": 604_800_000, "dedupWindowMs": 120_000, "storage": "file", "ordered": false,
+        "partitions": 1,
     });
     assert_eq!(jobs.info().await, topic);
 

@@ -123,6 +123,8 @@ apis! {
     DeleteGroups DeleteGroupsRequest 0..=2,
     IncrementalAlterConfigs IncrementalAlterConfigsRequest 0..=1,
     OffsetDelete OffsetDeleteRequest 0..=0,
+    // Only to be refused: librdkafka would wait for ever for a broker that lists it.
+    ConsumerGroupHeartbeat ConsumerGroupHeartbeatRequest 0..=1,
 }
 
 /// What a request's header says.

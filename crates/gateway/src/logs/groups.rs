@@ -52,7 +52,7 @@ impl LogClient {
             Err(error) => return Ok(Err(error)),
         };
         match is_counted {
-            true => drop(self.call().await),
+            true => _ = self.call().await,
             false => account.wait_to_start().await,
         }
         self.admit_group(&id, &request).await?;

@@ -280,9 +280,9 @@ impl Owner {
             self.keys.write(&mut self.stored).await?;
         }
         for (ticket, outcome) in self.membership.take_answers() {
-            self.waiting
-                .remove(&ticket)
-                .map(|answer| answer.send(outcome));
+            if let Some(answer) = self.waiting.remove(&ticket) {
+                drop(answer.send(outcome));
+            }
         }
         let bytes = self.membership.size();
         self.org_bytes.fetch_add(bytes, Relaxed);

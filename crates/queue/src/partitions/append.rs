@@ -23,6 +23,7 @@ use crate::envelope::check_size;
 use crate::error::{Error, Result};
 use crate::names::Id;
 use crate::read::PAGE_BYTES;
+use crate::retries::Retries;
 use crate::topics::Topic;
 use crate::{Queue, Source, Write, clock};
 
@@ -250,13 +251,20 @@ impl Queue {
         if holder.was_renewed_within(MARK_LEASE) && !batches.iter().any(has_gap) {
             return Ok(());
         }
-        Box::pin(self.catch_up_mark(holder)).await?;
-        for batch in batches {
-            if let Some(sequenced) = batch.sequenced {
-                holder.mark.begin(batch.partition, sequenced);
+        let mut retries = Retries::new();
+        loop {
+            Box::pin(self.catch_up_mark(holder)).await?;
+            for batch in batches {
+                if let Some(sequenced) = batch.sequenced {
+                    holder.mark.begin(batch.partition, sequenced);
+                }
+            }
+            match self.write_mark(holder).await {
+                // A retry on a new connection has met its original.
+                Err(Error::Contended) => retries.wait_or(Error::Contended).await?,
+                outcome => return outcome,
             }
         }
-        self.write_mark(holder).await
     }
 
     /// Brings a mark up to the end of its topic.

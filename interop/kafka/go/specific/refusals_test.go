@@ -17,12 +17,17 @@ func TestOnlyWhatIsServedIsAdvertised(t *testing.T) {
 	t.Parallel()
 	want := maps.Clone(Versions)
 	want[kmsg.Produce] = [2]int16{0, 9}
+	want[kmsg.ConsumerGroupHeartbeat] = [2]int16{0, 1}
+	for version := range int16(2) {
+		refusal := Ask(Server.Connect(t), &kmsg.ConsumerGroupHeartbeatRequest{Version: version})
+		Code(t, "the newer group protocol", refusal.ErrorCode, kerr.UnsupportedVersion)
+	}
 	Equal(t, "versions", Advertised(Ask(Server.Dial(t), &kmsg.ApiVersionsRequest{})), want)
 
 	for _, request := range []kmsg.Request{
 		&kmsg.ProduceRequest{Version: 2, Acks: 1}, &kmsg.ProduceRequest{Version: 10, Acks: 1},
 		&kmsg.FetchRequest{Version: 3}, &kmsg.FetchRequest{Version: 13},
-		&kmsg.DeleteRecordsRequest{}, &kmsg.ConsumerGroupHeartbeatRequest{},
+		&kmsg.DeleteRecordsRequest{}, &kmsg.ShareGroupHeartbeatRequest{},
 	} {
 		conn := Server.Connect(t)
 		conn.Send(request)

@@ -8,10 +8,11 @@ use super::{CHECKED_FROM, COUNTED_FROM, HEADER_BYTES, MAGIC, checksum};
 
 /// Inflated.
 pub(crate) const MAX_BATCH_BYTES: usize = 16 << 20;
+const MAX_RECORDS: usize = 250_000;
 const MAX_HEADERS: usize = 1000;
 /// A record or a header takes far more memory than its bytes. A batch may have one of each for so
-/// many bytes of its limit, which makes 250,000 records.
-const BYTES_PER_RECORD: usize = MAX_BATCH_BYTES / 250_000;
+/// many bytes of its limit.
+const BYTES_PER_RECORD: usize = MAX_BATCH_BYTES / MAX_RECORDS;
 const BYTES_PER_HEADER: usize = 32;
 const TRANSACTIONAL_OR_CONTROL: i16 = 0x30;
 const CUT_SHORT: ReadError = ReadError::Malformed("a length does not fit what follows it");
@@ -102,6 +103,7 @@ impl Incoming {
         const CODEC_BYTES: usize = 16 << 10;
         let least = (self.count * BYTES_PER_RECORD).max(self.codec.map_or(0, |_| CODEC_BYTES));
         let mut bytes = match self.codec {
+            _ if self.count > MAX_RECORDS => return Err(ReadError::TooLarge),
             _ if self.records.len() > limit || least > limit => return Err(ReadError::TooLarge),
             Some(codec) => codec.inflate(&self.records, limit)?.into(),
             None => self.records.clone(),

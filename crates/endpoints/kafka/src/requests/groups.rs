@@ -48,6 +48,14 @@ fn state_name(state: GroupState) -> &'static str {
     }
 }
 
+/// As a Kafka that has only the classic protocol switched on answers.
+pub(super) fn refuse_new_protocol(
+    _: &ConsumerGroupHeartbeatRequest,
+) -> ConsumerGroupHeartbeatResponse {
+    (ConsumerGroupHeartbeatResponse::default().with_error_code(Code::UnsupportedVersion.code()))
+        .with_error_message(Some("set group.protocol=classic".into()))
+}
+
 impl Session<'_> {
     pub(super) async fn ask(
         &self,

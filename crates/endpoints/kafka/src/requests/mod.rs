@@ -104,6 +104,7 @@ impl<'a> Session<'a> {
             Request::OffsetCommit(it) => answer!(self.offset_commit(it).await),
             Request::OffsetFetch(it) => answer!(self.offset_fetch(it, version).await),
             Request::OffsetDelete(it) => answer!(self.offset_delete(it).await),
+            Request::ConsumerGroupHeartbeat(it) => answer!(groups::refuse_new_protocol(&it)),
             Request::CreateTopics(it) => answer!(self.create_topics(it).await),
             Request::DeleteTopics(it) => answer!(self.delete_topics(it).await),
             Request::CreatePartitions(it) => answer!(self.create_partitions(it).await),
