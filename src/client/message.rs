@@ -25,7 +25,8 @@ pub(super) struct Message {
     pub(super) offset: String,
     pub(super) payload: Box<RawValue>,
     pub(super) headers: Value,
-    encoding: Option<String>,
+    pub(super) encoding: Option<String>,
+    pub(super) partition_key_encoding: Option<String>,
     pub(super) dead_letter: Option<Value>,
     /// 0 unless it is leased.
     #[serde(default)]

@@ -26,6 +26,7 @@ const VIEW: View = View {
         Column("dedup-window", "/dedupWindowMs", duration),
         Column("storage", "/storage", plain),
         Column("ordered", "/ordered", plain),
+        Column("partitions", "/partitions", plain),
         Column("backend", "/binding/backend", plain),
         Column("direction", "/binding/direction", plain),
         Column("binding-state", "/binding/state", plain),
@@ -33,6 +34,16 @@ const VIEW: View = View {
         Column("warning", "/binding/warning", plain),
     ],
     when_empty: "There are no topics. `buslane publish TOPIC PAYLOAD` makes one.",
+};
+
+const KAFKA_GROUPS: View = View {
+    key: "kafkaGroups",
+    columns: &[
+        Column("kafka-group", "/name", plain),
+        Column("backlog", "/backlog", plain),
+    ],
+    details: &[],
+    when_empty: "",
 };
 
 #[derive(clap::Args)]
@@ -78,6 +89,9 @@ struct Settings {
     /// Lease the messages of one --partition-key one at a time, in order; =false turns it off
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     ordered: Option<bool>,
+    /// How many partitions Kafka clients see. It only grows
+    #[arg(long, value_name = "COUNT")]
+    partitions: Option<u32>,
     /// Bind the topic to this outside broker of the server's configuration
     #[arg(long, value_name = "NAME")]
     backend: Option<String>,
@@ -104,6 +118,9 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
             if let Some(ordered) = settings.ordered {
                 body["ordered"] = ordered.into();
             }
+            if let Some(partitions) = settings.partitions {
+                body["partitions"] = partitions.into();
+            }
             if let Some(backend) = settings.backend {
                 let (direction, name) = (settings.direction, settings.outside_name);
                 let direction = direction.as_deref().unwrap_or("both");
@@ -120,9 +137,15 @@ pub(super) async fn run(session: &Session, options: Options) -> anyhow::Result<(
 
 fn show(format: Format, topic: &Value) -> anyhow::Result<()> {
     VIEW.one(format, topic)?;
-    if format == Format::Text && !group::of_topic(topic).is_empty() {
-        output::line("")?;
-        group::VIEW.list(format, group::of_topic(topic))?;
+    let kafka_groups = entries(&topic[KAFKA_GROUPS.key]);
+    for (view, groups) in [
+        (group::VIEW, group::of_topic(topic)),
+        (KAFKA_GROUPS, kafka_groups),
+    ] {
+        if format == Format::Text && !groups.is_empty() {
+            output::line("")?;
+            view.list(format, groups)?;
+        }
     }
     Ok(())
 }

@@ -55,6 +55,8 @@ pub(crate) const HEADER_BYTES: usize = 65_535;
 pub(crate) const WAITING_PULLS: i64 = 1_000_000;
 /// A stream that sees more message ids than this within its window forgets the oldest early.
 pub(crate) const MESSAGE_IDS_PER_STREAM: usize = 2_000_000;
+/// A series id with a longer name is ignored.
+pub(crate) const SERIES_NAME_BYTES: usize = 64;
 /// A client cannot move a stream's sequence beyond this, so counting on never overflows.
 pub(crate) const LARGEST_SEQUENCE: u64 = 1 << 62;
 /// What one batched direct get sends at most, give or take its last message.

@@ -208,6 +208,10 @@ impl Envelope {
 
     /// The header block that is the same in any topic.
     pub(crate) fn headers(&self, dedup_id: Option<String>) -> Result<Headers> {
+        self.headers_with_id(MESSAGE_ID, dedup_id.as_deref())
+    }
+
+    pub(crate) fn headers_with_id(&self, id_header: &str, id: Option<&str>) -> Result<Headers> {
         let plain = Self {
             timestamp: self.timestamp,
             ..Self::default()
@@ -218,7 +222,7 @@ impl Envelope {
         };
         let mut digits = itoa::Buffer::new();
         let pairs = [
-            (MESSAGE_ID, dedup_id.as_deref()),
+            (id_header, id),
             (HEADER, encoded.as_deref()),
             (TIME_HEADER, self.timestamp.map(|time| digits.format(time))),
         ];

@@ -37,6 +37,9 @@ pub mod name {
     pub const REQUIRED_API_LEVEL: &str = "Nats-Required-Api-Level";
     /// buslane's own: `copy`, `settle` or `free`. It lets a write use the disk's reserve.
     pub const RESERVE: &str = "Nats-Reserve";
+    /// buslane's own: `<series>.<number>`. Like a message id, but cheap for consecutive numbers, and
+    /// forgotten at a restart.
+    pub const SERIES_ID: &str = "Nats-Series-Id";
     pub const KV_OPERATION: &str = "KV-Operation";
 }
 

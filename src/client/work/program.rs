@@ -173,6 +173,11 @@ fn environment(message: &Message) -> Vec<(String, Option<String>)> {
         ),
         ("BUSLANE_HEADERS", Some(message.headers.to_string())),
         ("BUSLANE_PARTITION_KEY", key),
+        (
+            "BUSLANE_PARTITION_KEY_ENCODING",
+            message.partition_key_encoding.clone(),
+        ),
+        ("BUSLANE_ENCODING", message.encoding.clone()),
     ];
     variables
         .map(|(name, value)| (name.to_owned(), value))

@@ -147,6 +147,12 @@ impl Bus {
         matches!(&*self.0, Port::Embedded(_))
     }
 
+    /// Whether the bus is a buslane node, in this process or another.
+    #[doc(hidden)]
+    pub fn is_node(&self) -> bool {
+        self.nats_hints().is_none()
+    }
+
     /// The time of day. Riders read it here, so that a simulation can supply it.
     pub fn now(&self) -> SystemTime {
         match &*self.0 {

@@ -3,7 +3,8 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use buslane_gateway::Refusal;
+use buslane_gateway::logs::LogClient;
+use buslane_gateway::{BodyPermit, Refusal};
 use futures_util::FutureExt as _;
 use futures_util::future::BoxFuture;
 use kafka_protocol::messages::{SaslAuthenticateResponse, SaslHandshakeResponse};
@@ -14,7 +15,7 @@ use crate::codec::{self, Head, Request};
 use crate::failure::{Close, Code, Failure, Outcome as _};
 use crate::frames::{Frame, Frames};
 use crate::login::Mechanism;
-use crate::requests::{Peer, Session};
+use crate::requests::{Peer, Predecoded, Session};
 use crate::{Endpoint, Transport};
 
 const MAX_FRAMES_BEFORE_LOGIN: usize = 8;
@@ -35,6 +36,44 @@ pub(crate) struct Connection<'a> {
     /// Ends when the time for the login does, and after that when the token does.
     ended: BoxFuture<'static, ()>,
     stop: CancellationToken,
+    /// The next request, if it was read while a large Produce was stored.
+    ahead: Option<Result<Arrived, Close>>,
+}
+
+struct Arrived {
+    head: Head,
+    request: Request,
+    size: usize,
+    permit: Option<BodyPermit>,
+    predecoded: Predecoded,
+}
+
+impl Arrived {
+    fn decode(Frame { bytes, permit }: Frame) -> Result<Self, Close> {
+        let size = bytes.len();
+        codec::decode(bytes).map(|(head, request)| Self {
+            head,
+            request,
+            size,
+            permit,
+            predecoded: Predecoded::default(),
+        })
+    }
+}
+
+/// Never returns. Cancel-safe.
+async fn read_ahead(
+    frames: &mut Frames,
+    client: &LogClient,
+    ahead: &mut Option<Result<Arrived, Close>>,
+) -> Close {
+    let next = ahead.insert(frames.next(Some(client)).await.and_then(Arrived::decode));
+    if let Ok(next) = next
+        && let (Request::Produce(request), Some(_)) = (&next.request, &next.permit)
+    {
+        next.predecoded = Predecoded::start(client, request, next.size).await;
+    }
+    std::future::pending().await
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,12 +101,13 @@ impl<'a> Connection<'a> {
             ended: sleep_until(login_deadline).boxed(),
             // A token of its own, because checking a shared one takes a shared lock on each poll.
             stop: endpoint.options.shutdown.child_token(),
+            ahead: None,
         }
     }
 
     pub(crate) async fn run(mut self) -> Close {
         let Err(why) = self.serve().await;
-        drop(self.session.take());
+        (self.session, self.ahead) = (None, None);
         self.frames.close().await;
         why
     }
@@ -79,22 +119,28 @@ impl<'a> Connection<'a> {
             if frames_before_login > MAX_FRAMES_BEFORE_LOGIN {
                 return Err(Close("the client does not log in"));
             }
-            let frame = tokio::select! {
+            let client = self.session.as_ref().map(|session| &**session.client());
+            let next = tokio::select! {
                 biased;
                 () = &mut self.ended => return Err(ENDED),
                 () = self.stop.cancelled() => return Err(Close("the server is stopping")),
-                frame = self.frames.next(self.session.as_ref().map(Session::client)) => frame?,
+                Some(arrived) = async { self.ahead.take() } => arrived?,
+                frame = self.frames.next(client) => {
+                    if self.expected == Expected::BareCredential {
+                        Box::pin(self.log_in(&frame?.bytes)).await?.map_err(|_| REFUSED)?;
+                        self.frames.write(&[0; 4]).await?;
+                        continue;
+                    }
+                    Arrived::decode(frame?)?
+                }
             };
-            self.handle(frame).await?;
+            self.handle(next).await?;
         }
     }
 
-    async fn handle(&mut self, Frame { bytes, permit }: Frame) -> Result<(), Close> {
-        if self.expected == Expected::BareCredential {
-            Box::pin(self.log_in(&bytes)).await?.map_err(|_| REFUSED)?;
-            return self.frames.write(&[0; 4]).await;
-        }
-        let answer = match codec::decode(bytes)? {
+    async fn handle(&mut self, arrived: Arrived) -> Result<(), Close> {
+        let permit = arrived.permit;
+        let answer = match (arrived.head, arrived.request) {
             (head, Request::ApiVersions(it)) => {
                 let (software, version) = (&it.client_software_name, &it.client_software_version);
                 tracing::trace!(?software, ?version, "a Kafka client asks for versions");
@@ -112,12 +158,26 @@ impl<'a> Connection<'a> {
                     .session
                     .as_mut()
                     .ok_or(Close("a request has come before the login"))?;
-                let waits = request.waits();
+                let large_produce =
+                    (permit.as_ref()).filter(|_| matches!(request, Request::Produce(_)));
+                if let Some(permit) = large_produce {
+                    Box::pin(permit.take_turn(arrived.size)).await;
+                }
+                let (waits, client) = (request.waits(), session.client().clone());
+                let meanwhile = async {
+                    match large_produce {
+                        Some(_) => {
+                            Box::pin(read_ahead(&mut self.frames, &client, &mut self.ahead)).await
+                        }
+                        None if waits => self.frames.closed().await,
+                        None => std::future::pending().await,
+                    }
+                };
                 tokio::select! {
                     biased;
-                    answer = session.answer(&head, request) => answer?,
+                    answer = session.answer(&head, request, arrived.predecoded) => answer?,
                     () = &mut self.ended => return Err(ENDED),
-                    why = self.frames.closed(), if waits => return Err(why),
+                    why = meanwhile => return Err(why),
                 }
             }
         };

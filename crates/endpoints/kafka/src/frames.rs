@@ -28,6 +28,16 @@ pub(crate) struct Frames {
     transport: Box<dyn Transport>,
     /// What has been read beyond the last frame.
     unread: BytesMut,
+    partial: Option<Partial>,
+}
+
+/// A frame whose length is known.
+struct Partial {
+    length: usize,
+    body: Vec<u8>,
+    /// Set once the body may be read.
+    deadline: Option<Instant>,
+    permit: Option<BodyPermit>,
 }
 
 pub(crate) struct Frame {
@@ -36,13 +46,67 @@ pub(crate) struct Frame {
     pub(crate) permit: Option<BodyPermit>,
 }
 
+impl Partial {
+    /// Memory grows with what has arrived, and not with what was claimed. Cancel-safe.
+    async fn fill(&mut self, transport: &mut Box<dyn Transport>) -> Result<(), Close> {
+        if let (Some(permit), None) = (&self.permit, self.deadline) {
+            let reserved = Box::pin(permit.reserve(self.length)).await;
+            reserved.map_err(|_| Close("too many large requests are under way"))?;
+        }
+        let deadline = *self.deadline.get_or_insert(Instant::now() + LONGEST_UPLOAD);
+        let body = &mut self.body;
+        while let left @ 1.. = self.length - body.len() {
+            if body.len() == body.capacity() {
+                body.reserve_exact(left.min(3 * body.len().max(BodyPermit::SMALL_BODY)));
+            }
+            let mut room = (&mut *body).limit(left);
+            let deadline = deadline.min(Instant::now() + LONGEST_PAUSE);
+            let read = timeout_at(deadline, transport.read_buf(&mut room)).await;
+            let count = read.map_err(|_| STALLED)?.ok();
+            count.filter(|count| *count > 0).ok_or(CLOSED)?;
+        }
+        Ok(())
+    }
+}
+
 impl Frames {
     pub(crate) fn new(transport: Box<dyn Transport>) -> Self {
-        let unread = BytesMut::new();
-        Self { transport, unread }
+        Self {
+            transport,
+            unread: BytesMut::new(),
+            partial: None,
+        }
     }
 
+    /// Cancel-safe.
     pub(crate) async fn next(&mut self, client: Option<&LogClient>) -> Result<Frame, Close> {
+        let partial = match &mut self.partial {
+            Some(partial) => partial,
+            None => {
+                let length = self.read_length(client.is_some()).await?;
+                if length <= self.unread.len().min(BodyPermit::SMALL_BODY) {
+                    let (bytes, permit) = (self.unread.split_to(length).freeze(), None);
+                    return Ok(Frame { bytes, permit });
+                }
+                let is_large = length > BodyPermit::SMALL_BODY;
+                self.partial.insert(Partial {
+                    length,
+                    body: self.unread.split_to(length.min(self.unread.len())).into(),
+                    deadline: None,
+                    permit: client.filter(|_| is_large).map(LogClient::body_permit),
+                })
+            }
+        };
+        partial.fill(&mut self.transport).await?;
+        let (bytes, permit) = (
+            std::mem::take(&mut partial.body).into(),
+            partial.permit.take(),
+        );
+        self.partial = None;
+        Ok(Frame { bytes, permit })
+    }
+
+    async fn read_length(&mut self, is_logged_in: bool) -> Result<usize, Close> {
         // The length, and the request's key if there is room for one.
         let idle_until = Instant::now() + LONGEST_IDLE;
         while self.unread.len() < 4 || self.unread.len() < 6 && (&self.unread[..]).get_u32() >= 2 {
@@ -51,55 +115,14 @@ impl Frames {
                 .map_err(|_| STALLED)??;
         }
         let length = self.unread.get_u32() as usize;
-        let is_produce = self.unread.starts_with(&[0, 0]);
-        let limit = match client {
-            None => MAX_BEFORE_LOGIN,
-            Some(_) if is_produce => MAX_PRODUCE,
-            Some(_) => MAX_OTHER,
+        let limit = match (is_logged_in, self.unread.starts_with(&[0, 0])) {
+            (false, _) => MAX_BEFORE_LOGIN,
+            (true, true) => MAX_PRODUCE,
+            (true, false) => MAX_OTHER,
         };
-        if length > limit {
-            return Err(Close("a frame is too large"));
-        }
-        let permit = client
-            .filter(|_| length > BodyPermit::SMALL_BODY)
-            .map(LogClient::body_permit);
-        if let Some(permit) = &permit {
-            let reserved = Box::pin(permit.reserve(length)).await;
-            reserved.map_err(|_| Close("too many large requests are under way"))?;
-        }
-        let bytes = self.read_body(length).await?;
-        if let Some(permit) = permit.as_ref().filter(|_| is_produce) {
-            Box::pin(permit.take_turn(length)).await;
-        }
-        Ok(Frame { bytes, permit })
-    }
-
-    /// Memory grows with what has arrived, and not with what was claimed.
-    async fn read_body(&mut self, length: usize) -> Result<Bytes, Close> {
-        if length <= self.unread.len() {
-            return Ok(self.unread.split_to(length).freeze());
-        }
-        let (mut body, deadline) = (
-            Vec::from(self.unread.split()),
-            Instant::now() + LONGEST_UPLOAD,
-        );
-        while let left @ 1.. = length - body.len() {
-            if body.len() == body.capacity() {
-                body.reserve_exact(left.min(3 * body.len().max(BodyPermit::SMALL_BODY)));
-            }
-            let mut room = (&mut body).limit(left);
-            let read = timeout_at(
-                deadline.min(Instant::now() + LONGEST_PAUSE),
-                self.transport.read_buf(&mut room),
-            );
-            (read
-                .await
-                .map_err(|_| STALLED)?
-                .ok()
-                .filter(|count| *count > 0))
-            .ok_or(CLOSED)?;
-        }
-        Ok(body.into())
+        (length <= limit)
+            .then_some(length)
+            .ok_or(Close("a frame is too large"))
     }
 
     /// Cancel-safe.

@@ -16,7 +16,8 @@ use crate::quota::estimate::WriteSize;
 use crate::quota::{Admitted, Placement};
 use crate::{Quota, Refusal};
 
-/// How long a join or a sync waits before it tries again to become a parked request.
+/// How long a join or a sync is held up if it cannot be a parked request. It then goes on all the
+/// same, since idle fetches would keep it out for ever, and the org's groups bound their members.
 const PARK_PAUSE: Duration = Duration::from_millis(250);
 
 impl LogClient {
@@ -57,12 +58,9 @@ impl LogClient {
         }
         self.admit_group(&id, &request).await?;
         let _charges = self.admit_state(&request).await?;
-        let mut parked = None;
-        while request.waits() && parked.is_none() {
-            parked = account.park().ok();
-            if parked.is_none() {
-                sleep(PARK_PAUSE).await;
-            }
+        let parked = request.waits().then(|| account.park());
+        if matches!(parked, Some(Err(_))) {
+            sleep(PARK_PAUSE).await;
         }
         let is_deletion = matches!(request, GroupRequest::Delete);
         let outcome = self.engine().ask_group(org, &id, request).await;

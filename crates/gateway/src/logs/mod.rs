@@ -59,9 +59,8 @@ impl Gateway {
 }
 
 impl LogClient {
-    /// Goes on with a newer login of the same connection.
-    pub fn renew(&mut self, newer: Self) {
-        *self = newer;
+    /// Makes the connection its org's again, after an earlier login of it has been dropped.
+    pub fn resume(&self) {
         self.caller.owner.set(self.caller.account.clone());
     }
 

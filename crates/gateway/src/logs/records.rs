@@ -22,7 +22,7 @@ const UNREAD_PAUSE: Duration = Duration::from_millis(250);
 #[derive(Clone)]
 pub struct Target {
     log: Log,
-    ceiling: usize,
+    bus: buslane_bus::Bus,
 }
 
 /// A place among the few large batches that may be in memory in their decoded form.
@@ -44,11 +44,29 @@ impl Target {
         records: Vec<LogRecord>,
     ) -> Result<Batch, Error> {
         let is_header = |name: &str, value: &str| check_queue_header(name, value).is_ok();
-        (self.log).prepare((partition, sequenced), records, self.ceiling, is_header)
+        (self.log).prepare((partition, sequenced), records, &self.bus, is_header)
     }
 }
 
 impl LogClient {
+    /// Finds a topic to write to. `highest` is the last partition that the request names.
+    pub async fn open_to_write(&self, name: &str, highest: u32) -> Result<Target, Refusal> {
+        Ok(Target {
+            log: self.find_with(Scope::Publish, name, highest).await?,
+            bus: self.caller.services.bus.clone(),
+        })
+    }
+
+    /// Waits for a place. Hold it until the batches are stored, unless a body's permit covers them.
+    pub async fn begin_decoding(&self) -> Decoding {
+        let caller = &self.caller;
+        let own = caller.account.decodings().acquire_owned().await.ok();
+        let shared = caller.services.decodings.clone().acquire_owned().await.ok();
+        Decoding {
+            _permits: [own, shared],
+        }
+    }
+
     /// Finds a topic, and looks again if it seems to lack a partition that another instance may have added.
     pub(super) async fn find_with(
         &self,
@@ -65,27 +83,9 @@ impl LogClient {
 }
 
 impl LogCall<'_> {
-    /// Finds a topic to write to. `highest` is the last partition that the request names.
-    pub async fn open_to_write(&self, name: &str, highest: u32) -> Result<Target, Refusal> {
-        Ok(Target {
-            log: self.client.find_with(Scope::Publish, name, highest).await?,
-            ceiling: self.client.caller.services.bus.max_payload(),
-        })
-    }
-
-    /// The same, to read from.
+    /// Finds a topic to read from. `highest` is the last partition that the request names.
     pub async fn open_to_read(&self, name: &str, highest: u32) -> Result<Log, Refusal> {
         self.client.find_with(Scope::Read, name, highest).await
-    }
-
-    /// Waits for a place. Hold it until the batches are stored.
-    pub async fn begin_decoding(&self) -> Decoding {
-        let caller = &self.client.caller;
-        let own = caller.account.decodings().acquire_owned().await.ok();
-        let shared = caller.services.decodings.clone().acquire_owned().await.ok();
-        Decoding {
-            _permits: [own, shared],
-        }
     }
 
     /// Stores batches, no two of them for one partition, and gives each one's first offset. A quota

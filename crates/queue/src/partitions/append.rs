@@ -12,11 +12,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use buslane_bus::coordination::{ABSENT, State};
-use buslane_bus::wire::headers::name::MESSAGE_ID;
-use buslane_bus::{Org, Outgoing, Reserve};
+use buslane_bus::wire::headers::name::{MESSAGE_ID, SERIES_ID};
+use buslane_bus::{Bus, Org, Outgoing, Reserve};
 use tokio::time::Instant;
 
-use super::marks::{Mark, Sequenced, Verdict};
+use super::marks::{Mark, RecordIds, Sequenced, Verdict};
 use super::{Log, LogRecord};
 use crate::engine::{concurrently, stopped};
 use crate::envelope::check_size;
@@ -85,13 +85,13 @@ impl Holder {
 type Outcome = std::result::Result<u64, AppendError>;
 
 impl Log {
-    /// Checks every record against the bus's `ceiling`. `is_header` says which names and values a
+    /// Checks every record against the bus's ceiling. `is_header` says which names and values a
     /// message's `headers` can hold.
     pub fn prepare(
         &self,
         (partition, sequenced): (u32, Option<Sequenced>),
         records: Vec<LogRecord>,
-        ceiling: usize,
+        bus: &Bus,
         is_header: fn(&str, &str) -> bool,
     ) -> Result<Batch> {
         let (topic, subject) = (&self.0, self.0.partition_subject(partition)?);
@@ -100,11 +100,13 @@ impl Log {
                 "the topic sends to an outside broker, which only HTTP and SQS feed",
             ));
         }
-        let mut messages = Vec::with_capacity(records.len());
+        let id_header = if bus.is_node() { SERIES_ID } else { MESSAGE_ID };
+        let (mut messages, ceiling) = (Vec::with_capacity(records.len()), bus.max_payload());
+        let mut ids = sequenced.map(|batch| RecordIds::new(batch, partition));
         for (index, record) in (0..).zip(records) {
             let (envelope, payload) = record.into_stored(is_header);
-            let id = sequenced.map(|batch| batch.record_id(partition, index));
-            let headers = envelope.with_order(topic, envelope.headers(id)?)?;
+            let id = ids.as_mut().map(|ids| ids.at(index));
+            let headers = envelope.with_order(topic, envelope.headers_with_id(id_header, id)?)?;
             check_size(&headers, &payload, ceiling)?;
             messages.push(Outgoing::new(subject.clone(), payload).with_headers(headers));
         }
@@ -305,7 +307,8 @@ impl Queue {
             let page = scan.await?;
             for message in &page {
                 let headers = message.headers();
-                let id = headers.get(MESSAGE_ID).and_then(Sequenced::of_record_id);
+                let id = headers.get(SERIES_ID).or_else(|| headers.get(MESSAGE_ID));
+                let id = id.and_then(Sequenced::of_record_id);
                 if let Some((record, partition)) =
                     id.filter(|(it, _)| it.producer == holder.producer)
                 {

@@ -36,18 +36,7 @@ impl Sequenced {
         Self { first, ..self }
     }
 
-    /// The id by which the stream drops a repeat of one record. The dots keep it apart from any `dedupId`.
-    pub(super) fn record_id(self, partition: u32, index: u32) -> String {
-        let mut id = String::with_capacity(40);
-        let parts = [self.epoch.into(), partition, self.after(index).first];
-        id.push_str(itoa::Buffer::new().format(self.producer));
-        parts
-            .iter()
-            .for_each(|part| id.extend([".", itoa::Buffer::new().format(*part)]));
-        id
-    }
-
-    /// Reads what [`Self::record_id`] wrote, with its partition.
+    /// Reads one of [`RecordIds`], with its partition.
     pub(super) fn of_record_id(id: &str) -> Option<(Self, u32)> {
         let mut parts = id.split('.');
         let (producer, epoch) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
@@ -60,6 +49,31 @@ impl Sequenced {
             },
             partition,
         ))
+    }
+}
+
+/// The ids by which the stream drops repeats of a batch's records. Their dots keep them apart from
+/// any `dedupId`.
+pub(super) struct RecordIds {
+    batch: Sequenced,
+    text: String,
+    series_length: usize,
+}
+
+impl RecordIds {
+    pub(super) fn new(batch: Sequenced, partition: u32) -> Self {
+        let text = format!("{}.{}.{partition}.", batch.producer, batch.epoch);
+        Self {
+            batch,
+            series_length: text.len(),
+            text,
+        }
+    }
+
+    pub(super) fn at(&mut self, index: u32) -> &str {
+        self.text.truncate(self.series_length);
+        (self.text).push_str(itoa::Buffer::new().format(self.batch.after(index).first));
+        &self.text
     }
 }
 
@@ -242,7 +256,7 @@ mod tests {
             Err(AppendError::OutOfOrder)
         );
         assert_eq!(
-            Sequenced::of_record_id(&at(3, last).record_id(9, 2)),
+            Sequenced::of_record_id(RecordIds::new(at(3, last), 9).at(2)),
             Some((at(3, 1), 9))
         );
     }

@@ -5,12 +5,14 @@ mod fetch;
 mod groups;
 mod metadata;
 mod offsets;
+mod predecode;
 mod produce;
 mod settings;
 mod topics;
 
 use std::collections::HashSet;
 use std::hash::Hash;
+use std::sync::Arc;
 
 use buslane_gateway::logs::{LogCall, LogClient, OpenProducers};
 use buslane_queue::partitions::Log;
@@ -19,6 +21,7 @@ use futures_util::{StreamExt as _, stream};
 use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 
+pub(crate) use self::predecode::Predecoded;
 use self::produce::Retries;
 use crate::codec::{Head, Request};
 use crate::failure::{Close, Failure};
@@ -42,7 +45,7 @@ pub(crate) struct Peer {
 /// What a connection keeps between its requests.
 pub(crate) struct Session<'a> {
     endpoint: &'a Endpoint,
-    client: LogClient,
+    client: Arc<LogClient>,
     peer: Peer,
     producers: OpenProducers,
     retries: Retries,
@@ -55,20 +58,21 @@ impl<'a> Session<'a> {
         Self {
             endpoint,
             producers: client.open_producers(),
-            client,
+            client: client.into(),
             peer,
             retries: Retries::default(),
             fetches: 0,
         }
     }
 
-    pub(crate) fn client(&self) -> &LogClient {
+    pub(crate) fn client(&self) -> &Arc<LogClient> {
         &self.client
     }
 
     /// Takes a new login of the same org.
     pub(crate) fn renew(&mut self, client: LogClient) {
-        self.client.renew(client);
+        self.client = client.into();
+        self.client.resume();
     }
 
     /// Gives a whole frame, or nothing if the request has no answer. Each is boxed, so that a
@@ -77,6 +81,7 @@ impl<'a> Session<'a> {
         &'b mut self,
         head: &'b Head,
         request: Request,
+        predecoded: Predecoded,
     ) -> BoxFuture<'b, Result<Vec<u8>, Close>> {
         macro_rules! answer {
             ($work:expr) => {
@@ -86,7 +91,7 @@ impl<'a> Session<'a> {
         let version = head.version;
         match request {
             Request::Produce(it) => Box::pin(async move {
-                let answer = self.produce(it).await?;
+                let answer = self.produce(it, predecoded).await?;
                 answer.map_or(Ok(Vec::new()), |answer| head.answer(&answer))
             }),
             Request::InitProducerId(it) => answer!(self.init_producer_id(&it).await?),

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use buslane_gateway::identity::Scope;
-use buslane_gateway::logs::{Decoding, LogCall, OpenProducers, Target};
+use buslane_gateway::logs::{Decoding, LogCall, LogClient, OpenProducers, Target};
 use buslane_queue::Error;
 use buslane_queue::partitions::{AppendError, Batch, Sequenced};
 use bytes::Bytes;
@@ -16,6 +16,7 @@ use kafka_protocol::messages::produce_response::{PartitionProduceResponse, Topic
 use kafka_protocol::messages::*;
 
 use super::metadata::no_transactions;
+use super::predecode::{Decoded, Predecoded};
 use super::{Session, highest, partition_of, throttle_ms};
 use crate::failure::{Close, Code, Failure, Outcome as _};
 use crate::records::{Incoming, MAX_BATCH_BYTES, ReadError};
@@ -72,6 +73,7 @@ impl Retries {
 
 /// One request's batches on their way to the bus.
 struct Writer<'a> {
+    client: &'a LogClient,
     call: LogCall<'a>,
     producers: &'a mut OpenProducers,
     /// For every batch so far. One that is still pending has its partition's first offset.
@@ -114,8 +116,10 @@ impl Session<'_> {
     pub(super) async fn produce(
         &mut self,
         mut request: ProduceRequest,
+        predecoded: Predecoded,
     ) -> Result<Option<ProduceResponse>, Close> {
-        let mut writer = Writer::new(self.client.call().await, &mut self.producers);
+        let mut writer = Writer::new(&self.client, &mut self.producers).await;
+        let mut predecoded = predecoded.finish().await.into_iter();
         let refusal = match request.acks {
             _ if request
                 .transactional_id
@@ -135,7 +139,7 @@ impl Session<'_> {
             let partitions = highest(topic.partition_data.iter().map(|it| it.index));
             let target = match &refusal {
                 Some(refusal) => Err(refusal.clone()),
-                None => (writer.call.open_to_write(&topic.name, partitions).await)
+                None => (self.client.open_to_write(&topic.name, partitions).await)
                     .map_err(|refusal| Failure::of_topic(refusal, WHEN_AWAY)),
             };
             for data in &mut topic.partition_data {
@@ -149,9 +153,8 @@ impl Session<'_> {
                     )),
                 };
                 attempted.push(sequenced.filter(|_| may_try.is_ok()));
-                writer
-                    .add(may_try.and_then(|()| target.clone()), data.index, bytes)
-                    .await;
+                let target = may_try.and_then(|()| target.clone());
+                (writer.add(target, data.index, bytes, predecoded.next())).await;
             }
         }
         writer.flush().await;
@@ -193,9 +196,10 @@ impl Session<'_> {
 }
 
 impl<'a> Writer<'a> {
-    fn new(call: LogCall<'a>, producers: &'a mut OpenProducers) -> Self {
+    async fn new(client: &'a LogClient, producers: &'a mut OpenProducers) -> Self {
         Self {
-            call,
+            client,
+            call: client.call().await,
             producers,
             outcomes: Vec::new(),
             pending: Vec::new(),
@@ -205,12 +209,22 @@ impl<'a> Writer<'a> {
         }
     }
 
-    async fn add(&mut self, target: Result<Target, Failure>, index: i32, bytes: Bytes) {
+    async fn add(
+        &mut self,
+        target: Result<Target, Failure>,
+        index: i32,
+        bytes: Bytes,
+        decoded: Option<Decoded>,
+    ) {
         let prepared = async {
             let target = target?;
             let partition = partition_of(target.log(), index)?;
             let start = target.log().start(partition);
-            Ok((self.prepare(target, partition, bytes).await?, start))
+            let Some((batch, bytes)) = decoded else {
+                return Ok((self.prepare(target, partition, bytes).await?, start));
+            };
+            self.pending_bytes += bytes;
+            Ok((batch?, start))
         };
         let outcome = prepared.await.map(|(batch, start)| {
             self.pending.push((self.outcomes.len(), batch));
@@ -242,7 +256,7 @@ impl<'a> Writer<'a> {
             }
         }
         if self.decoding.is_none() {
-            self.decoding = Some(Arc::new(self.call.begin_decoding().await));
+            self.decoding = Some(Arc::new(self.client.begin_decoding().await));
         }
         let (place, count) = (self.decoding.clone(), batch.count);
         let decoding = tokio::task::spawn_blocking(move || {
@@ -273,12 +287,12 @@ impl<'a> Writer<'a> {
 }
 
 /// Also gives how much of `limit` it has used.
-fn decode(
+pub(super) fn decode(
     target: &Target,
     partition: u32,
     batch: &Incoming,
     limit: usize,
-) -> Result<(Result<Batch, Failure>, usize), ReadError> {
+) -> Result<Decoded, ReadError> {
     let (records, bytes) = batch.read(limit)?;
     let prepared =
         target

@@ -89,9 +89,8 @@ impl Wanted {
     };
 
     pub(super) fn of(log: &Log) -> Self {
-        let cleanup = log.cleanup();
-        // A topic that stops being only compacted has had no retention of its own.
-        let retention = (cleanup == Cleanup::Compact).then_some(Log::DEFAULT_RETENTION);
+        // A topic that stops being only compacted keeps everything until it is given a retention.
+        let (cleanup, retention) = (log.cleanup(), None);
         Self { cleanup, retention }
     }
 

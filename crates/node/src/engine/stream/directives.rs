@@ -10,6 +10,7 @@ use crate::engine::context::SECOND;
 #[derive(Default)]
 pub(super) struct Directives<'a> {
     pub(super) id: &'a [u8],
+    pub(super) series_id: &'a [u8],
     pub(super) expected_stream: &'a [u8],
     pub(super) expected_last_sequence: &'a [u8],
     pub(super) expected_last_id: &'a [u8],
@@ -41,6 +42,7 @@ impl<'a> Directives<'a> {
         for (name, value) in own {
             let field = match str::from_utf8(name).unwrap_or_default() {
                 name::MESSAGE_ID => &mut found.id,
+                name::SERIES_ID => &mut found.series_id,
                 name::EXPECTED_STREAM => &mut found.expected_stream,
                 name::EXPECTED_LAST_SEQUENCE => &mut found.expected_last_sequence,
                 name::EXPECTED_LAST_MESSAGE_ID => &mut found.expected_last_id,

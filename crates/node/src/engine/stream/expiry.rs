@@ -82,13 +82,20 @@ impl Stream {
     /// Removes what is due, and sets the alarm for what is next.
     pub(super) fn expire(&mut self, context: &mut Context) -> StoreResult<()> {
         let (now, window) = (context.now, self.config.duplicate_window);
-        if let Some(seen) = &mut self.seen {
+        let oldest_id = self.seen.as_mut().and_then(|seen| {
             seen.forget_until(now - window.0);
-            match seen.oldest() {
-                Some(oldest) if after(oldest, window) <= now => self.wake_by(now + 1, context),
-                Some(oldest) => self.wake_by(after(oldest, window).max(now + SECOND), context),
-                None => self.seen = None,
-            }
+            seen.oldest()
+        });
+        let oldest_run = self.series.as_mut().and_then(|series| {
+            series.forget_until(now - window.0);
+            series.oldest()
+        });
+        self.seen.take_if(|_| oldest_id.is_none());
+        self.series.take_if(|_| oldest_run.is_none());
+        match oldest_id.into_iter().chain(oldest_run).min() {
+            Some(oldest) if after(oldest, window) <= now => self.wake_by(now + 1, context),
+            Some(oldest) => self.wake_by(after(oldest, window).max(now + SECOND), context),
+            None => {}
         }
         self.lifetimes.take_if(|all| all.ends.is_empty());
         for _ in 0..limits::REMOVALS_PER_STEP {

@@ -49,6 +49,8 @@ impl Stream {
     #[inline]
     fn lookup_bytes(&self, key_bytes: u64) -> u64 {
         let ids = self.seen.as_ref().map_or(0, |seen| seen.len());
+        // A run takes up to twice the memory of an id.
+        let ids = ids + self.series.as_ref().map_or(0, |series| 2 * series.len());
         let lifetimes = self.lifetimes.as_ref().map_or(0, |all| all.len());
         key_bytes + footprint::MESSAGE_ID * ids as u64 + footprint::MESSAGE_TTL * lifetimes as u64
     }

@@ -14,6 +14,7 @@ mod publish;
 mod purge;
 mod removal;
 mod retry;
+mod series;
 
 use std::sync::Arc;
 
@@ -28,6 +29,7 @@ use dedup::SeenIds;
 use expiry::Lifetimes;
 pub(super) use removal::Cause;
 use retry::Postponed;
+use series::SeenSeries;
 
 use super::advisory::Event;
 use super::consumer::{Consumer, action};
@@ -47,6 +49,7 @@ pub(super) struct Stream {
     pub(super) config: StreamConfig,
     pub(super) consumers: Consumers,
     seen: Option<Box<SeenIds>>,
+    series: Option<Box<SeenSeries>>,
     /// The newest message that had an id, and that id.
     last_id: (u64, Vec<u8>),
     lifetimes: Option<Box<Lifetimes>>,
@@ -76,6 +79,7 @@ impl Stream {
             config,
             consumers: Consumers::default(),
             seen: None,
+            series: None,
             last_id: (0, Vec::new()),
             lifetimes: None,
             ageing_from: 0,

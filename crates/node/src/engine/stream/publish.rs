@@ -9,6 +9,7 @@ use buslane_wire::{HeaderBlock, MessageRef, Nanoseconds};
 
 use super::directives::{Directives, Lifetime, number};
 use super::memory::{MEMORY_FRAMING, MESSAGE_OVERHEAD};
+use super::series::SeriesId;
 use super::{Stream, dedup};
 use crate::engine::context::{Context, Failure, NEVER, SECOND, StoreResult, Time, after};
 use crate::engine::filter::search_by;
@@ -78,7 +79,10 @@ impl Stream {
         self.check_expectations(message.subject, &asked, context)?;
         let fingerprint = (!asked.id.is_empty()).then(|| dedup::fingerprint(asked.id));
         let since = context.now - self.config.duplicate_window.0;
-        if let Some(sequence) = fingerprint.and_then(|id| self.seen.as_ref()?.find(id, since)) {
+        let series_id = SeriesId::parse(asked.series_id);
+        let repeated = (fingerprint.and_then(|id| self.seen.as_ref()?.find(id, since)))
+            .or_else(|| self.series.as_mut()?.find(series_id?));
+        if let Some(sequence) = repeated {
             return Ok(Stored {
                 sequence,
                 is_duplicate: true,
@@ -111,6 +115,10 @@ impl Stream {
                 let text = "the message is stored, but its rollup failed; send it again";
                 return Err(ErrorCode::STREAM_GENERAL.because(text).into());
             }
+        }
+        if let Some(id) = series_id {
+            self.series.get_or_insert_default().add(id, sequence, time);
+            self.wake_by(after(time, self.config.duplicate_window), context);
         }
         if let Some(fingerprint) = fingerprint {
             let seen = Note::Seen {

@@ -83,3 +83,21 @@ fn a_file_streams_index_rises_and_falls_with_what_stays_resident() {
     rig.call("STREAM.PURGE.S", json!({}));
     assert_eq!(rig.charged(), (0, empty));
 }
+
+#[test]
+fn a_run_of_series_ids_drops_repeats_and_is_charged_once_until_its_window_ends() {
+    let mut rig = Rig::new();
+    rig.stream("CREATE", json!({"duplicate_window": 5 * SECOND}));
+    rig.publish("s.a", &[]);
+    let (_, before) = rig.charged();
+    for is_repeat in [false, true] {
+        for number in 0..100 {
+            let receipt = rig.publish("s.a", &[("Nats-Series-Id", &format!("a.b.{number}"))]);
+            assert_eq!((receipt.seq, receipt.duplicate), (number + 2, is_repeat));
+        }
+    }
+    assert_eq!(rig.charged().1, before + 2 * MESSAGE_ID);
+    rig.wait(7 * SECOND);
+    assert_eq!(rig.charged().1, before);
+    assert!(!rig.publish("s.a", &[("Nats-Series-Id", "a.b.0")]).duplicate);
+}
