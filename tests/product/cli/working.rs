@@ -153,6 +153,18 @@ async fn the_partition_key_is_the_messages_own_or_unset() {
 }
 
 #[tokio::test]
+async fn a_message_without_a_value_is_told_from_an_empty_one() {
+    let shell = Shell::start().await;
+    for (payload, encoding) in [(json!(null), "none"), (json!(""), "text")] {
+        let message = json!({"topic": "jobs", "payload": payload, "encoding": encoding});
+        (shell.tenant.post("/v1/queue/publish", message).await).expect(200);
+    }
+    let script = r#"echo "$BUSLANE_ENCODING:$(cat)""#;
+    let mut work = shell.command("work jobs -n 2 -- sh -c", &[script]);
+    assert_eq!(Outcome::of(&mut work).ok(), "none:\ntext:\n");
+}
+
+#[tokio::test]
 async fn a_program_that_cannot_start_ends_the_worker() {
     let shell = Shell::start().await;
     shell.feed("publish jobs", "1\n2\n").ok();

@@ -98,6 +98,27 @@ async fn a_commit_outlives_a_crash_but_not_its_topic() {
     assert_eq!(kafka.committed("g").await, 2);
     let topic = tenant.get("/v1/queue/topic/orders").await.expect(200);
     assert_eq!(topic["kafkaGroups"], json!([{"name": "g", "backlog": 1}]));
+    let (url, token) = (&server.api, &tenant.token);
+    let grow = [
+        "topic",
+        "set",
+        TOPIC,
+        "--partitions",
+        "3",
+        "--url",
+        url,
+        "--token",
+        token,
+    ];
+    let shown = run(&server, &grow).await
+        + &run(&server, &[&["topic", "get", TOPIC], &grow[5..]].concat()).await;
+    let words = Vec::from_iter(shown.split_whitespace())
+        .join(" ")
+        .to_lowercase();
+    assert!(
+        words.contains("partitions 3") && words.ends_with("kafka-group backlog g 1"),
+        "{shown}"
+    );
     tenant.delete("/v1/queue/topic/orders").await.expect(204);
     assert_eq!(kafka.create(TOPIC, 1).await, 0);
     assert_eq!(kafka.committed("g").await, -1);
@@ -121,4 +142,24 @@ async fn a_group_counts_as_a_consumer_and_goes_with_its_org() {
     run(&server, &["org", "delete", &tenant.org]).await;
     let left = deletion::streams_on_the_bus(&server, &tenant.org).await;
     assert_eq!(left, [] as [&str; 0]);
+}
+
+#[tokio::test]
+async fn a_member_joins_while_idle_fetches_use_up_the_parked_quota() {
+    let (server, tenant, mut idle) = start_with("parked_requests = 1").await;
+    let fetching = async {
+        loop {
+            idle.call(12, Kafka::fetching(0, 0, 30_000)).await;
+        }
+    };
+    let joining = async {
+        let is_parked = async || used(&tenant, "parked_requests").await == 1;
+        until("the fetch to wait", is_parked).await;
+        Kafka::connect(&server, &tenant).await.join("g").await;
+        assert!(is_parked().await);
+    };
+    tokio::select! {
+        () = fetching => {}
+        () = joining => {}
+    }
 }

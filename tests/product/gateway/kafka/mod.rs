@@ -123,7 +123,12 @@ impl Kafka {
     }
 
     /// Gives the first offset, or the error's code.
-    async fn produce(&mut self, partition: i32, mut records: Vec<Record>) -> Result<i64, i16> {
+    async fn produce(&mut self, partition: i32, records: Vec<Record>) -> Result<i64, i16> {
+        self.send(9, &Self::producing(partition, records)).await;
+        self.produced().await
+    }
+
+    fn producing(partition: i32, mut records: Vec<Record>) -> ProduceRequest {
         let first = records[0].sequence;
         for (index, record) in (0..).zip(&mut records) {
             (record.offset, record.sequence) = (index.into(), first + index);
@@ -138,7 +143,11 @@ impl Kafka {
         let topic = (TopicProduceData::default().with_name(text(TOPIC).into()))
             .with_partition_data(vec![data.with_records(Some(batch.into()))]);
         let request = ProduceRequest::default().with_acks(-1);
-        let answer = self.call(9, request.with_topic_data(vec![topic])).await;
+        request.with_topic_data(vec![topic])
+    }
+
+    async fn produced(&mut self) -> Result<i64, i16> {
+        let answer = self.answer::<ProduceRequest>(9).await.unwrap();
         let answer = &answer.responses[0].partition_responses[0];
         match answer.error_code {
             0 => Ok(answer.base_offset),

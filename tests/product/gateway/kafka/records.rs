@@ -114,3 +114,53 @@ async fn over_its_rate_a_client_is_delayed_and_told_so() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn large_requests_that_are_sent_together_are_each_judged_in_their_turn() {
+    let (server, tenant, _kafka) = start_with("").await;
+    let prefixed = narrowed(&tenant, json!({"prefix": "ord"})).await;
+    let mut kafka = Kafka::connect(&server, &prefixed).await;
+    let value = "x".repeat(1000);
+    let large = |partition, first| Kafka::producing(partition, batch(first, &[&*value; 100]));
+    let mut outside = large(0, 0);
+    outside.topic_data[0].name = text("other").into();
+    let cases = [
+        (large(0, 0), Ok(0)),
+        (large(0, 100), Ok(100)),
+        (large(0, 0), Ok(0)),
+        (outside, Err(29)),
+        (large(2, 0), Err(3)),
+        (large(0, 200), Ok(200)),
+        (large(0, 301), Err(45)),
+        (large(1, 0), Ok(300)),
+    ];
+    for (request, _) in &cases {
+        kafka.send(9, request).await;
+    }
+    kafka.send(12, &Kafka::fetching(0, 0, 0)).await;
+    kafka.send(9, &large(1, 100)).await;
+    kafka.0.write_all(b"\0\0\0\x01!").await.unwrap();
+    for (_, expected) in cases {
+        assert_eq!(kafka.produced().await, expected);
+    }
+    assert_eq!(kafka.fetched().await.len(), 300);
+    assert_eq!(kafka.produced().await, Ok(400));
+    assert!(kafka.answer::<ProduceRequest>(9).await.is_none());
+}
+
+#[tokio::test]
+async fn a_topic_that_stops_being_compacted_loses_nothing_until_it_is_given_a_retention() {
+    use kafka_protocol::messages::incremental_alter_configs_request::*;
+
+    let (_server, tenant, mut kafka) = start_with("").await;
+    for policy in ["compact", "delete"] {
+        let config = AlterableConfig::default().with_name("cleanup.policy".into());
+        let topic = (AlterConfigsResource::default().with_resource_type(2))
+            .with_resource_name(text(TOPIC))
+            .with_configs(vec![config.with_value(Some(policy.into()))]);
+        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![topic]);
+        assert_eq!(kafka.call(1, request).await.responses[0].error_code, 0);
+        let topic = tenant.get("/v1/queue/topic/orders").await.expect(200);
+        assert_eq!(topic["retentionMs"], 36_500_u64 * 86_400_000);
+    }
+}
