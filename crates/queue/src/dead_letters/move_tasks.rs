@@ -247,7 +247,12 @@ impl Queue {
         };
         let task = self.edit_move_task(&source.0, job.task, count).await?;
         Ok(task.filter(MoveTask::is_active).map(|task| {
-            let pause = task.rate.map_or(Duration::ZERO, |_| SLICE_INTERVAL);
+            let is_paced = task.rate.is_some() || moved == 0;
+            let pause = if is_paced {
+                SLICE_INTERVAL
+            } else {
+                Duration::ZERO
+            };
             pause.saturating_sub(began.elapsed())
         }))
     }
@@ -269,19 +274,19 @@ impl Queue {
         let failed = |reason: &str| Ok((0, Some(MoveStatus::Failed(reason.to_owned()))));
         match moved {
             Ok(0) if self.0.shutdown.is_cancelled() => Ok((0, None)),
-            Ok(0) if task.destination.is_none() && self.has_stuck_messages(source).await? => {
-                failed("the remaining messages have no source queue, or it no longer exists")
-            }
-            Ok(0) => Ok((0, Some(MoveStatus::Completed))),
+            Ok(0) => match self.count_group(&source.0, &GroupName::default()).await?.0 {
+                // An instance may have died with them, and then they come back.
+                left if left.in_flight > 0 => Ok((0, None)),
+                left if left.backlog > 0 && task.destination.is_none() => {
+                    failed("the remaining messages have no source queue, or it no longer exists")
+                }
+                _ => Ok((0, Some(MoveStatus::Completed))),
+            },
             Ok(moved) => Ok((moved as u64, None)),
             Err(Error::TopicNotFound) => failed("the destination no longer exists"),
             Err(error) if error.is_out_of_space() => failed(&error.to_string()),
             Err(error) => Err(error),
         }
-    }
-
-    async fn has_stuck_messages(&self, source: &WorkQueue) -> Result<bool> {
-        Ok(self.count_work_queue(source).await?.visible > 0)
     }
 
     /// Copies up to `count` messages to another topic, and then settles them.

@@ -9,8 +9,17 @@ fn policy(target: &str, count: Value) -> Value {
 
 /// Returns the source, and its dead-letter queue with so many messages.
 async fn start_with_letters(count: u64) -> (Server, SqsQueue, SqsQueue) {
-    let (server, sqs) = start_with("").await;
-    let dead = sqs.create("dead", json!({})).await;
+    with_letters(Server::start().await, count).await
+}
+
+/// For exact counts. On a shared cluster, another test's instance may be killed while it runs the task.
+async fn start_alone_with_letters(count: u64) -> (Server, SqsQueue, SqsQueue) {
+    with_letters(Server::embedded().await, count).await
+}
+
+async fn with_letters(server: Server, count: u64) -> (Server, SqsQueue, SqsQueue) {
+    let sqs = Sqs::new(&server.tenant(), json!({})).await;
+    let dead = sqs.create("dead", json!({"VisibilityTimeout": "5"})).await;
     let jobs = sqs.create("jobs", policy("dead", json!(1))).await;
     for number in 0..count {
         jobs.send(&number.to_string()).await;
@@ -100,7 +109,7 @@ async fn a_message_is_moved_when_it_next_comes_up_after_its_last_receive() {
 }
 
 #[tokio::test]
-async fn a_task_survives_a_crash_and_stops_at_the_count_that_it_began_with() {
+async fn a_task_survives_a_crash() {
     let (mut server, jobs, dead) = start_with_letters(6).await;
     let slowly = json!({"MaxNumberOfMessagesPerSecond": 1});
     dead.start_move(slowly).await.expect(200);
@@ -115,7 +124,26 @@ async fn a_task_survives_a_crash_and_stops_at_the_count_that_it_began_with() {
     assert_eq!(task["ApproximateNumberOfMessagesToMove"], 6);
     jobs.await_counts([6, 0, 0]).await;
     dead.await_counts([0, 0, 0]).await;
+}
 
+#[tokio::test]
+async fn a_task_waits_for_a_message_that_is_taken_from_under_it() {
+    let (_server, jobs, dead) = start_alone_with_letters(20).await;
+    let held = dead.await_with(json!({"VisibilityTimeout": 3600})).await;
+    dead.start_move(json!({"MaxNumberOfMessagesPerSecond": 4}))
+        .await
+        .expect(200);
+    let taken = dead.await_with(json!({"VisibilityTimeout": 3600})).await;
+    jobs.await_counts([18, 0, 0]).await;
+    dead.delete(&held).await.expect(200);
+    dead.hide(&taken, 3).await.expect(200);
+    let task = dead.await_task("COMPLETED").await;
+    assert_eq!(task["ApproximateNumberOfMessagesMoved"], 19);
+}
+
+#[tokio::test]
+async fn a_task_stops_at_the_count_that_it_began_with_and_needs_somewhere_to_move_to() {
+    let (_server, jobs, dead) = start_alone_with_letters(0).await;
     let other = jobs.sqs.create("other", json!({})).await;
     for body in ["a", "b", "c"] {
         dead.send(body).await;
@@ -137,7 +165,7 @@ async fn a_task_survives_a_crash_and_stops_at_the_count_that_it_began_with() {
 
 #[tokio::test]
 async fn a_task_can_be_cancelled_and_the_last_ten_are_listed() {
-    let (_server, jobs, dead) = start_with_letters(60).await;
+    let (_server, jobs, dead) = start_alone_with_letters(60).await;
     let started = dead
         .start_move(json!({"MaxNumberOfMessagesPerSecond": 1}))
         .await
