@@ -83,6 +83,7 @@ test("topics and groups are set, listed, moved and deleted", async () => {
   assert.deepEqual(topic, {
     ...{ name: "a.b", messages: 0, delayed: 0, bytes: 0, groups: [] },
     ...{ retentionMs: 3_600_000, dedupWindowMs: 120_000, storage: "memory", ordered: false },
+    partitions: 1,
   });
   await fill(queue, "a.b", 3);
   assert.equal(BigInt((await queue.getTopic("a.b")).lastOffset), BigInt(lastOffset) + 3n);
