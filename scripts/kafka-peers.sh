@@ -30,11 +30,7 @@ await_port() {
 }
 
 install_kafka() {
-  need java
-  need mvn
-  install_once kafka interop/backends/kafka/pom.xml mvn --quiet --batch-mode \
-    --file interop/backends/kafka/pom.xml dependency:copy-dependencies \
-    -DoutputDirectory="$PEERS/kafka"
+  install_from_maven kafka interop/backends/kafka/pom.xml
 }
 
 # spawn_kafka DIRECTORY JAVA_OPTION...: starts one KRaft node with the settings on stdin added.

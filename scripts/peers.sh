@@ -34,6 +34,19 @@ install_once() {
   ) 9>"$stamp.lock"
 }
 
+copy_jars() {
+  # Jars of earlier pins would stay on the class path.
+  rm -rf "$1"
+  mvn --quiet --batch-mode --file "${@:2}" dependency:copy-dependencies -DoutputDirectory="$1"
+}
+
+# install_from_maven NAME POM [OPTION...]: puts its dependencies in $PEERS/NAME.
+install_from_maven() {
+  need java
+  need mvn
+  install_once "$1" "$2" copy_jars "$PEERS/$1" "${@:2}"
+}
+
 install_debian() {
   local as_root=()
   ((EUID == 0)) || as_root=(sudo)

@@ -17,11 +17,7 @@ use_sqs() {
 }
 
 install_elasticmq() {
-  need java
-  need mvn
-  install_once elasticmq interop/sqs/elasticmq/pom.xml mvn --quiet --batch-mode \
-    --file interop/sqs/elasticmq/pom.xml dependency:copy-dependencies \
-    -DoutputDirectory="$PEERS/elasticmq"
+  install_from_maven elasticmq interop/sqs/elasticmq/pom.xml
 }
 
 # ELASTICMQ_JAVA_OPTIONS replaces the JVM's options, which favour a quick start over speed.
