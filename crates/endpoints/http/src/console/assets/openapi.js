@@ -38,6 +38,23 @@
 
 /** @typedef {{ name: string, type: string, isRequired: boolean, description?: string, depth: number }} Property */
 
+/** @typedef {{ method: string, path: string, operation: Operation }} Route */
+
+/**
+ * @param {Description} description
+ * @returns {Map<string, Route>} By operation id.
+ */
+export function routesOf({ paths }) {
+  const routes = Object.entries(paths).flatMap(([path, methods]) =>
+    Object.entries(methods).map(([method, operation]) => ({
+      method: method.toUpperCase(),
+      path,
+      operation,
+    })),
+  );
+  return new Map(routes.map((route) => [route.operation.operationId, route]));
+}
+
 /** A schema that refers to itself would otherwise expand for ever. */
 const MAX_DEPTH = 4;
 

@@ -1,12 +1,24 @@
 // The API reference, drawn from the server's own `/openapi.json`. It needs no token.
 
 import { ROOT } from "../api.js";
+import { exampleOf, PLACEHOLDERS } from "../examples.js";
 import { sentence } from "../format.js";
-import { Schemas } from "../openapi.js";
+import { routesOf, Schemas } from "../openapi.js";
 import { h, render } from "../ui/dom.js";
-import { address, badge, card, curl, empty, filterBox, heading, muted } from "../ui/parts.js";
+import {
+  address,
+  badge,
+  card,
+  curl,
+  empty,
+  filterBox,
+  heading,
+  link,
+  muted,
+  snippet,
+} from "../ui/parts.js";
 
-/** @import { Body, Description, Operation, Property } from "../openapi.js" */
+/** @import { Body, Description, Property, Route } from "../openapi.js" */
 
 const SOURCE = new URL("openapi.json", ROOT);
 /** In the order in which they are shown. Any other tag follows under its own name. */
@@ -35,15 +47,15 @@ export function referencePage(signal, wanted) {
     /** @type {Description} */
     const description = await response.json();
     const schemas = new Schemas(description);
+    const routes = routesOf(description);
     /** @type {Map<string, HTMLElement[]>} */
     const surfaces = new Map([...SURFACES.keys()].map((tag) => [tag, []]));
-    for (const [route, methods] of Object.entries(description.paths)) {
-      for (const [method, operation] of Object.entries(methods)) {
-        const element = entry(schemas, method.toUpperCase(), route, operation, wanted);
-        const tag = operation.tags?.[0] ?? "other";
-        surfaces.set(tag, [...(surfaces.get(tag) ?? []), element]);
-        entries.push({ element, text: `${method} ${route} ${operation.summary}`.toLowerCase() });
-      }
+    for (const route of routes.values()) {
+      const { method, path, operation } = route;
+      const element = entry(route, () => detail(route, schemas, routes), wanted);
+      const tag = operation.tags?.[0] ?? "other";
+      surfaces.set(tag, [...(surfaces.get(tag) ?? []), element]);
+      entries.push({ element, text: `${method} ${path} ${operation.summary}`.toLowerCase() });
     }
     content.replaceChildren(
       ...[...surfaces].map(([tag, elements]) =>
@@ -73,7 +85,32 @@ export function referencePage(signal, wanted) {
       ],
       search,
     ),
+    tokenHelp(),
     content,
+  );
+}
+
+function tokenHelp() {
+  return h(
+    "section",
+    { class: "stack", "aria-label": "Getting a token" },
+    h(
+      "p",
+      {},
+      prose(
+        "The examples read your token from `$TOKEN`. Get one from whoever runs this server, or " +
+          "from your own identity provider if the server trusts it. On the server, with the " +
+          "`--data-dir` or `--config` that it runs with, this prints one:",
+      ),
+    ),
+    snippet("export TOKEN=$(buslane token --org acme)"),
+    h(
+      "p",
+      {},
+      "Any token can ",
+      link(["api", "mint_token"], "mint a narrower one"),
+      " for a service or a browser.",
+    ),
   );
 }
 
@@ -83,16 +120,14 @@ function prose(text = "") {
 }
 
 /**
- * @param {Schemas} schemas
- * @param {string} method
- * @param {string} route
- * @param {Operation} operation
+ * @param {Route} route
+ * @param {() => HTMLElement} makeDetail Called when the entry is first opened.
  * @param {string} [wanted]
  */
-function entry(schemas, method, route, operation, wanted) {
+function entry({ method, path, operation }, makeDetail, wanted) {
   const { operationId, summary } = operation;
   function ontoggle() {
-    if (element.children.length === 1) element.append(detail(schemas, method, route, operation));
+    if (element.children.length === 1) element.append(makeDetail());
     // The address can be shared, and going back does not step through every operation.
     if (element.open && element.isConnected)
       history.replaceState(null, "", address(["api", operationId]));
@@ -104,7 +139,7 @@ function entry(schemas, method, route, operation, wanted) {
       "summary",
       {},
       badge(method, method === "GET" ? "good" : method === "DELETE" ? "bad" : "warn"),
-      h("code", {}, route),
+      h("code", {}, path),
       muted(prose(summary)),
     ),
   );
@@ -112,24 +147,25 @@ function entry(schemas, method, route, operation, wanted) {
 }
 
 /**
+ * @param {Route} route
  * @param {Schemas} schemas
- * @param {string} method
- * @param {string} route
- * @param {Operation} operation
+ * @param {Map<string, Route>} routes
  */
-function detail(
-  schemas,
-  method,
-  route,
-  { summary, description, parameters = [], requestBody, responses, security = [] },
-) {
+function detail(route, schemas, routes) {
+  const {
+    summary,
+    description,
+    parameters = [],
+    requestBody,
+    responses,
+    security = [],
+  } = route.operation;
   /** @param {Body} [body] */
   const schemaOf = (body) => Object.values(body?.content ?? {})[0]?.schema;
   const request = schemaOf(requestBody);
   const needsToken = security.some((option) => Object.keys(option).length > 0);
   const answers = Object.entries(responses);
   const refusals = answers.filter(([status]) => !status.startsWith("2"));
-  const path = route.slice(1).replace(/\{(\w+)\}/g, (_, name) => name.toUpperCase());
   const given = parameters.map(
     ({ name, in: place, required = false, description, schema = {} }) => ({
       name,
@@ -166,7 +202,7 @@ function detail(
       "div",
       {},
       h("h3", {}, "Example"),
-      curl(method, path, { body: request && schemas.example(request), needsToken }),
+      example(route, routes, { body: request && schemas.example(request), needsToken }),
       refusals.length > 0 && [
         h("h3", {}, "Refusals"),
         h(
@@ -186,6 +222,35 @@ function detail(
         ),
       ],
     ),
+  );
+}
+
+/**
+ * The command, and what to do before running it.
+ * @param {Route} route
+ * @param {Map<string, Route>} routes
+ * @param {{ body: unknown, needsToken: boolean }} defaults
+ */
+function example(route, routes, defaults) {
+  const {
+    path,
+    body = defaults.body,
+    after = [],
+    note,
+  } = exampleOf(route.operation.operationId, route.path);
+  const steps = after.map((id, index) => {
+    const { method, path } = routes.get(id) ?? { method: "", path: id };
+    return [index > 0 && ", then ", link(["api", id], `${method} ${path}`)];
+  });
+  const replacements = [...PLACEHOLDERS]
+    .filter(([word]) => JSON.stringify([path, body]).includes(word))
+    .map(([word, field]) => ` Replace \`${word}\` with the \`${field}\` in the last answer.`);
+  return h(
+    "div",
+    { class: "example" },
+    steps.length > 0 && h("p", {}, "First run ", steps, ".", replacements.map(prose)),
+    curl(route.method, path, { ...defaults, body }),
+    note && h("p", {}, prose(note)),
   );
 }
 
