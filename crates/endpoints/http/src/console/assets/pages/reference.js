@@ -247,7 +247,7 @@ function example(route, routes, defaults) {
     .map(([word, field]) => ` Replace \`${word}\` with the \`${field}\` in the last answer.`);
   return h(
     "div",
-    { class: "example" },
+    { class: "example stack" },
     steps.length > 0 && h("p", {}, "First run ", steps, ".", replacements.map(prose)),
     curl(route.method, path, { ...defaults, body }),
     note && h("p", {}, prose(note)),
