@@ -30,7 +30,7 @@ pub use backoff::Backoff;
 pub use error::{DialError, Error};
 pub use jetstream::{
     AckAddress, Bucket, BucketConfig, BucketInfo, Delivery, Entry, Get, Holding, JetStream,
-    KeyPage, Metadata, Operation, Pull, Purge, Reserve, StreamDetails,
+    KeyPage, Metadata, Operation, Pull, Purge, Reserve, Run, StreamDetails,
 };
 pub use names::{
     BucketName, ConsumerName, Filter, HoldingKind, InvalidName, Key, Owner, Physical, QueueSpace,

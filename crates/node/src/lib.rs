@@ -28,7 +28,8 @@ pub mod simulation;
 mod statistics;
 
 pub use local::{
-    Absent, Error, Handle, PendingPull, PendingReceipt, PendingReply, Pull, Pulled, Subscription,
+    Absent, Error, Handle, PendingPull, PendingReceipt, PendingReply, Pull, Pulled, Run,
+    Subscription,
 };
 pub use node::{Config, Node, NodeInfo, StartError};
 pub use port::{Credential, ListenOptions};

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use buslane_bus::wire::headers::name::MESSAGE_ID;
-use buslane_bus::wire::{Headers, Timestamp};
+use buslane_bus::wire::{HeaderBlock, Headers, Timestamp};
 use buslane_bus::{Outgoing, Subject};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -199,30 +199,22 @@ impl Envelope {
 
     /// Adds the key's hash to this envelope's headers, if the topic is ordered.
     pub(crate) fn with_order(&self, topic: &Topic, headers: Headers) -> Result<Headers> {
-        let Some(key) = self.key.as_ref().filter(|_| topic.record.ordered) else {
+        let Some(hash) = self.key_hash(topic) else {
             return Ok(headers);
         };
-        let hash = KeyHash::new(topic.record.incarnation, key).to_string();
         (headers.extended([(ORDER_HEADER, hash)])).map_err(|_| Error::Damaged)
+    }
+
+    fn key_hash(&self, topic: &Topic) -> Option<String> {
+        let key = self.key.as_ref().filter(|_| topic.record.ordered)?;
+        Some(KeyHash::new(topic.record.incarnation, key).to_string())
     }
 
     /// The header block that is the same in any topic.
     pub(crate) fn headers(&self, dedup_id: Option<String>) -> Result<Headers> {
-        self.headers_with_id(MESSAGE_ID, dedup_id.as_deref())
-    }
-
-    pub(crate) fn headers_with_id(&self, id_header: &str, id: Option<&str>) -> Result<Headers> {
-        let plain = Self {
-            timestamp: self.timestamp,
-            ..Self::default()
-        };
-        let encoded = match *self == plain {
-            true => None,
-            false => Some(BASE64_STANDARD.encode(serde_json::to_vec(self)?)),
-        };
-        let mut digits = itoa::Buffer::new();
+        let (encoded, mut digits) = (self.encode()?, itoa::Buffer::new());
         let pairs = [
-            (id_header, id),
+            (MESSAGE_ID, dedup_id.as_deref()),
             (HEADER, encoded.as_deref()),
             (TIME_HEADER, self.timestamp.map(|time| digits.format(time))),
         ];
@@ -231,10 +223,46 @@ impl Envelope {
             .filter_map(|(name, value)| Some((name, value?)));
         Headers::from_pairs(pairs).map_err(|_| Error::Damaged)
     }
+
+    /// Writes a log record's whole block, with no allocation if it has only a value and a time.
+    /// `id` is a header of our own making.
+    pub(crate) fn write_headers(
+        &self,
+        topic: &Topic,
+        id: Option<(&str, &str)>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let (encoded, hash) = (self.encode()?, self.key_hash(topic));
+        let (mut pairs, mut count, mut digits) = ([("", ""); 4], 0, itoa::Buffer::new());
+        let present = [
+            id,
+            encoded.as_deref().map(|text| (HEADER, text)),
+            self.timestamp
+                .map(|time| (TIME_HEADER, digits.format(time))),
+            hash.as_deref().map(|hash| (ORDER_HEADER, hash)),
+        ];
+        for pair in present.into_iter().flatten() {
+            (pairs[count], count) = (pair, count + 1);
+        }
+        HeaderBlock::default().extend_unchecked_into(out, &pairs[..count]);
+        Ok(())
+    }
+
+    /// `None` if it says nothing but the time.
+    fn encode(&self) -> Result<Option<String>> {
+        let plain = Self {
+            timestamp: self.timestamp,
+            ..Self::default()
+        };
+        match *self == plain {
+            true => Ok(None),
+            false => Ok(Some(BASE64_STANDARD.encode(serde_json::to_vec(self)?))),
+        }
+    }
 }
 
 /// Checks a publisher's message against the bus's ceiling.
-pub(crate) fn check_size(headers: &Headers, payload: &[u8], ceiling: usize) -> Result<()> {
+pub(crate) fn check_size(headers: HeaderBlock<'_>, payload: &[u8], ceiling: usize) -> Result<()> {
     at_most("the headers are", headers.len(), MAX_HEADER_BYTES)?;
     let room = ceiling.saturating_sub(RESERVED_BYTES);
     at_most("the message is", headers.len() + payload.len(), room)

@@ -17,6 +17,7 @@ mod peek;
 mod pull;
 mod puller;
 mod reserve;
+mod runs;
 mod scan;
 #[cfg(test)]
 mod server_tests;
@@ -43,6 +44,7 @@ pub use messages::Get;
 pub use peek::Metadata;
 pub use pull::{AckAddress, Delivery, Pull};
 pub use reserve::Reserve;
+pub use runs::Run;
 pub use streams::Purge;
 
 use crate::port::{ELECTION_BACKOFF, TIMEOUT, is_transient, no_answer, with_timeout};

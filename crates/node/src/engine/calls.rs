@@ -10,6 +10,7 @@ use super::filter::search_by;
 use super::output::Requester;
 use crate::Absent;
 use crate::intake::{Call, Operation, Outcome};
+use crate::local::RunPart;
 use crate::routing::StreamId;
 
 impl Engine {
@@ -43,6 +44,7 @@ impl Engine {
             Operation::StoreThenAck(ack) => {
                 self.store_then_ack(message, stream, &ack, &mut outcome)
             }
+            Operation::Store(part) => self.store_part(stream, &part, &mut outcome),
         };
         if let Some(caller) = caller {
             self.context.output.tell(caller, outcome);
@@ -87,6 +89,21 @@ impl Engine {
             Ok(())
         });
         served.map(drop)
+    }
+
+    fn store_part(
+        &mut self,
+        stream: Option<StreamId>,
+        part: &RunPart,
+        outcome: &mut Outcome,
+    ) -> StoreResult<()> {
+        let context = &mut self.context;
+        let mut stream = stream.and_then(|id| self.streams.get(id));
+        *outcome =
+            Outcome::Sequences(part.store_each(|message, id| {
+                stream.as_mut()?.publish_in_run(message, id, context).ok()
+            }));
+        stream.map_or(Ok(()), |stream| stream.settle(context))
     }
 
     /// The outcome lists the receipt, and then whether the ack was taken, unless none was sent.

@@ -10,6 +10,7 @@ use crate::batch::Batch;
 use crate::engine::Address;
 use crate::flow::Flow;
 use crate::link::RoundTrip;
+use crate::local::RunPart;
 use crate::routing::{Outbox, SenderId, StreamId};
 use crate::{Absent, Pull, Statistics};
 
@@ -96,6 +97,7 @@ impl Answer {
                 size_of_val(&sequences[..]) + absent.patterns.iter().map(String::len).sum::<usize>()
             }
             Operation::StoreThenAck(ack) => ack.subject.len() + ack.size(),
+            Operation::Store(part) => part.size(),
         }
     }
 }
@@ -111,6 +113,8 @@ pub(crate) enum Operation {
     Ack(Vec<u64>, Absent),
     /// Once the call's own message is stored, sends this one to its ack subject.
     StoreThenAck(Message),
+    /// The call's own message is only the subject.
+    Store(RunPart),
 }
 
 /// `None` if no stream captured the message.
@@ -128,6 +132,7 @@ pub(crate) struct Taken {
 pub(crate) enum Outcome {
     Receipt(Result<PubAck, ApiError>),
     Receipts(Vec<Receipt>),
+    Sequences(Vec<u64>),
     Reply(Message),
     Pulled(Taken),
     /// No stream or consumer had a use for it.

@@ -200,7 +200,7 @@ impl Handle {
         Ok((receipt, matches!(receipts.next(), Some(Ok(_)))))
     }
 
-    fn check_storable(&self, message: &MessageRef<'_>) -> Result<(), Error> {
+    pub(super) fn check_storable(&self, message: &MessageRef<'_>) -> Result<(), Error> {
         match message.reply.is_some() || intake::is_service(message.subject) {
             true => Err(Error::InvalidSubject),
             false => self.check(message),

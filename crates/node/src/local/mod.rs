@@ -2,6 +2,7 @@
 
 mod batches;
 mod pending;
+mod run;
 mod subscription;
 
 use std::sync::Arc;
@@ -12,6 +13,8 @@ use buslane_wire::jetstream::ApiError;
 use buslane_wire::protocol::MAX_CONTROL_LINE;
 use buslane_wire::{Message, MessageRef, subject};
 pub use pending::{PendingReceipt, PendingReply};
+pub use run::Run;
+pub(crate) use run::RunPart;
 pub use subscription::Subscription;
 use tokio::sync::oneshot;
 

@@ -77,7 +77,7 @@ impl<'a> Intake<'a> {
             is_first_delivery: message.is_first_delivery,
         };
         let ceiling = self.queue.0.bus.max_payload();
-        check_size(&prepared.headers, &prepared.body, ceiling)?;
+        check_size(prepared.headers.block(), &prepared.body, ceiling)?;
         Ok(Some(prepared))
     }
 

@@ -12,8 +12,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use buslane_bus::coordination::{ABSENT, State};
+use buslane_bus::wire::HeaderBlock;
 use buslane_bus::wire::headers::name::{MESSAGE_ID, SERIES_ID};
-use buslane_bus::{Bus, Org, Outgoing, Reserve};
+use buslane_bus::{Bus, Org, Reserve, Run};
 use tokio::time::Instant;
 
 use super::marks::{Mark, RecordIds, Sequenced, Verdict};
@@ -35,13 +36,15 @@ const MARK_LIFETIME: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const MAX_MARKS_OF_ORG: u32 = 100_000;
 /// One beyond these is read from the bus again.
 const MAX_MARKS_OF_CONNECTION: usize = 4096;
+/// What a record's id and time take as headers, beyond its size in an answer.
+const STORED_FRAMING: usize = 72;
 
 /// Checked records for one partition, in their stored form.
 pub struct Batch {
     topic: Arc<Topic>,
     partition: u32,
     sequenced: Option<Sequenced>,
-    messages: Vec<Outgoing>,
+    messages: Run,
 }
 
 /// Why a batch was not stored.
@@ -101,14 +104,18 @@ impl Log {
             ));
         }
         let id_header = if bus.is_node() { SERIES_ID } else { MESSAGE_ID };
-        let (mut messages, ceiling) = (Vec::with_capacity(records.len()), bus.max_payload());
         let mut ids = sequenced.map(|batch| RecordIds::new(batch, partition));
+        let bytes = records.iter().map(|it| it.size() + STORED_FRAMING).sum();
+        let mut messages = Run::new(&subject, ids.as_ref().map(RecordIds::series), bytes);
+        let (mut block, ceiling) = (Vec::new(), bus.max_payload());
         for (index, record) in (0..).zip(records) {
             let (envelope, payload) = record.into_stored(is_header);
-            let id = ids.as_mut().map(|ids| ids.at(index));
-            let headers = envelope.with_order(topic, envelope.headers_with_id(id_header, id)?)?;
-            check_size(&headers, &payload, ceiling)?;
-            messages.push(Outgoing::new(subject.clone(), payload).with_headers(headers));
+            let (number, id) = ids.as_mut().map(|ids| ids.at(index)).unzip();
+            block.clear();
+            envelope.write_headers(topic, id.map(|id| (id_header, id)), &mut block)?;
+            let headers = HeaderBlock::from_raw(&block);
+            check_size(headers, &payload, ceiling)?;
+            messages.push(number.unwrap_or_default(), headers, &payload);
         }
         Ok(Batch {
             topic: topic.clone(),
@@ -125,13 +132,13 @@ impl Batch {
         Write {
             source: Source::Backend,
             storage: self.topic.record.storage,
-            messages: self.messages.len(),
-            bytes: self.messages.iter().map(Outgoing::size).sum(),
+            messages: self.messages.count(),
+            bytes: self.messages.size(),
         }
     }
 
     fn count(&self) -> u32 {
-        self.messages.len() as u32
+        self.messages.count() as u32
     }
 
     fn judge(&self, holder: Option<&Holder>) -> std::result::Result<Verdict, AppendError> {
@@ -201,20 +208,28 @@ impl Queue {
         &self,
         topic: &Arc<Topic>,
         mut holder: Option<&mut Holder>,
-        mut batches: Vec<Batch>,
+        batches: Vec<Batch>,
     ) -> Result<Vec<Outcome>> {
         if let Some(holder) = holder.as_deref_mut() {
             self.hold_mark(holder, &batches).await?;
         }
-        let mut verdicts = Vec::from_iter(batches.iter().map(|it| it.judge(holder.as_deref())));
-        let (mut messages, mut counts) = (Vec::new(), Vec::new());
-        for (batch, verdict) in batches.iter_mut().zip(&verdicts) {
-            let skipped = verdict.as_ref().map_or(batch.count(), |it| it.repeated) as usize;
-            counts.push(batch.messages.len() - skipped);
-            messages.extend(batch.messages.drain(..).skip(skipped).map(Ok));
+        let (mut judged, mut checked) = (Vec::new(), Vec::new());
+        for mut batch in batches {
+            let verdict = batch.judge(holder.as_deref());
+            let skipped = verdict.as_ref().map_or(batch.count(), |it| it.repeated);
+            batch.messages.skip(skipped as usize);
+            judged.push((batch.partition, batch.sequenced, verdict));
+            checked.push(Ok(batch.messages));
         }
-        let _reservation = self.refuse_overflow(topic, &mut messages).await?;
-        let messages = whole_batches(messages, &mut counts, &mut verdicts);
+        let _reservation = self.refuse_overflow(topic, &mut checked).await?;
+        let mut runs = Vec::new();
+        for ((.., verdict), run) in judged.iter_mut().zip(checked) {
+            match run {
+                _ if verdict.is_err() => {}
+                Ok(run) => runs.push(run),
+                Err(error) => *verdict = Err(AppendError::Failed(error)),
+            }
+        }
 
         // The renewal shares the batches' sync, so a steady producer never waits for a second one.
         let renew = async {
@@ -223,25 +238,19 @@ impl Queue {
                 drop(self.write_mark(holder).await);
             }
         };
-        let (receipts, ()) = tokio::join!(self.append_alone(topic, messages), renew);
+        let (stored, ()) = tokio::join!(self.append_runs(topic, runs), renew);
         // After a failure the mark stays where it was, so that a replay finds the part that is stored.
-        if let Some(holder) = holder
-            .as_deref_mut()
-            .filter(|_| receipts.iter().all(Result::is_ok))
-        {
-            let sequences = receipts.iter().flatten().map(|receipt| receipt.seq);
+        if let Some(holder) = (holder.as_deref_mut()).filter(|_| stored.iter().all(Result::is_ok)) {
+            let sequences = stored.iter().flatten().flatten().copied();
             holder.mark.sequence = sequences.fold(holder.mark.sequence, u64::max);
         }
-        let (mut receipts, mut outcomes) = (receipts.into_iter(), Vec::new());
-        for ((batch, verdict), count) in batches.iter().zip(verdicts).zip(counts) {
-            let sequences =
-                Vec::from_iter(receipts.by_ref().take(count).map(|it| it.map(|it| it.seq)));
-            let sequences: Result<Vec<u64>> = sequences.into_iter().collect();
-            outcomes.push(
-                verdict.and_then(|verdict| {
-                    note_stored(holder.as_deref_mut(), batch, verdict, sequences)
-                }),
-            );
+        let (mut stored, mut outcomes) = (stored.into_iter(), Vec::new());
+        for (partition, sequenced, verdict) in judged {
+            outcomes.push(verdict.and_then(|verdict| {
+                let sequences = stored.next().unwrap_or_else(|| Err(stopped()));
+                let producer = holder.as_deref_mut().zip(sequenced);
+                note_stored(producer, partition, verdict, sequences)
+            }));
         }
         Ok(outcomes)
     }
@@ -366,44 +375,19 @@ impl Queue {
     }
 }
 
-/// Leaves out each batch of which a message is refused. `counts` are the batches' lengths.
-fn whole_batches(
-    checked: Vec<Result<Outgoing>>,
-    counts: &mut [usize],
-    verdicts: &mut [std::result::Result<Verdict, AppendError>],
-) -> Vec<Outgoing> {
-    let (mut messages, mut checked) = (Vec::with_capacity(checked.len()), checked.into_iter());
-    for (count, verdict) in counts.iter_mut().zip(verdicts) {
-        let (start, mut refusal) = (messages.len(), None);
-        for message in checked.by_ref().take(*count) {
-            refusal = message.map(|it| messages.push(it)).err().or(refusal);
-        }
-        if let Some(error) = refusal {
-            messages.truncate(start);
-            (*count, *verdict) = (0, Err(AppendError::Failed(error)));
-        }
-    }
-    messages
-}
-
 /// Gives the offset of a batch's first record.
 fn note_stored(
-    holder: Option<&mut Holder>,
-    batch: &Batch,
+    producer: Option<(&mut Holder, Sequenced)>,
+    partition: u32,
     verdict: Verdict,
     sequences: Result<Vec<u64>>,
 ) -> Outcome {
-    if let Some((holder, first)) = holder.zip(batch.sequenced) {
+    if let Some((holder, first)) = producer {
         match &sequences {
             Err(_) => holder.renewed_at = None,
             Ok(sequences) => {
                 for (index, sequence) in (verdict.repeated..).zip(sequences) {
-                    holder.mark.note(
-                        batch.partition,
-                        first.after(index),
-                        sequence - 1,
-                        index == 0,
-                    );
+                    (holder.mark).note(partition, first.after(index), sequence - 1, index == 0);
                 }
             }
         }

@@ -70,10 +70,17 @@ impl RecordIds {
         }
     }
 
-    pub(super) fn at(&mut self, index: u32) -> &str {
+    /// What all its ids have before their last dot.
+    pub(super) fn series(&self) -> String {
+        self.text[..self.series_length - 1].to_owned()
+    }
+
+    /// A record's number in the series, and its whole id.
+    pub(super) fn at(&mut self, index: u32) -> (u32, &str) {
+        let number = self.batch.after(index).first;
         self.text.truncate(self.series_length);
-        (self.text).push_str(itoa::Buffer::new().format(self.batch.after(index).first));
-        &self.text
+        self.text.push_str(itoa::Buffer::new().format(number));
+        (number, &self.text)
     }
 }
 
@@ -256,7 +263,7 @@ mod tests {
             Err(AppendError::OutOfOrder)
         );
         assert_eq!(
-            Sequenced::of_record_id(RecordIds::new(at(3, last), 9).at(2)),
+            Sequenced::of_record_id(RecordIds::new(at(3, last), 9).at(2).1),
             Some((at(3, 1), 9))
         );
     }

@@ -51,7 +51,7 @@ impl Draft {
         };
         let dedup_id = message.dedup_id.map(hashed);
         let headers = envelope.headers(dedup_id.clone().or(message.own_dedup_id))?;
-        check_size(&headers, &message.payload.bytes, ceiling)?;
+        check_size(headers.block(), &message.payload.bytes, ceiling)?;
         Ok(Self {
             envelope,
             payload: message.payload.bytes,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use buslane_bus::Outgoing;
+use buslane_bus::{Outgoing, Run};
 
 use crate::error::{Error, Result};
 use crate::topics::{IfAbsent, Topic};
@@ -21,19 +21,40 @@ impl Drop for Reservation<'_> {
     }
 }
 
+/// What is stored or refused whole.
+pub(crate) trait Storable {
+    /// How many messages it is, and the size of their headers and bodies.
+    fn count_and_size(&self) -> (usize, usize);
+}
+
+impl Storable for Outgoing {
+    fn count_and_size(&self) -> (usize, usize) {
+        (1, self.size())
+    }
+}
+
+impl Storable for Run {
+    fn count_and_size(&self) -> (usize, usize) {
+        (self.count(), self.size())
+    }
+}
+
 impl Queue {
     /// Turns the messages that do not fit under the topic's limit into refusals.
-    pub(crate) async fn refuse_overflow<'a>(
+    pub(crate) async fn refuse_overflow<'a, T: Storable>(
         &self,
         topic: &'a Arc<Topic>,
-        messages: &mut [Result<Outgoing>],
+        messages: &mut [Result<T>],
     ) -> Result<Option<Reservation<'a>>> {
         let max_bytes = topic.record.max_bytes;
         if max_bytes == 0 {
             return Ok(None);
         }
         let overhead = topic.main.as_str().len() + OVERHEAD_BYTES;
-        let size = |message: &Outgoing| (message.size() + overhead) as u64;
+        let size = |message: &T| {
+            let (count, bytes) = message.count_and_size();
+            (bytes + count * overhead) as u64
+        };
         let wanted = messages.iter().flatten().map(size).sum();
         let reserved = &topic.activity.reserved_bytes;
         let mut used = reserved.fetch_add(wanted, Ordering::Relaxed);

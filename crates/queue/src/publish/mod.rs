@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use buslane_bus::wire::jetstream::{ErrorCode, PubAck};
-use buslane_bus::{Org, Outgoing, Reserve};
+use buslane_bus::{Org, Outgoing, Reserve, Run};
 use bytes::Bytes;
 
 pub(crate) use self::draft::{Draft, MAX_KEY_BYTES, check_partition_key};
@@ -269,28 +269,6 @@ impl Queue {
             true => None,
             false => Some(topic.activity.appending.read().await),
         };
-        self.append_now(topic, messages, reserve).await
-    }
-
-    /// The same, with no other write of this instance among them. The embedded node sees to that itself.
-    pub(crate) async fn append_alone(
-        &self,
-        topic: &Arc<Topic>,
-        messages: Vec<Outgoing>,
-    ) -> Vec<Result<PubAck>> {
-        let _alone = match self.0.bus.is_embedded() || messages.len() < 2 {
-            true => return self.append(topic, messages, None).await,
-            false => topic.activity.appending.write().await,
-        };
-        self.append_now(topic, messages, None).await
-    }
-
-    async fn append_now(
-        &self,
-        topic: &Arc<Topic>,
-        messages: Vec<Outgoing>,
-        reserve: Option<Reserve>,
-    ) -> Vec<Result<PubAck>> {
         if messages.is_empty() {
             return Vec::new();
         }
@@ -298,16 +276,42 @@ impl Queue {
         let receipts = (self.jetstream().with_reserve(reserve))
             .publish_batch(&topic.stream, messages)
             .await;
-        if let Err(error) = self.check_continuity(topic, &receipts).await {
-            return vec![Err(error); receipts.len()];
+        let lowest = receipts.iter().flatten().map(|it| it.seq).min();
+        self.finish_append(topic, receipts, lowest).await
+    }
+
+    /// The same, with no other write of this instance among them. The embedded node sees to that
+    /// itself. Gives each run's sequences.
+    pub(crate) async fn append_runs(
+        &self,
+        topic: &Arc<Topic>,
+        runs: Vec<Run>,
+    ) -> Vec<Result<Vec<u64>>> {
+        let (mut _shared, mut _alone) = (None, None);
+        match runs.iter().map(Run::count).sum() {
+            0 => return vec![Ok(Vec::new()); runs.len()],
+            _ if self.0.bus.is_embedded() => {}
+            1_usize => _shared = Some(topic.activity.appending.read().await),
+            _ => _alone = Some(topic.activity.appending.write().await),
+        }
+        self.note_change(topic, Change::Stored);
+        let stored = self.jetstream().publish_runs(&topic.stream, runs).await;
+        let lowest = stored.iter().flatten().flatten().copied().min();
+        self.finish_append(topic, stored, lowest).await
+    }
+
+    async fn finish_append<T>(
+        &self,
+        topic: &Topic,
+        receipts: Vec<std::result::Result<T, buslane_bus::Error>>,
+        lowest: Option<u64>,
+    ) -> Vec<Result<T>> {
+        if let Err(error) = self.check_continuity(topic, lowest).await {
+            return receipts.iter().map(|_| Err(error.clone())).collect();
         }
         // A reader that misses the signal looks again by itself.
-        drop(
-            self.0
-                .bus
-                .publish(Outgoing::new(topic.publish_signal.clone(), Bytes::new()))
-                .await,
-        );
+        let signal = Outgoing::new(topic.publish_signal.clone(), Bytes::new());
+        drop(self.0.bus.publish(signal).await);
         let translate = |error: buslane_bus::Error| match error.code() {
             Some(ErrorCode::DUPLICATE_IN_PROCESS) => Error::Contended,
             _ => error.into(),

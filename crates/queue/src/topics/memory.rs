@@ -5,15 +5,13 @@
 //! groups that start higher and under ids and tokens that were already given out. So a memory
 //! stream's first sequence is used up when it is made, and a receipt for it reveals such a stream.
 
-use buslane_bus::wire::jetstream::{ErrorCode, PubAck};
+use buslane_bus::wire::jetstream::ErrorCode;
 use buslane_bus::{Outgoing, Purge};
 use bytes::Bytes;
 
 use super::Topic;
 use crate::error::{Result, if_present};
 use crate::{Queue, Storage};
-
-type Receipt = std::result::Result<PubAck, buslane_bus::Error>;
 
 impl Queue {
     pub(crate) async fn use_up_first_sequence(&self, topic: &Topic) -> Result<()> {
@@ -25,10 +23,10 @@ impl Queue {
         Ok(())
     }
 
-    /// Deletes a memory stream that has begun again, and reports it missing.
-    pub(crate) async fn check_continuity(&self, topic: &Topic, receipts: &[Receipt]) -> Result<()> {
-        let is_first = |receipt: &PubAck| receipt.seq == 1;
-        if topic.record.storage == Storage::Memory && receipts.iter().flatten().any(is_first) {
+    /// Deletes a memory stream that has begun again, and reports it missing. `lowest` is the least
+    /// sequence among some receipts.
+    pub(crate) async fn check_continuity(&self, topic: &Topic, lowest: Option<u64>) -> Result<()> {
+        if topic.record.storage == Storage::Memory && lowest == Some(1) {
             if_present(Box::pin(self.jetstream().delete_stream(&topic.stream)).await)?;
             return Err(buslane_bus::Error::from(ErrorCode::STREAM_NOT_FOUND).into());
         }

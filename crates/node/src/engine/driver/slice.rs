@@ -24,6 +24,8 @@ const SLICE_COST: u64 = 100_000;
 const STEP_COST: u64 = 200;
 /// While a flow has the engine to itself, the clock is read after this many publishes or acks.
 const STEPS_PER_READING: u64 = 32;
+/// It is also read after each call that carries more than this.
+const LARGE_CALL_BYTES: usize = 4 << 10;
 
 /// A flow's alarms have a queue of their own, so that its backlog cannot hold up its redeliveries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -153,14 +155,19 @@ impl<H: Host> Driver<H> {
             let is_api_call = envelope.stream.is_none() && message.subject.starts_with(API_PREFIX);
             // One that a stream captures would be stored again.
             self.engine.context.attempt.may_pause = is_api_call;
+            // A call may carry many messages.
+            let carried = envelope.answer.size();
+            self.applied_bytes += carried;
             meter.steps += 1;
             if let Some(answer) = self.engine.apply_one(&message, envelope, work.sender) {
                 let attempt = std::mem::take(&mut self.engine.context.attempt);
                 work.paused = Some(Box::new((message.to_message(), answer, attempt)));
                 return;
             }
-            let is_measured =
-                is_shared || is_api_call || meter.steps.is_multiple_of(STEPS_PER_READING);
+            let is_measured = is_shared
+                || is_api_call
+                || carried > LARGE_CALL_BYTES
+                || meter.steps.is_multiple_of(STEPS_PER_READING);
             if work.reader.is_empty()
                 || self.engine.is_full()
                 || (is_measured && self.is_spent(meter))

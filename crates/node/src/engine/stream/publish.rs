@@ -36,6 +36,37 @@ impl Stream {
         })
     }
 
+    /// Gives the sequence of the message, or of its first copy. No header is read.
+    #[inline]
+    pub(in crate::engine) fn publish_in_run(
+        &mut self,
+        message: &MessageRef<'_>,
+        id: Option<(&str, u32)>,
+        context: &mut Context,
+    ) -> Result<u64, Failure> {
+        self.check_acceptable(message)?;
+        let id = id.and_then(|(name, number)| SeriesId::new(name.as_bytes(), number));
+        if let Some(sequence) = id.and_then(|id| self.series.as_mut()?.find(id)) {
+            return Ok(sequence);
+        }
+        let stored = self.store(message, Lifetime::Ordinary, false, context)?;
+        self.remember_series(id, stored, context);
+        Ok(stored.0)
+    }
+
+    #[inline]
+    fn remember_series(
+        &mut self,
+        id: Option<SeriesId<'_>>,
+        (sequence, time): (u64, Time),
+        context: &mut Context,
+    ) {
+        if let Some(id) = id {
+            self.series.get_or_insert_default().add(id, sequence, time);
+            self.wake_by(after(time, self.config.duplicate_window), context);
+        }
+    }
+
     #[inline]
     fn check_acceptable(&self, message: &MessageRef<'_>) -> Result<(), ErrorCode> {
         if self.config.sealed {
@@ -116,10 +147,7 @@ impl Stream {
                 return Err(ErrorCode::STREAM_GENERAL.because(text).into());
             }
         }
-        if let Some(id) = series_id {
-            self.series.get_or_insert_default().add(id, sequence, time);
-            self.wake_by(after(time, self.config.duplicate_window), context);
-        }
+        self.remember_series(series_id, (sequence, time), context);
         if let Some(fingerprint) = fingerprint {
             let seen = Note::Seen {
                 sequence,

@@ -24,7 +24,11 @@ impl<'a> SeriesId<'a> {
     pub(super) fn parse(text: &'a [u8]) -> Option<Self> {
         let dot = text.iter().rposition(|byte| *byte == b'.')?;
         let number = str::from_utf8(&text[dot + 1..]).ok()?.parse().ok()?;
-        let name = &text[..dot];
+        Self::new(&text[..dot], number)
+    }
+
+    #[inline]
+    pub(super) fn new(name: &'a [u8], number: u32) -> Option<Self> {
         (name.len() <= limits::SERIES_NAME_BYTES).then_some(Self { name, number })
     }
 }
