@@ -1,7 +1,7 @@
 // Topics and streams as one kind of thing: a log that can be read from any place, and followed.
 // Nothing here takes a lease or moves a group or consumer.
 
-import { get, path, send } from "./api.js";
+import { get, getKeepingPayloads, path, send } from "./api.js";
 import { isJson, parseKeepingPayloads } from "./json.js";
 import { pause } from "./pause.js";
 
@@ -9,6 +9,8 @@ import { pause } from "./pause.js";
 
 const PAGE = 25;
 const PAGE_BYTES = 8 * 2 ** 20;
+/** An idle event stream sends a comment every 15 seconds, so a longer silence is a dead connection. */
+const MAX_SILENCE_MS = 40_000;
 
 /**
  * @typedef {object} Item
@@ -19,6 +21,8 @@ const PAGE_BYTES = 8 * 2 ** 20;
  * @property {[string, string][]} headers
  * @property {[string, string | undefined][]} facts
  * @property {string} [subject]
+ * @property {{ topic: string, messageId: string }} [id] Of a topic's message.
+ * @property {string} [deliverAt]
  * @property {DeadLetter} [deadLetter]
  */
 
@@ -50,12 +54,14 @@ export function queueItem(message) {
     isJson: true,
     headers: Object.entries(message.headers),
     facts: [
-      ["Message id", message.messageId],
       ["Offset", message.offset],
       ["Published", message.publishedAt],
+      ["Due", message.deliverAt],
       ["Partition key", message.partitionKey],
       ["Encoding", message.encoding],
     ],
+    id: { topic: message.topic, messageId: message.messageId },
+    deliverAt: message.deliverAt,
     deadLetter,
   };
 }
@@ -73,16 +79,20 @@ export function topicFeed(name) {
     },
     async read(after, limit, signal) {
       const route = path`queue/topic/${name}/message?after=${after}&limit=${limit}`;
-      const text = await (await send("GET", route, { signal })).text();
-      return parseKeepingPayloads(text, 3).messages.map(queueItem);
+      return (await getKeepingPayloads(route, 3, signal)).messages.map(queueItem);
     },
     async *follow(after, signal) {
       // EventSource cannot send a token.
       const headers = { "last-event-id": String(after) };
-      const { body } = await send("GET", path`queue/topic/${name}/stream`, { signal, headers });
+      const route = path`queue/topic/${name}/stream`;
+      const { body } = await send("GET", route, { signal, headers, isEndless: true });
       const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
+      const read = () => {
+        const timer = setTimeout(() => reader?.cancel().catch(() => {}), MAX_SILENCE_MS);
+        return reader?.read().finally(() => clearTimeout(timer));
+      };
       let unfinished = "";
-      for (let chunk; (chunk = await reader?.read()) && !chunk.done;) {
+      for (let chunk; (chunk = await read()) && !chunk.done;) {
         const events = (unfinished + chunk.value).split("\n\n");
         unfinished = events.pop() ?? "";
         const texts = events.map(eventData).filter(Boolean);
@@ -174,4 +184,39 @@ export async function readBackwards(feed, { after, before, page }, signal) {
     else high = middle;
   }
   return readBackwards(feed, { after, before: low + 1n, page }, signal);
+}
+
+/**
+ * Those of these places at which the feed no longer holds a message.
+ * @param {Feed} feed
+ * @param {bigint[]} places In rising order.
+ * @param {number} page
+ * @param {AbortSignal} signal
+ */
+export async function findRemoved(feed, places, page, signal) {
+  const removed = new Set(places);
+  for (let next = places[0]; next !== undefined;) {
+    const items = await feed.read(next - 1n, page, signal);
+    for (const { place } of items) removed.delete(place);
+    const last = items.at(-1)?.place;
+    next = last === undefined ? last : places.find((place) => place > last);
+  }
+  return removed;
+}
+
+/** @typedef {{ state?: "waiting" | "delayed", contains?: string, from?: string }} Conditions */
+
+/**
+ * One step of a search of a topic, oldest first. It may find nothing and not be done.
+ * @param {string} name
+ * @param {Conditions} conditions At least one.
+ * @param {{ after: bigint, limit: number }} range
+ * @param {AbortSignal} signal
+ * @returns {Promise<{ items: Item[], next: bigint, done: boolean }>}
+ */
+export async function searchTopic(name, conditions, { after, limit }, signal) {
+  const query = new URLSearchParams(Object.entries(conditions).filter(([, value]) => value));
+  const route = path`queue/topic/${name}/message?after=${after}&limit=${limit}&` + query;
+  const { messages, next, done } = await getKeepingPayloads(route, 3, signal);
+  return { items: messages.map(queueItem), next: BigInt(next), done };
 }

@@ -20,7 +20,7 @@ const SIZE_UNITS = [
 const WHOLE = new Intl.NumberFormat("en");
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const CLOCK = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
-const DAY = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short" });
+const MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(" ");
 
 /** @param {number} value */
 export const count = (value) => WHOLE.format(value);
@@ -67,12 +67,26 @@ export function age(milliseconds) {
     .join(" ");
 }
 
-/** The local time, with the date unless that is today. @param {string | number} time */
+/**
+ * The local time, with the date unless that is today. `parseTime` reads it back.
+ * @param {string | number} time
+ */
 export function clock(time) {
-  const date = new Date(time);
-  const isToday = date.toDateString() === new Date().toDateString();
-  return isToday ? CLOCK.format(date) : `${DAY.format(date)} ${CLOCK.format(date)}`;
+  const [date, now] = [new Date(time), new Date()];
+  if (date.toDateString() === now.toDateString()) return CLOCK.format(date);
+  const year = date.getFullYear() === now.getFullYear() ? "" : ` ${date.getFullYear()}`;
+  return `${date.getDate()} ${MONTHS[date.getMonth()]}${year} ${CLOCK.format(date)}`;
 }
+
+/** How long until a time: `in 5m 3s`, or `now` once it has come. @param {string} time */
+export function fromNow(time) {
+  const left = Date.parse(time) - Date.now();
+  return left < 1000 ? "now" : `in ${age(left)}`;
+}
+
+/** One word of a shell command, whatever it holds. @param {string} text */
+export const shellWord = (text) =>
+  /^[\w@%+:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 
 /** An error's message, as a sentence. @param {unknown} error */
 export function sentence(error) {
@@ -113,17 +127,98 @@ export function parseCount(text) {
   return Number(text);
 }
 
-/** Lines of `Name: value`. @param {string} text */
+/**
+ * @param {number} least
+ * @param {number} most
+ */
+export const countFrom = (least, most) => (/** @type {string} */ text) => {
+  if (/^\d+$/.test(text) && Number(text) >= least && Number(text) <= most) return Number(text);
+  throw new Error(`write a whole number from ${count(least)} to ${count(most)}`);
+};
+
+const SHOWN_TIME = /^(?:(\d\d?) ([a-z]{3})[a-z]*(?: (\d{4}))?,? )?(\d\d?):(\d\d)(?::(\d\d))?$/i;
+const ISO_TIME = /^(\d{4})-(\d\d)-(\d\d)[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?$/i;
+
+/**
+ * A time as `clock` shows it, in ISO 8601, or in seconds or milliseconds since 1970.
+ * Without a zone it is local. The answer is in RFC 3339.
+ * @param {string} text
+ */
+export function parseTime(text) {
+  const [shown, iso] = [text.match(SHOWN_TIME), text.match(ISO_TIME)];
+  let time = NaN;
+  if (/^\d{10}$/.test(text)) time = Number(text) * 1000;
+  else if (/^\d{13}$/.test(text)) time = Number(text);
+  else if (iso && isDay(Number(iso[1]), Number(iso[2]) - 1, Number(iso[3]))) {
+    time = Date.parse(text.toUpperCase().replace(" ", "T"));
+  } else if (shown) {
+    const now = new Date();
+    const [, day = now.getDate(), name, year = now.getFullYear(), ...ofDay] = shown;
+    const [hours = 0, minutes = 0, seconds = 0] = ofDay.map((part) => Number(part ?? 0));
+    const month = name
+      ? MONTHS.findIndex((month) => month.toLowerCase() === name.toLowerCase())
+      : now.getMonth();
+    if (isDay(+year, month, +day) && hours < 24 && minutes < 60 && seconds < 60) {
+      time = new Date(+year, month, +day, hours, minutes, seconds).getTime();
+    }
+  }
+  if (Number.isNaN(time)) {
+    throw new Error("write a time such as 14:05, 3 Mar 14:05:30 or 2027-03-03T14:05:30Z");
+  }
+  return new Date(time).toISOString();
+}
+
+/**
+ * `Date` would take 30 February for a day in March.
+ * @param {number} year
+ * @param {number} month From 0.
+ * @param {number} day
+ */
+const isDay = (year, month, day) => new Date(year, month, day).getMonth() === month;
+
+/**
+ * Lines of `Name: value`, each with its number.
+ * @param {string} text
+ * @returns {[name: string, value: string, line: number][]}
+ */
+function namedLines(text) {
+  return text.split("\n").flatMap((line, index) => {
+    if (!line.trim()) return [];
+    const colon = line.indexOf(":");
+    if (colon < 1) throw new Error(`line ${index + 1} is not "Name: value"`);
+    return [[line.slice(0, colon).trim(), line.slice(colon + 1).trim(), index + 1]];
+  });
+}
+
+/** @param {string} text */
 export function parseHeaders(text) {
   /** @type {Map<string, string>} */
   const headers = new Map();
-  for (const [index, line] of text.split("\n").entries()) {
-    if (!line.trim()) continue;
-    const colon = line.indexOf(":");
-    const name = line.slice(0, colon).trim();
-    if (colon < 1) throw new Error(`line ${index + 1} is not "Name: value"`);
-    if (headers.has(name)) throw new Error(`line ${index + 1} repeats ${name}`);
-    headers.set(name, line.slice(colon + 1).trim());
+  for (const [name, value, line] of namedLines(text)) {
+    if (headers.has(name)) throw new Error(`line ${line} repeats ${name}`);
+    headers.set(name, value);
   }
   return Object.fromEntries(headers);
 }
+
+/** What `parseHeaders` or `parseFilter` reads back. @param {Record<string, string | string[]>} headers */
+export const headerLines = (headers) =>
+  Object.entries(headers)
+    .flatMap(([name, values]) => [values].flat().map((value) => `${name}: ${value}`))
+    .join("\n");
+
+/** A group's filter, in which a header has one line for each of its values. @param {string} text */
+export function parseFilter(text) {
+  /** @type {Map<string, string[]>} */
+  const headers = new Map();
+  for (const [name, value] of namedLines(text)) {
+    headers.set(name, [...(headers.get(name) ?? []), value]);
+  }
+  return headers.size ? { headers: Object.fromEntries(headers) } : null;
+}
+
+/** A filter in words. @param {{ headers: Record<string, string[]> }} filter */
+export const filterText = ({ headers }) =>
+  Object.entries(headers)
+    .map(([name, values]) => `${name} is ${values.join(" or ")}`)
+    .join(", and ");

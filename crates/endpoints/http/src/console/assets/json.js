@@ -86,3 +86,13 @@ export function* layOut(text) {
     }
   }
 }
+
+/**
+ * A request's body, with a payload's JSON text as it is.
+ * @param {object} fields
+ * @param {string} payload
+ */
+export function withPayload(fields, payload) {
+  const rest = JSON.stringify(fields).slice(1);
+  return `{"payload":${payload}${rest === "}" ? "" : ","}${rest}`;
+}

@@ -3,7 +3,9 @@
 // The server keeps no history. Rates are the differences between two readings of its counters.
 
 import { get, getAll, path } from "./api.js";
+import { countDeadLetters, unsettled } from "./dead-letters.js";
 import { sessionEvents } from "./session.js";
+import { isStale, stalenessEvents } from "./staleness.js";
 
 /** @import { Listed } from "./api.js" */
 /** @import { Topic } from "./types.js" */
@@ -15,8 +17,8 @@ const [MIN_GAP_MS, MAX_GAP_MS] = [1000, 60_000];
 /**
  * @typedef {object} Sample
  * @property {number} time
- * @property {number} backlog
- * @property {number} inFlight
+ * @property {number} [backlog] Absent, like all below, where the server did not answer.
+ * @property {number} [inFlight]
  * @property {number} [published] Per second, like `delivered`. Absent after a gap.
  * @property {number} [delivered]
  */
@@ -31,6 +33,13 @@ sessionEvents.addEventListener("change", () => {
   histories.clear();
 });
 
+// Nothing is known of an outage, so no rate or line may span it.
+stalenessEvents.addEventListener("change", () => {
+  if (!isStale()) return;
+  readings.clear();
+  for (const history of histories.values()) history.push({ time: Date.now() });
+});
+
 /**
  * @template T
  * @param {T[]} items
@@ -39,7 +48,16 @@ sessionEvents.addEventListener("change", () => {
 export const sum = (items, of) => items.reduce((total, item) => total + (of(item) ?? 0), 0);
 
 /** @param {Topic} topic */
-export const backlog = (topic) => sum(topic.groups, (group) => group.backlog);
+export const hasNoGroup = (topic) => !topic.groups.length && !topic.kafkaGroups?.length;
+
+/** With no group, all that a topic holds waits for the first. @param {Topic} topic */
+export function backlog(topic) {
+  if (hasNoGroup(topic)) return topic.messages - topic.delayed;
+  return sum([...topic.groups, ...(topic.kafkaGroups ?? [])], (group) => group.backlog);
+}
+
+/** @param {Topic} topic */
+export const failing = (topic) => sum(topic.groups, (group) => group.failing);
 
 /** @param {Topic} topic */
 export const inFlight = (topic) => sum(topic.groups, (group) => group.inFlight);
@@ -49,15 +67,6 @@ export const oldestAge = (topic) => Math.max(0, ...topic.groups.map((group) => g
 
 /** @param {Topic} topic */
 export const publishRate = (topic) => readings.get(topic.name)?.published ?? 0;
-
-/** The group through which a dead-letter topic is redriven. @param {Topic} topic */
-export const redriveGroup = (topic) => topic.groups.find((group) => group.name === "default");
-
-/** The dead letters that are neither redriven nor discarded. @param {Topic} topic */
-export function waiting(topic) {
-  const group = redriveGroup(topic);
-  return group ? group.backlog + group.inFlight : 0;
-}
 
 /** @param {Topic} topic */
 function record(topic) {
@@ -96,15 +105,26 @@ function extend(key, topics) {
     sample.delivered = sum(rates, (reading) => reading.delivered);
   }
   const recent = (histories.get(key) ?? []).filter((old) => time - old.time < HISTORY_MS);
-  histories.set(key, [...recent, sample]);
-  return [...recent, sample];
+  recent.push(sample);
+  histories.set(key, recent);
+  return recent;
+}
+
+/**
+ * @param {AbortSignal} signal
+ * @returns {Promise<Listed<Topic>>}
+ */
+export async function listTopics(signal) {
+  const topics = await getAll("queue/topic", "topics", signal);
+  topics.items.forEach(record);
+  return topics;
 }
 
 /**
  * @typedef {object} Stats
  * @property {Listed<Topic>} topics All of them.
- * @property {Topic[]} working Those that take no dead letters.
- * @property {Map<string, { topic: Topic, sources: string[] }>} deadLetters
+ * @property {Topic[]} working Those that are for jobs, with any dead letters left out of their backlog.
+ * @property {(Topic & { waiting: number })[]} deadLetters Those that take dead letters.
  * @property {Sample[]} history Of the working topics together.
  */
 
@@ -113,25 +133,20 @@ function extend(key, topics) {
  * @returns {Promise<Stats>}
  */
 export async function loadStats(signal) {
-  /** @type {Listed<Topic>} */
-  const topics = await getAll("queue/topic", "topics", signal);
-  topics.items.forEach(record);
-
-  /** @type {Map<string, Set<string>>} */
-  const senders = new Map();
-  for (const { name, groups } of topics.items) {
-    for (const { deadLetterTopic } of groups) {
-      senders.set(deadLetterTopic, (senders.get(deadLetterTopic) ?? new Set()).add(name));
-    }
-  }
-  /** @type {Stats["deadLetters"]} */
-  const deadLetters = new Map();
-  for (const topic of topics.items) {
-    const sources = [...(senders.get(topic.name) ?? [])];
-    if (sources.length || topic.name.endsWith(".dlq"))
-      deadLetters.set(topic.name, { topic, sources });
-  }
-  const working = topics.items.filter((topic) => !deadLetters.has(topic.name));
+  const topics = await listTopics(signal);
+  const deadLetters = await countDeadLetters(topics.items, signal);
+  const letters = new Map(deadLetters.map(({ name, waiting }) => [name, waiting]));
+  const working = topics.items.flatMap((topic) => {
+    const waiting = letters.get(topic.name);
+    if (waiting === undefined) return [topic];
+    if (topic.name.endsWith(".dlq") || unsettled(topic) <= waiting) return [];
+    const groups = topic.groups.map((group) =>
+      group.name === "default"
+        ? { ...group, backlog: Math.max(0, group.backlog - waiting) }
+        : group,
+    );
+    return [{ ...topic, groups }];
+  });
   return { topics, working, deadLetters, history: extend("", working) };
 }
 

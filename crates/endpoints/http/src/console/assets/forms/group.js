@@ -1,38 +1,31 @@
-// Making, changing, moving and deleting a group, and standing in for one of its workers.
+// Making, changing, moving and deleting a group.
 
-import { path, refuseIfPresent, send, write } from "../api.js";
-import { queueItem } from "../feeds.js";
-import { clock, duration, parseCount, parseDuration } from "../format.js";
-import { parseKeepingPayloads } from "../json.js";
+import { get, path, refuseIfPresent, write } from "../api.js";
+import { clock, countFrom, duration, parseDuration, parseTime, plural } from "../format.js";
 import { confirmLoss, openForm } from "../ui/dialog.js";
-import { h } from "../ui/dom.js";
-import { messageDetail } from "../ui/message.js";
 import { toast } from "../ui/parts.js";
+import { filterField, START_FIELD } from "./fields.js";
 
-/** @import { Delivery, Group } from "../types.js" */
+/** @import { Group, Topic } from "../types.js" */
 
 /**
- * @param {string} topic
+ * @param {Topic} topic
  * @param {Group} [group] Absent for a new one.
  */
-export function groupForm(topic, group) {
+export function groupForm({ name: topic, takesDeadLetters }, group) {
   openForm({
     title: group ? `Settings of ${group.name}` : `New group on ${topic}`,
     submit: group ? "Save" : "Create",
+    changesOnly: true,
     fields: [
       !group && { name: "name", label: "Name", required: true, half: true, value: "default" },
-      !group && {
-        name: "startAt",
-        label: "Start at",
-        half: true,
-        choices: { beginning: "The oldest message", new: "New messages" },
-      },
+      !group && START_FIELD,
       {
         name: "leaseMs",
         label: "Lease",
         half: true,
         value: group && duration(group.leaseMs),
-        placeholder: "30s",
+        fallback: "30s",
         hint: "How long a worker holds a message.",
         parse: parseDuration,
       },
@@ -41,24 +34,40 @@ export function groupForm(topic, group) {
         label: "Deliveries",
         half: true,
         value: group && String(group.maxDeliveries),
-        placeholder: "10",
+        fallback: takesDeadLetters ? "0" : "10",
         hint: "Before it is a dead letter; 0 is no cap.",
-        parse: parseCount,
+        parse: countFrom(0, 2 ** 32 - 1),
       },
       {
         name: "deadLetterTopic",
         label: "Dead-letter topic",
         value: group?.deadLetterTopic,
-        placeholder: `${topic}.dlq`,
+        fallback: `${topic}.dlq`,
       },
+      filterField(group?.filter),
     ],
     async action({ name = group?.name, ...settings }) {
       const route = path`queue/topic/${topic}/group/${name}`;
       if (!group) await refuseIfPresent(route, name);
       await write("PUT", route, settings);
-      toast(`Saved ${name}`);
+      toast(`${group ? "Saved" : "Created"} ${name}`);
     },
   });
+}
+
+/**
+ * The API takes any number for an offset, and one that is too low replays everything.
+ * An offset has 16 digits, so a time in seconds or milliseconds is never one.
+ * @param {string} text
+ */
+function parsePlace(text) {
+  if (/^\d{16}$/.test(text)) return text;
+  if (/^\d+$/.test(text) && text.length !== 10 && text.length !== 13) {
+    throw new Error("an offset has 16 digits, and a time since 1970 has 10 or 13");
+  }
+  const time = parseTime(text);
+  if (Date.parse(time) > Date.now()) throw new Error(`${clock(time)} is in the future`);
+  return time;
 }
 
 /**
@@ -77,9 +86,9 @@ export function seekForm(topic, { name }) {
         name: "to",
         label: "To",
         choices: {
+          place: "An offset or a time",
           beginning: "The oldest message: replay everything",
           end: "The end: skip the backlog",
-          place: "An offset or a time",
         },
       },
       {
@@ -87,86 +96,37 @@ export function seekForm(topic, { name }) {
         label: "Offset or time",
         when: ["to", "place"],
         required: true,
-        placeholder: new Date().toISOString(),
+        placeholder: clock(Date.now()),
+        hint: "A time as the console shows it, in ISO 8601, or in milliseconds since 1970.",
+        parse: parsePlace,
       },
     ],
+    focus: "place",
     async action({ to, place = to }) {
-      await write("POST", path`queue/topic/${topic}/group/${name}/seek`, { to: place });
-      toast(`Moved ${name}`);
+      if (/^\d+$/.test(place)) {
+        const { lastOffset = 0 } = await get(path`queue/topic/${topic}`);
+        if (BigInt(place) > BigInt(lastOffset) + 1n)
+          throw new Error("That offset is beyond the topic's end");
+      }
+      const route = path`queue/topic/${topic}/group/${name}/seek`;
+      const { backlog } = await write("POST", route, { to: place });
+      toast(`Moved ${name}, which now has ${plural(backlog, "message")} to deliver`);
     },
   });
 }
 
 /**
- * @param {string} topic
+ * @param {Topic} topic
  * @param {Group} group
  */
 export function deleteGroup(topic, { name }) {
-  confirmLoss(
-    "Delete",
-    `the group ${name}`,
-    "Its place in the topic and its settings are lost.",
-    async () => {
-      await write("DELETE", path`queue/topic/${topic}/group/${name}`);
-      toast(`Deleted ${name}`);
-    },
-  );
-}
-
-/**
- * @param {string} topic
- * @param {Group} group
- */
-export function takeOne(topic, { name, leaseMs }) {
-  openForm({
-    title: `Take a message from ${name}`,
-    intro: `You hold it for ${duration(leaseMs)}, as a worker would, and it counts as a delivery. To only look, open it under Messages.`,
-    submit: "Take",
-    async action() {
-      const body = JSON.stringify({ topic, consumerGroup: name });
-      const answer = await send("POST", "queue/consume", { body });
-      const [delivery] = parseKeepingPayloads(await answer.text(), 3).messages;
-      if (!delivery) throw new Error("No message is ready in this group");
-      return () => settleForm(delivery);
-    },
-  });
-}
-
-/** @param {Delivery} delivery */
-function settleForm(delivery) {
-  const { deliveryToken, deliveryCount, leaseExpiresAt } = delivery;
-  /** @type {Record<string, string>} */
-  const reports = {
-    nack: "Given back",
-    ack: "Acknowledged",
-    "dead-letter": "Sent to dead letters",
-  };
-  openForm({
-    title: `Delivery ${deliveryCount}, yours until ${clock(leaseExpiresAt)}`,
-    intro: h("div", { class: "inset" }, messageDetail(queueItem(delivery))),
-    submit: "Settle",
-    fields: [
-      {
-        name: "outcome",
-        label: "Outcome",
-        choices: {
-          nack: "Nack: give it back",
-          ack: "Ack: it is done",
-          "dead-letter": "Dead-letter it",
-        },
-      },
-      {
-        name: "reason",
-        label: "Reason",
-        when: ["outcome", "dead-letter"],
-        placeholder: "rejected",
-      },
-    ],
-    async action({ outcome, reason }) {
-      await write("POST", `queue/${outcome}`, { deliveryToken, reason });
-      toast(reports[outcome] ?? "Settled");
-    },
-    // If this fails, the lease runs out and the message returns all the same.
-    onCancel: () => write("POST", "queue/nack", { deliveryToken }).catch(() => {}),
+  const letters =
+    topic.takesDeadLetters && name === "default"
+      ? " Dead letters that were redriven or discarded, and are still stored, will wait again."
+      : "";
+  const loss = `Its place in the topic and its settings are lost.${letters}`;
+  confirmLoss("Delete", `the group ${name}`, loss, async () => {
+    await write("DELETE", path`queue/topic/${topic.name}/group/${name}`);
+    toast(`Deleted ${name}`);
   });
 }

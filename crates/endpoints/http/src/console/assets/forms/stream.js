@@ -1,10 +1,10 @@
-// Making, filling, emptying and deleting streams and their consumers.
+// Making, emptying and deleting streams and their consumers.
 
 import { path, write } from "../api.js";
 import { parseCount, parseDuration, parseSize, plural } from "../format.js";
 import { confirmLoss, openForm } from "../ui/dialog.js";
 import { go, toast } from "../ui/parts.js";
-import { HEADERS_FIELD, STORAGE_FIELD } from "./topic.js";
+import { STORAGE_FIELD } from "./fields.js";
 
 /** @import { Stream } from "../types.js" */
 
@@ -18,8 +18,8 @@ export function streamForm() {
         name: "subjects",
         label: "Subjects",
         placeholder: "orders.>",
-        hint: "Separated by spaces. * is any one token, and a last > any rest. By default, the name.",
-        parse: (text) => text.split(/,?\s+/),
+        hint: "Separated by spaces or commas. * is any one token, and a last > any rest. By default, the name.",
+        parse: (text) => text.split(/[,\s]+/).filter(Boolean),
       },
       {
         name: "retention",
@@ -50,31 +50,8 @@ export function streamForm() {
     ],
     async action(config) {
       await write("POST", "mq/stream", config);
+      toast(`Created ${config.name}`);
       go("streams", config.name);
-    },
-  });
-}
-
-/** @param {Stream} stream */
-export function subjectForm({ config }) {
-  openForm({
-    title: "Publish to a subject",
-    submit: "Publish",
-    fields: [
-      {
-        name: "subject",
-        label: "Subject",
-        required: true,
-        value: config.subjects[0]?.replace(/[*>]/g, "test"),
-        hint: `This stream stores ${config.subjects.join(", ")}`,
-      },
-      { name: "data", label: "Data", rows: 6, hint: "Any text." },
-      HEADERS_FIELD,
-    ],
-    async action(message) {
-      const { stream, seq, duplicate } = await write("POST", "pubsub/publish", message);
-      if (!stream) toast("Published, but no stream stores that subject", "bad");
-      else toast(`${duplicate ? "A duplicate of" : "Stored as"} message ${seq} of ${stream}`);
     },
   });
 }

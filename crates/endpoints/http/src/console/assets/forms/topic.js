@@ -1,83 +1,21 @@
-// Publishing to a topic, and making, changing and deleting one.
+// Making, changing and deleting a topic, and finding and deleting one of its messages.
 
-import { path, refuseIfPresent, send, write } from "../api.js";
-import { duration, exactSize, parseDuration, parseHeaders, parseSize, plural } from "../format.js";
+import { get, path, refuseIfPresent, write } from "../api.js";
+import { countFrom, duration, exactSize, parseDuration, parseSize, plural } from "../format.js";
 import { confirmLoss, openForm } from "../ui/dialog.js";
 import { go, toast } from "../ui/parts.js";
+import { STORAGE_FIELD } from "./fields.js";
 
 /** @import { Topic } from "../types.js" */
-/** @import { Field } from "../ui/dialog.js" */
 
-/** @type {Field} */
-export const HEADERS_FIELD = {
-  name: "headers",
-  label: "Headers",
-  rows: 2,
-  placeholder: "Name: value",
-  parse: parseHeaders,
-};
-
-/** @type {Field} */
-export const STORAGE_FIELD = {
-  name: "storage",
-  label: "Storage",
-  half: true,
-  choices: { file: "On disk", memory: "In memory" },
-};
-
-/** @param {string} text */
-function checkedJson(text) {
-  try {
-    JSON.parse(text);
-    return text.trim();
-  } catch (cause) {
-    throw new Error(`this is not JSON, in which plain text needs double quotes (${cause})`, {
-      cause,
-    });
-  }
-}
-
-/** @param {string} [name] */
-export function publishForm(name) {
-  openForm({
-    title: "Publish a message",
-    submit: "Publish",
-    focus: name && "payload",
-    fields: [
-      { name: "topic", label: "Topic", value: name, required: true, placeholder: "jobs" },
-      {
-        name: "payload",
-        label: "Payload",
-        rows: 7,
-        required: true,
-        value: '{"hello": "world"}',
-        hint: "Any JSON value. It is sent exactly as written.",
-        parse: checkedJson,
-      },
-      HEADERS_FIELD,
-      {
-        name: "delayMs",
-        label: "Delay",
-        half: true,
-        placeholder: "None, or such as 5m",
-        parse: parseDuration,
-      },
-      { name: "dedupId", label: "Deduplication id", half: true, placeholder: "None" },
-    ],
-    async action({ payload, ...fields }) {
-      const body = `{"payload":${payload},${JSON.stringify(fields).slice(1)}`;
-      const { messageId, duplicate } = await (await send("POST", "queue/publish", { body })).json();
-      toast(duplicate ? `Not stored: a duplicate of ${messageId}` : `Published ${messageId}`);
-      go("topics", fields.topic);
-    },
-  });
-}
+const MAX_PARTITIONS = 64;
 
 /** @param {Topic} [topic] Absent for a new one. */
 export function topicForm(topic) {
   openForm({
     title: topic ? `Settings of ${topic.name}` : "New topic",
     submit: topic ? "Save" : "Create",
+    changesOnly: true,
     fields: [
       !topic && {
         name: "name",
@@ -90,7 +28,7 @@ export function topicForm(topic) {
         label: "Retention",
         half: true,
         value: topic && duration(topic.retentionMs),
-        placeholder: "7d",
+        fallback: "7d",
         hint: "With 0, settled messages go at once.",
         parse: parseDuration,
       },
@@ -100,15 +38,35 @@ export function topicForm(topic) {
         half: true,
         value: topic?.maxBytes ? exactSize(topic.maxBytes) : "",
         placeholder: "None",
+        cleared: 0,
         hint: "A full topic refuses publishes.",
         parse: parseSize,
+      },
+      {
+        name: "ordered",
+        label: "Order",
+        half: true,
+        value: String(topic?.ordered),
+        choices: { false: "None", true: "By partition key" },
+        hint: "By key, a worker gets a key's next message only when the last is settled.",
+        parse: (text) => text === "true",
+      },
+      {
+        name: "partitions",
+        label: "Kafka partitions",
+        half: true,
+        value: topic && String(topic.partitions),
+        required: Boolean(topic),
+        placeholder: "1",
+        hint: "What Kafka clients see. It only grows.",
+        parse: countFrom(topic?.partitions ?? 1, MAX_PARTITIONS),
       },
       {
         name: "dedupWindowMs",
         label: "Deduplication window",
         half: true,
         value: topic && duration(topic.dedupWindowMs),
-        placeholder: "2m",
+        fallback: "2m",
         parse: parseDuration,
       },
       !topic && STORAGE_FIELD,
@@ -116,9 +74,9 @@ export function topicForm(topic) {
     async action({ name = topic?.name, ...settings }) {
       const route = path`queue/topic/${name}`;
       if (!topic) await refuseIfPresent(route, name);
-      await write("PUT", route, { maxBytes: 0, ...settings });
-      toast(`Saved ${name}`);
-      go("topics", name);
+      await write("PUT", route, settings);
+      toast(`${topic ? "Saved" : "Created"} ${name}`);
+      if (!topic) go("topics", name);
     },
   });
 }
@@ -130,5 +88,45 @@ export function deleteTopic({ name, messages, groups }) {
     await write("DELETE", path`queue/topic/${name}`);
     toast(`Deleted ${name}`);
     go("topics");
+  });
+}
+
+/** @param {string} topic */
+export function findForm(topic) {
+  openForm({
+    title: `Find a message in ${topic}`,
+    submit: "Find",
+    fields: [
+      { name: "id", label: "Message id", required: true, hint: "The id that its publish gave." },
+    ],
+    async action({ id }) {
+      await get(path`queue/topic/${topic}/message/${id}`);
+      go("topics", topic, "message", id);
+    },
+  });
+}
+
+/**
+ * @param {{ topic: string, messageId: string }} message
+ * @param {boolean} isDelayed
+ * @param {() => void} [then]
+ */
+export function deleteMessage({ topic, messageId }, isDelayed, then) {
+  const held = isDelayed ? "" : " A worker that holds it is not stopped.";
+  openForm({
+    title: `${isDelayed ? "Cancel" : "Delete"} ${messageId}?`,
+    intro: `No group or reader gets it afterwards.${held} This cannot be undone.`,
+    submit: isDelayed ? "Cancel delivery" : "Delete",
+    dismiss: "Keep it",
+    danger: true,
+    async action() {
+      const route = path`queue/topic/${topic}/message/${messageId}`;
+      const isLate = isDelayed && !(await get(route)).deliverAt;
+      await write("DELETE", route);
+      if (isLate)
+        toast(`Deleted ${messageId}, but it had come due, so a worker may have had it`, "warn");
+      else toast(`${isDelayed ? "Cancelled" : "Deleted"} ${messageId}`);
+      return then;
+    },
   });
 }

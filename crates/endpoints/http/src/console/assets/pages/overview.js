@@ -1,176 +1,116 @@
-import { isRefusal } from "../api.js";
-import { backlog, inFlight, oldestAge, publishRate, sum, loadStats, waiting } from "../stats.js";
-import { age, count, plural } from "../format.js";
-import { publishForm } from "../forms/topic.js";
-import { orgName } from "../org.js";
+import { access, may, withPrefix } from "../access.js";
+import { get } from "../api.js";
+import { count, plural, shellWord } from "../format.js";
+import { publishForm } from "../forms/publish.js";
+import { backlog, inFlight, loadStats, publishRate, sum } from "../stats.js";
+import { backlogTile, retryingTile } from "../ui/backlog.js";
 import { charts } from "../ui/chart.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
-import {
-  badge,
-  button,
-  card,
-  curl,
-  heading,
-  isTroubled,
-  link,
-  muted,
-  snippet,
-  tiles,
-} from "../ui/parts.js";
+import { button, card, curl, empty, heading, link, muted, snippet, tiles } from "../ui/parts.js";
 import { table } from "../ui/table.js";
+import { attention } from "./attention.js";
+import { listSchedules } from "./schedules.js";
 import { TOPIC_COLUMNS } from "./topics.js";
 import { listTriggers } from "./triggers.js";
 
 /** @import { Stats } from "../stats.js" */
-/** @import { Trigger } from "../types.js" */
+/** @import { Child } from "../ui/dom.js" */
 
 const SHOWN = 6;
 
 /** @param {AbortSignal} signal */
 export function overviewPage(signal) {
-  const triggers = () =>
-    listTriggers(signal).then(
-      ({ items }) => items,
-      // A token may be allowed topics and not triggers.
-      (error) => (isRefusal(error, 403) ? [] : Promise.reject(error)),
-    );
+  async function load() {
+    const [stats, triggers, schedules, usage] = await Promise.all([
+      loadStats(signal),
+      may("admin") ? listTriggers(signal) : { items: [] },
+      listSchedules(signal),
+      access()?.prefix ? null : get("usage", signal),
+    ]);
+    return { stats, triggers: triggers.items, schedules: schedules.items, usage };
+  }
   return h(
     "div",
     { class: "stack" },
     heading(
       "Overview",
       "What is waiting, what is moving and what has failed.",
-      button("Publish", () => publishForm(), "primary"),
+      may("publish") && button("Publish", () => publishForm(), "primary"),
     ),
-    live(
-      signal,
-      () => Promise.all([loadStats(signal), triggers()]),
-      ([stats, triggers]) => (stats.topics.total ? dashboard(stats, triggers) : firstSteps()),
-    ),
+    may("read")
+      ? live(signal, load, (org) =>
+          org.stats.topics.total
+            ? dashboard(org.stats, attention(org))
+            : [attention(org), firstSteps()],
+        )
+      : empty(
+          "This token may not read",
+          "To see topics and messages, sign in with one that has the scope read.",
+          link(["connect"], "Connect a client"),
+        ),
   );
 }
 
 /**
  * @param {Stats} stats
- * @param {Trigger[]} triggers
+ * @param {Child} problems
  */
-function dashboard(stats, triggers) {
-  const { topics, working, deadLetters, history } = stats;
-  const failed = [...deadLetters.values()].map(({ topic }) => waiting(topic)).filter(Boolean);
-  const oldest = Math.max(0, ...working.map(oldestAge));
+function dashboard({ topics, working, deadLetters, history }, problems) {
+  const failed = deadLetters.filter(({ waiting }) => waiting);
   const busiest = working.toSorted(
     (a, b) => backlog(b) - backlog(a) || publishRate(b) - publishRate(a),
   );
-  const isPartial = topics.total > topics.items.length;
   return [
     tiles(
-      {
-        label: "Backlog",
-        value: count(sum(working, backlog)),
-        note: oldest ? `Oldest ${age(oldest)}` : "Nothing waits",
-      },
+      backlogTile(working),
       { label: "In flight", value: count(sum(working, inFlight)), note: "Held by workers" },
+      retryingTile(topics.items),
       {
         label: "Dead letters",
-        value: count(sum(failed, Number)),
+        value: count(sum(failed, ({ waiting }) => waiting)),
         note: failed.length
           ? link(["dead-letters"], `In ${plural(failed.length, "topic")}`)
           : "None waiting",
         tone: failed.length ? "bad" : "plain",
       },
-      {
-        label: "Topics",
-        value: count(topics.total),
-        note: isPartial
-          ? `Figures cover the first ${count(topics.items.length)}`
-          : plural(
-              sum(working, (topic) => topic.groups.length),
-              "group",
-            ),
-      },
     ),
+    topics.total > topics.items.length &&
+      muted(`These figures cover the first ${count(topics.items.length)} topics.`),
+    problems,
     charts(history),
-    attention(stats, triggers),
     working.length > 0 &&
       card(
         "Busiest topics",
-        link(["topics"], "All topics"),
+        link(["topics"], topics.total > 1 ? `All ${count(topics.total)} topics` : "All topics"),
         table(TOPIC_COLUMNS, busiest.slice(0, SHOWN)),
       ),
   ];
 }
 
-/**
- * @param {Stats} stats
- * @param {Trigger[]} triggers
- */
-function attention({ topics, deadLetters }, triggers) {
-  const failed = [...deadLetters.values()].map(({ topic }) => topic).filter(waiting);
-  const troubles = [
-    ...triggers
-      .filter(({ state }) => isTroubled(state))
-      .map(({ name, state, lastError }) => [
-        badge(`trigger ${state}`, "bad"),
-        link(["triggers"], name),
-        muted(lastError),
-      ]),
-    ...topics.items.flatMap(({ name, binding }) =>
-      binding && isTroubled(binding.state)
-        ? [
-            [
-              badge(`binding ${binding.state}`, "bad"),
-              link(["bindings"], name),
-              muted(binding.lastError),
-            ],
-          ]
-        : [],
-    ),
-    ...failed
-      .sort((a, b) => waiting(b) - waiting(a))
-      .map((topic) => [
-        badge("dead letters", "warn"),
-        link(["dead-letters", topic.name]),
-        muted(`${count(waiting(topic))} waiting`),
-      ]),
-  ];
-  const more = troubles.length - SHOWN;
-  return (
-    troubles.length > 0 &&
-    card(
-      "Needs attention",
-      more > 0 && muted(`and ${count(more)} more`),
-      h(
-        "ul",
-        { class: "troubles" },
-        troubles.slice(0, SHOWN).map((parts) => h("li", {}, parts)),
-      ),
-    )
-  );
-}
-
 function firstSteps() {
-  /** @type {[string, string, Node][]} */
+  const topic = withPrefix("jobs");
+  /** @type {[string, Child, Node][]} */
   const steps = [
     [
       "Get a token",
-      "On the server, or from your own issuer.",
-      snippet(`TOKEN=$(buslane token --org ${orgName() ?? "ORG"})`),
+      ["On the server, or under ", link(["connect"], "Connect"), "."],
+      snippet(`TOKEN=$(buslane token --org ${shellWord(access()?.org ?? "ORG")})`),
     ],
     [
       "Publish a message",
       "Its topic is made on first use.",
-      curl("POST", "v1/queue/publish", { body: { topic: "jobs", payload: { hello: "world" } } }),
+      curl("POST", "v1/queue/publish", { body: { topic, payload: { hello: "world" } } }),
     ],
     [
       "Take it, as a worker would",
       "Then send its deliveryToken to /v1/queue/ack.",
-      curl("POST", "v1/queue/consume", { body: { topic: "jobs", waitMs: 30000 } }),
+      curl("POST", "v1/queue/consume", { body: { topic, waitMs: 30000 } }),
     ],
   ];
   return card(
     "Send your first message",
-    button("Publish from here", () => publishForm("jobs")),
+    may("publish") && button("Publish from here", () => publishForm(topic)),
     h(
       "ol",
       { class: "steps" },

@@ -1,4 +1,4 @@
-import { isRefusal, send } from "../api.js";
+import { send } from "../api.js";
 import { sentence } from "../format.js";
 import { signIn, signOutReason } from "../session.js";
 import { h, render } from "../ui/dom.js";
@@ -52,10 +52,5 @@ async function check(given) {
   if (!/^[\w-]+\.[\w-]+\.[\w-]+$/.test(given)) {
     throw new Error("That is not a token, which has three parts joined by dots");
   }
-  try {
-    await send("GET", "queue/topic?limit=1", { as: given });
-  } catch (error) {
-    // A narrowed token is genuine, and each page says what it may not see.
-    if (!isRefusal(error, 403)) throw error;
-  }
+  await send("GET", "token", { as: given });
 }

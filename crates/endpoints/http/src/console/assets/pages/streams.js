@@ -1,13 +1,14 @@
+import { may } from "../access.js";
 import { get, getAll, path } from "../api.js";
 import { streamFeed } from "../feeds.js";
 import { clock, count, duration, parseDuration, size } from "../format.js";
+import { subjectForm } from "../forms/publish.js";
 import {
   consumerForm,
   deleteConsumer,
   deleteStream,
   purgeForm,
   streamForm,
-  subjectForm,
 } from "../forms/stream.js";
 import { messageBrowser } from "../ui/browser.js";
 import { h } from "../ui/dom.js";
@@ -21,6 +22,7 @@ import {
   heading,
   link,
   muted,
+  none,
   tiles,
   trail,
 } from "../ui/parts.js";
@@ -84,7 +86,7 @@ export function streamsPage(signal) {
     heading(
       "Streams",
       "They store what is published on their subjects, for consumers to pull.",
-      button("New stream", streamForm, "primary"),
+      may("admin") && button("New stream", streamForm, "primary"),
     ),
     live(
       signal,
@@ -95,7 +97,7 @@ export function streamsPage(signal) {
           : empty(
               "No streams yet",
               "Without a stream, a message on a subject reaches only those who are listening at that moment.",
-              button("Create a stream", streamForm),
+              may("admin") && button("Create a stream", streamForm),
             ),
     ),
   );
@@ -106,36 +108,46 @@ export function streamsPage(signal) {
  * @param {string} name
  */
 export function streamPage(signal, name) {
-  const browser = messageBrowser(signal, streamFeed(name), "Messages", () =>
+  const browser = messageBrowser(signal, streamFeed(name), () =>
     empty("No messages", "What is published on the stream's subjects appears here as it arrives."),
   );
-  /** @returns {Promise<[Stream, Listed<Consumer>]>} */
-  const load = async () =>
-    Promise.all([
+  let removed = 0;
+  async function load() {
+    /** @type {[Stream, Listed<Consumer>]} */
+    const [stream, consumers] = await Promise.all([
       get(path`mq/stream/${name}`, signal),
       getAll(path`mq/stream/${name}/consumer`, "consumers", signal),
     ]);
-  const state = live(signal, load, ([stream, consumers]) => {
+    const { first_seq, last_seq, messages } = stream.state;
+    // What goes from the front moves `first_seq`. Only what leaves a gap must be looked for.
+    const hasGaps = messages > 0 && messages <= last_seq - first_seq;
+    if (hasGaps && removed !== last_seq - messages) await browser.dropRemoved();
+    removed = last_seq - messages;
+    return { stream, consumers };
+  }
+  const state = live(signal, load, ({ stream, consumers }) => {
     browser.showAfter(BigInt(Math.max(0, stream.state.first_seq - 1)));
     return [
       heading(
         trail("streams", "Streams", name),
         subjects(stream),
-        button("Delete", () => deleteStream(stream), "danger"),
-        button("Purge", () => purgeForm(stream)),
-        button("Publish", () => subjectForm(stream), "primary"),
+        may("admin") && [
+          button("Delete", () => deleteStream(stream), "danger"),
+          button("Purge", () => purgeForm(stream)),
+        ],
+        may("publish") && button("Publish", () => subjectForm(stream), "primary"),
       ),
       figures(stream),
       card(
         "Consumers",
-        button("New consumer", () => consumerForm(name)),
+        may("admin") && button("New consumer", () => consumerForm(name)),
         consumers.total
           ? consumerTable(name, consumers.items)
-          : h("p", { class: "none" }, "No consumers yet. Make one, and a worker can pull from it."),
+          : none("No consumers yet. A worker pulls from one."),
       ),
     ];
   });
-  return h("div", { class: "stack" }, state, browser.element);
+  return h("div", { class: "stack" }, state, card("Messages", null, browser.element));
 }
 
 /** @param {Stream} stream */
@@ -196,7 +208,8 @@ function consumerTable(stream, consumers) {
       {
         label: "Actions",
         kind: "controls",
-        cell: ({ name }) => button("Delete", () => deleteConsumer(stream, name), "quiet danger"),
+        cell: ({ name }) =>
+          may("admin") && button("Delete", () => deleteConsumer(stream, name), "quiet danger"),
       },
     ],
     consumers,

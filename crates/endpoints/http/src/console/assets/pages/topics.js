@@ -1,6 +1,8 @@
-import { backlog, inFlight, oldestAge, publishRate, loadStats } from "../stats.js";
+import { may, withPrefix } from "../access.js";
 import { age, rate, size } from "../format.js";
-import { publishForm, topicForm } from "../forms/topic.js";
+import { publishForm } from "../forms/publish.js";
+import { topicForm } from "../forms/topic.js";
+import { backlog, failing, inFlight, listTopics, oldestAge, publishRate } from "../stats.js";
 import { h } from "../ui/dom.js";
 import { live } from "../ui/live.js";
 import { badge, button, empty, figure, heading, link } from "../ui/parts.js";
@@ -24,17 +26,19 @@ export const TOPIC_COLUMNS = [
   {
     label: "Topic",
     order: ({ name }) => name,
-    cell: ({ name, storage, binding }) => [
+    cell: ({ name, storage, ordered, binding }) => [
       link(["topics", name]),
       storage === "memory" && badge("memory"),
+      ordered && badge("ordered"),
       binding && badge(binding.backend),
     ],
   },
   measured("Backlog", backlog),
   measured("In flight", inFlight),
+  measured("Retrying", failing),
   measured("Oldest", oldestAge, age),
   measured("Rate", publishRate, rate),
-  measured("Groups", (topic) => topic.groups.length),
+  measured("Groups", (topic) => topic.groups.length + (topic.kafkaGroups?.length ?? 0)),
   measured("Stored", (topic) => topic.messages),
   measured("Size", (topic) => topic.bytes, size),
 ];
@@ -48,19 +52,19 @@ export function topicsPage(signal) {
     heading(
       "Topics",
       "Durable logs. Each group of workers gets every message.",
-      button("New topic", () => topicForm()),
-      button("Publish", () => publishForm(), "primary"),
+      may("admin") && button("New topic", () => topicForm()),
+      may("publish") && button("Publish", () => publishForm(), "primary"),
     ),
     live(
       signal,
-      () => loadStats(signal),
-      ({ topics }) =>
+      () => listTopics(signal),
+      (topics) =>
         topics.total
           ? list(topics)
           : empty(
               "No topics yet",
               "A topic is made by the first message that is published to it.",
-              button("Publish a message", () => publishForm("jobs")),
+              may("publish") && button("Publish a message", () => publishForm(withPrefix("jobs"))),
             ),
     ),
   );

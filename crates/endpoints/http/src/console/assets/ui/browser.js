@@ -1,47 +1,39 @@
 // The message browser: pages of a feed from either end, and its live tail.
 
-import { readBackwards } from "../feeds.js";
-import { clock, plural, sentence, size } from "../format.js";
+import { apiEvents } from "../api.js";
+import { findRemoved, readBackwards } from "../feeds.js";
+import { count, plural, sentence } from "../format.js";
 import { pause, untilVisible } from "../pause.js";
+import { isStale, stalenessEvents } from "../staleness.js";
 import { h, render } from "./dom.js";
-import { messageDetail } from "./message.js";
-import { badge, button, filterBox } from "./parts.js";
+import { messageRow, placeRows } from "./message.js";
+import { button, filterBox, muted } from "./parts.js";
 
 /** @import { Feed, Item } from "../feeds.js" */
 /** @import { Child } from "./dom.js" */
 
 /** What a tail keeps. Beyond it the oldest rows go, and "Load more" brings them back. */
 const [MAX_ROWS, MAX_CHARACTERS] = [200, 32_000_000];
-const PREVIEW = 300;
-const DRAW_EVERY_MS = 200;
+/** With a filter, a page is this many times as long, and one load reads up to that many of them. */
+const [FILTERED_PAGE, FILTERED_READS] = [8, 5];
+const [DRAW_EVERY_MS, TYPING_MS] = [200, 250];
 
 /** @typedef {{ item: Item, element: HTMLDetailsElement }} Row */
 
-/**
- * @param {Item} item
- * @returns {Row}
- */
-function row(item) {
-  const ontoggle = () => element.children.length > 1 || element.append(messageDetail(item));
-  const element = h(
-    "details",
-    { class: "message", ontoggle },
-    h(
-      "summary",
-      {},
-      h("time", { datetime: item.time }, clock(item.time)),
-      item.subject && badge(item.subject),
-      item.deadLetter && badge(item.deadLetter.reason.slice(0, PREVIEW), "bad"),
-      h("code", {}, item.body.slice(0, PREVIEW)),
-      h("span", { class: "muted" }, size(new Blob([item.body]).size)),
-    ),
-  );
-  return { item, element };
-}
+/** @type {(item: Item) => Row} */
+const row = (item) => ({ item, element: messageRow(item) });
 
 /** @param {Item} item */
-function searchable({ body, headers, facts, deadLetter }) {
-  return [body, deadLetter?.reason, ...headers.flat(), ...facts.map(([, value]) => value)]
+function searchable({ body, headers, facts, deadLetter, id }) {
+  const values = facts.map(([, value]) => value);
+  return [
+    body,
+    id?.messageId,
+    deadLetter?.reason,
+    deadLetter?.lastError,
+    ...headers.flat(),
+    ...values,
+  ]
     .join("\n")
     .toLowerCase();
 }
@@ -49,99 +41,126 @@ function searchable({ body, headers, facts, deadLetter }) {
 /**
  * @param {AbortSignal} pageSignal
  * @param {Feed} feed
- * @param {string} title
  * @param {() => Child} whenEmpty
+ * @param {(text: string) => void} [searchAll] Looks for the filter's text in all of the feed.
  */
-export function messageBrowser(pageSignal, feed, title, whenEmpty) {
-  /** @type {Row[]} */
+export function messageBrowser(pageSignal, feed, whenEmpty, searchAll) {
+  /** Only messages that pass the filter are kept, so a busy tail cannot push them out. @type {Row[]} */
   let rows = [];
   /** What the tail has brought and the list does not show yet, oldest first. @type {Item[]} */
   let arrivals = [];
   /** Only messages after this place are shown. */
   let floor = 0n;
-  /** The place of the newest message that was seen, and the size of a page. */
-  let [last, page] = [0n, 1];
-  let [isNewestFirst, isTailing, isConnected] = [true, true, false];
-  let [isLoading, isComplete, hasSkipped, filter, problem] = [true, false, false, "", ""];
+  /** The place from which "Load more" goes on. @type {bigint | undefined} */
+  let edge;
+  /** The place of the newest message that was seen, the size of a page, and how many were read. */
+  let [last, page, examined] = [0n, 1, 0];
+  let [isNewestFirst, isTailing, isConnected, isPointedAt] = [true, true, false, false];
+  let [isLoading, isComplete, hasSkipped] = [true, false, false];
+  let [filter, typed, problem, typing] = ["", "", "", 0];
   let [reading, tail] = [new AbortController(), new AbortController()];
-  pageSignal.addEventListener("abort", () => [reading, tail].forEach((work) => work.abort()));
+  pageSignal.addEventListener("abort", () => {
+    clearTimeout(typing);
+    [reading, tail].forEach((work) => work.abort());
+  });
 
   const controls = h("div", { class: "actions" });
   const list = h("div", { class: "messages" });
   const foot = h("footer");
-  const search = filterBox("Filter loaded messages", (text) => {
-    filter = text;
-    draw();
+  const search = filterBox("Filter recent and new messages", (...texts) => {
+    clearTimeout(typing);
+    typing = setTimeout(() => {
+      [filter, typed] = texts;
+      restart();
+    }, TYPING_MS);
   });
+  /** @param {boolean} pointed */
+  function point(pointed) {
+    if (pointed === isPointedAt) return;
+    isPointedAt = pointed;
+    draw();
+  }
+  const pointing = { onpointermove: () => point(true), onpointerleave: () => point(false) };
   const element = h(
-    "section",
-    { class: "card browser", "aria-label": title },
-    h("header", {}, h("h2", {}, title), search, controls),
-    list,
-    foot,
+    "div",
+    { class: "browser" },
+    h("div", { class: "toolbar" }, search, controls),
+    h("div", pointing, list, foot),
   );
   list.addEventListener("toggle", draw, { capture: true });
+  stalenessEvents.addEventListener("change", draw, { signal: pageSignal });
+  // What the user has just published should show, wherever its form has left the pointer.
+  apiEvents.addEventListener("write", () => point(false), { signal: pageSignal });
 
-  /** Rows must not move while one is being read. */
-  const isHeld = () => rows.some((row) => row.element.open);
+  /** Rows must not move while one is being read, or aimed at. */
+  const isHeld = () => rows.some((row) => isPointedAt || row.element.open);
+
+  /** @param {Item[]} items */
+  function matching(items) {
+    examined += items.length;
+    return filter ? items.filter((item) => searchable(item).includes(filter)) : items;
+  }
 
   function admitArrivals() {
     if (!arrivals.length || isHeld()) return;
     const older = hasSkipped ? [] : rows;
-    rows = [...arrivals.reverse().map(row), ...older];
-    const fitting = howManyFit(
-      rows.map(({ item }) => item),
-      Math.max(MAX_ROWS, older.length),
-    );
-    if (hasSkipped || fitting < rows.length) isComplete = false;
-    [rows, arrivals, hasSkipped] = [rows.slice(0, fitting), [], false];
+    const all = [...arrivals.reverse().map(row), ...older];
+    const items = all.map(({ item }) => item);
+    rows = all.slice(0, howManyFit(items, Math.max(MAX_ROWS, older.length)));
+    if (hasSkipped || rows.length < all.length)
+      [edge, isComplete] = [rows.at(-1)?.item.place, false];
+    [arrivals, hasSkipped] = [[], false];
   }
 
   function draw() {
     admitArrivals();
     rows = rows.filter(({ item }) => item.place > floor);
-    const shown = rows.filter(({ item }) => !filter || searchable(item).includes(filter));
-    const wanted = new Set(shown.map((row) => row.element));
-    for (const child of list.querySelectorAll("details")) if (!wanted.has(child)) child.remove();
-    shown.forEach(({ element }, index) => {
-      if (list.children[index] !== element)
-        list.insertBefore(element, list.children[index] ?? null);
-    });
-
-    const state = !isTailing ? "off" : !isConnected ? "connecting" : isHeld() ? "held" : "on";
-    const backlog = arrivals.length ? ` · ${arrivals.length}${hasSkipped ? "+" : ""} new` : "";
-    render(
-      controls,
-      button(isNewestFirst ? "Newest first" : "Oldest first", () => {
-        isTailing = isNewestFirst = !isNewestFirst;
-        restart();
-      }),
-      h(
-        "button",
-        {
-          type: "button",
-          class: `tail ${state}`,
-          "aria-pressed": String(isTailing),
-          onclick: toggleTail,
-        },
-        `Live tail${backlog}`,
-      ),
+    placeRows(
+      list,
+      rows.map((row) => row.element),
     );
-    if (problem) render(foot, h("p", { class: "notice" }, problem), button("Try again", restart));
-    else if (!rows.length)
-      render(foot, isLoading ? h("p", { class: "loading" }, "Loading…") : whenEmpty());
-    else {
-      const matching = filter ? `${shown.length} of ` : "";
-      render(
-        foot,
+    const order = button(isNewestFirst ? "Newest first" : "Oldest first", () => {
+      isTailing = isNewestFirst = !isNewestFirst;
+      restart();
+    });
+    render(controls, order, tailButton());
+    render(foot, footer());
+  }
+
+  function tailButton() {
+    const waiting = arrivals.length ? ` · ${arrivals.length}${hasSkipped ? "+" : ""} new` : "";
+    const [state, label] = !isTailing
+      ? ["off", "Live tail off"]
+      : !isConnected || isStale()
+        ? ["connecting", "Connecting…"]
+        : isHeld()
+          ? ["held", `Held${waiting}`]
+          : ["on", "Live tail"];
+    const attributes = {
+      type: "button",
+      class: `tail ${state}`,
+      "aria-pressed": String(isTailing),
+    };
+    return h("button", { ...attributes, onclick: toggleTail }, label);
+  }
+
+  function footer() {
+    if (problem) return [h("p", { class: "notice" }, problem), button("Try again", restart)];
+    if (!rows.length && isLoading) return h("p", { class: "loading" }, "Loading…");
+    if (!rows.length && !filter) return whenEmpty();
+    const summary = filter
+      ? `${count(rows.length)} shown of ${plural(examined, "message")} read`
+      : `${plural(rows.length, "message")}${isComplete ? "" : " loaded"}`;
+    return [
+      muted(summary),
+      !isComplete &&
         h(
-          "span",
-          { class: "muted" },
-          `${matching}${plural(rows.length, "message")}${isComplete ? "" : " loaded"}`,
+          "div",
+          { class: "actions" },
+          filter && searchAll && button("Search the whole topic", () => searchAll(typed)),
+          button("Load more", () => isLoading || load(readMore), "repeats"),
         ),
-        !isComplete && button("Load more", () => isLoading || load(readMore)),
-      );
-    }
+    ];
   }
 
   function toggleTail() {
@@ -171,22 +190,28 @@ export function messageBrowser(pageSignal, feed, title, whenEmpty) {
 
   /** @param {AbortSignal} signal */
   async function readMore(signal) {
-    const edge = rows.at(-1)?.item.place;
-    const items = isNewestFirst
-      ? await readBackwards(feed, { after: floor, before: edge ?? last + 1n, page }, signal)
-      : await feed.read(edge ?? floor, page, signal);
+    const [reads, size] = filter ? [FILTERED_READS, page * FILTERED_PAGE] : [1, page];
+    const enough = rows.length + page;
     const [first] = isNewestFirst ? await feed.read(floor, 1, signal) : [];
-    signal.throwIfAborted();
-    // The tail has dropped rows meanwhile, so these would leave a gap.
-    if (rows.at(-1)?.item.place !== edge) return;
-    rows.push(...items.map(row));
-    isComplete = !items.length || first?.place === items.at(-1)?.place;
+    for (let read = 0; read < reads && rows.length < enough && !isComplete; read++) {
+      const from = edge;
+      const items = isNewestFirst
+        ? await readBackwards(feed, { after: floor, before: from ?? last + 1n, page: size }, signal)
+        : await feed.read(from ?? floor, size, signal);
+      signal.throwIfAborted();
+      // The tail has dropped rows meanwhile, so these would leave a gap.
+      if (edge !== from) return;
+      rows.push(...matching(items).map(row));
+      edge = items.at(-1)?.place ?? edge;
+      isComplete = !items.length || first?.place === edge;
+    }
   }
 
   function restart() {
     [reading, tail].forEach((work) => work.abort());
     reading = new AbortController();
-    [rows, arrivals, hasSkipped, isConnected] = [[], [], false, false];
+    [rows, arrivals, edge, examined] = [[], [], undefined, 0];
+    hasSkipped = isConnected = isComplete = false;
     load(async (signal) => {
       ({ last, page } = await feed.measure(signal));
       await readMore(signal);
@@ -231,7 +256,7 @@ export function messageBrowser(pageSignal, feed, title, whenEmpty) {
       draw();
     }
     last = items.at(-1)?.place ?? last;
-    const all = arrivals.concat(items);
+    const all = arrivals.concat(matching(items));
     arrivals = all.slice(all.length - howManyFit(all.toReversed(), MAX_ROWS));
     hasSkipped ||= arrivals.length < all.length;
     if (isDrawDue) return;
@@ -250,10 +275,21 @@ export function messageBrowser(pageSignal, feed, title, whenEmpty) {
      * @param {bigint} after
      */
     showAfter(after) {
-      if (pageSignal.aborted || (hasStarted && after === floor)) return;
-      const isWider = !hasStarted || after < floor;
+      if (pageSignal.aborted) return;
+      const hasEmptied = after > floor && !filter && rows.every(({ item }) => item.place <= after);
+      const startsAnew = !hasStarted || after < floor || hasEmptied;
       [floor, hasStarted] = [after, true];
-      if (isWider || rows.every(({ item }) => item.place <= floor)) restart();
+      if (startsAnew) restart();
+      else draw();
+    },
+    /** Takes out the rows whose messages have been removed from the middle of the feed. */
+    async dropRemoved() {
+      const held = [...rows.map(({ item }) => item), ...arrivals].map(({ place }) => place);
+      held.sort((a, b) => Number(a - b));
+      const removed = await findRemoved(feed, held, page, pageSignal);
+      rows = rows.filter(({ item }) => !removed.has(item.place));
+      arrivals = arrivals.filter(({ place }) => !removed.has(place));
+      if (removed.size && !rows.length && !isComplete) restart();
       else draw();
     },
   };

@@ -7,7 +7,7 @@ import { h, render, svg } from "./dom.js";
 /** @typedef {[label: string, field: Exclude<keyof Sample, "time">]} Line */
 
 const SPANS_MS = [30_000, 60_000, 120_000, 300_000, 600_000];
-/** A line is broken where the tab did not watch for this long. */
+/** A line is broken at a sample without a value, and where the tab did not watch for this long. */
 const BREAK_MS = 40_000;
 
 /** How far along each chart the pointer is, from 0 to 1. @type {Map<string, number>} */
@@ -68,10 +68,11 @@ function chart(title, history, lines, format) {
     let last = 0;
     for (const sample of history) {
       const value = sample[field];
-      if (value === undefined) continue;
-      if (sample.time - last > BREAK_MS) runs.push([]);
-      runs.at(-1)?.push([x(sample), 100 - (100 * value) / top]);
-      last = sample.time;
+      if (value !== undefined) {
+        if (sample.time - last > BREAK_MS) runs.push([]);
+        runs.at(-1)?.push([x(sample), 100 - (100 * value) / top]);
+      }
+      last = value === undefined ? 0 : sample.time;
     }
     return runs.map((points) => [
       svg("path", { class: "area", d: `M${points[0]?.[0]},100L${points.join(" ")}V100z` }),
@@ -135,7 +136,11 @@ function chart(title, history, lines, format) {
         { class: "times" },
         h("span", {}, `${duration(span)} ago`),
         history.length < 4 && h("span", {}, "Drawn while you watch"),
-        h("span", {}, pointer === undefined ? "now" : clock(read.time)),
+        h(
+          "span",
+          {},
+          pointer === undefined && read.backlog !== undefined ? "now" : clock(read.time),
+        ),
       ),
     ];
   }

@@ -1,8 +1,8 @@
 // Dialogs and the forms in them. The browser's own modal keeps the focus in, and gives it back.
 
-import { sentence } from "../format.js";
+import { duration, parseDuration, sentence } from "../format.js";
 import { h, render } from "./dom.js";
-import { button, toast } from "./parts.js";
+import { button, snippet, toast } from "./parts.js";
 
 /** @import { Child, Children } from "./dom.js" */
 
@@ -12,13 +12,15 @@ import { button, toast } from "./parts.js";
  * @property {string} label
  * @property {string} [value]
  * @property {string} [placeholder]
+ * @property {string} [fallback] The placeholder, and the text that counts if `value` is cleared.
+ * @property {unknown} [cleared] What it yields if `value` is cleared, where no text says that.
  * @property {string} [hint]
  * @property {boolean} [required] Otherwise a field left blank has no value.
  * @property {number} [rows] Makes it a text area, whose text is not trimmed.
  * @property {boolean} [secret]
  * @property {boolean} [half] Lets it share a row.
  * @property {Record<string, string>} [choices] Labels by value.
- * @property {[string, string]} [when] Shows it only while that field has that value.
+ * @property {[string, ...string[]]} [when] Shows it only while that field has one of these values.
  * @property {(text: string) => unknown} [parse]
  */
 
@@ -49,11 +51,23 @@ export function openNote(title, ...content) {
   done.focus();
 }
 
+/**
+ * A secret that cannot be shown again. The focus is on the text, where a stray Enter does nothing.
+ * @param {string} title
+ * @param {string} advice
+ * @param {string} secret
+ */
+export function openSecret(title, advice, secret) {
+  const text = snippet(secret);
+  openNote(title, h("p", {}, `${advice} It is not shown again.`), text);
+  text.querySelector("pre")?.focus();
+}
+
 /** @param {Field} field */
-function control({ name, value = "", placeholder, required, rows, secret, choices }) {
+function control({ name, value = "", placeholder, fallback, required, rows, secret, choices }) {
   const common = {
     name,
-    placeholder,
+    placeholder: placeholder ?? fallback,
     required,
     spellcheck: "false",
     autocomplete: "off",
@@ -76,13 +90,26 @@ function control({ name, value = "", placeholder, required, rows, secret, choice
  * @param {Child} [form.intro]
  * @param {(Field | false)[]} [form.fields]
  * @param {string} [form.focus] The field to start in, if not the first.
+ * @param {boolean} [form.changesOnly] Leaves out each optional text that is as it was.
  * @param {string} form.submit
+ * @param {string} [form.dismiss] For where "Cancel" would be ambiguous.
  * @param {boolean} [form.danger]
- * @param {(values: Record<string, any>) => Promise<void | (() => void)>} form.action
+ * @param {(values: Record<string, any>) => Promise<void | (() => unknown)>} form.action
  *   It may return the next step, which runs once this dialog has closed.
  * @param {() => unknown} [form.onCancel]
  */
-export function openForm({ title, intro, fields = [], focus, submit, danger, action, onCancel }) {
+export function openForm({
+  title,
+  intro,
+  fields = [],
+  focus,
+  changesOnly,
+  submit,
+  dismiss = "Cancel",
+  danger,
+  action,
+  onCancel,
+}) {
   const rows = fields
     .filter((field) => field !== false)
     .map((field) => {
@@ -96,26 +123,31 @@ export function openForm({ title, intro, fields = [], focus, submit, danger, act
         input,
         field.hint && h("small", { id: `${input.id}-hint` }, field.hint),
       );
-      return { field, input, element };
+      return { field, input, element, initial: input.value };
     });
 
   function showRelevant() {
-    for (const {
-      field: { when },
-      input,
-      element,
-    } of rows) {
-      const decider = rows.find(({ field }) => field.name === when?.[0]);
-      element.hidden = input.disabled = decider?.input.value !== when?.[1];
+    for (const { field, input, element } of rows) {
+      const [name, ...wanted] = field.when ?? [];
+      const decider = rows.find(({ field }) => field.name === name)?.input;
+      if (decider)
+        element.hidden = input.disabled = decider.disabled || !wanted.includes(decider.value);
     }
   }
 
   function values() {
     /** @type {Record<string, unknown>} */
     const read = {};
-    for (const { field, input } of rows) {
-      const text = field.rows ? input.value : input.value.trim();
-      if (input.disabled || (!text && !field.required)) continue;
+    for (const { field, input, initial } of rows) {
+      if (input.disabled) continue;
+      let text = field.rows ? input.value : input.value.trim();
+      if (field.choices ? !text : !field.required) {
+        if (text === initial && (changesOnly || !text)) continue;
+        // To the API an absent setting means "as it is", so a cleared one needs a value.
+        if (!text && "cleared" in field) read[field.name] = field.cleared;
+        text ||= field.fallback ?? "";
+        if (!text) continue;
+      }
       try {
         read[field.name] = field.parse ? field.parse(text) : text;
       } catch (cause) {
@@ -128,9 +160,26 @@ export function openForm({ title, intro, fields = [], focus, submit, danger, act
     return read;
   }
 
+  /**
+   * The API names a field as it is in JSON, and gives its durations in milliseconds.
+   * @param {unknown} error
+   */
+  function explain(error) {
+    const text = error instanceof Error ? error.message : String(error);
+    const [, name, rule = ""] = text.match(/^(?:\w+\.)*(\w+)(?::| (?=must ))\s*(.*)/s) ?? [];
+    const row = rows.find(({ field, input }) => field.name === name && !input.disabled);
+    if (!row) return sentence(text);
+    row.input.focus();
+    const isDuration = row.field.parse === parseDuration;
+    const readable = isDuration ? rule.replace(/\b\d+\b/g, (ms) => duration(Number(ms))) : rule;
+    return sentence(`${row.field.label}: ${readable}`);
+  }
+
   const problem = h("p", { class: "notice", role: "alert" });
-  const confirm = h("button", { class: danger ? "primary danger" : "primary" }, submit);
-  const cancel = button("Cancel", () => dialog.close());
+  /** The click that opened this form may have a second half. @param {MouseEvent} event */
+  const onclick = (event) => event.detail < 2;
+  const confirm = h("button", { class: danger ? "primary danger" : "primary", onclick }, submit);
+  const cancel = button(dismiss, () => dialog.close());
   let [isBusy, isDone] = [false, false];
 
   /** @param {SubmitEvent} event */
@@ -146,8 +195,8 @@ export function openForm({ title, intro, fields = [], focus, submit, danger, act
       dialog.close();
       next?.();
     } catch (error) {
-      if (dialog.open) render(problem, sentence(error));
-      else toast(sentence(error), "bad");
+      if (dialog.open) render(problem, explain(error));
+      else toast(explain(error), "bad");
     }
     isBusy = false;
     confirm.ariaBusy = null;

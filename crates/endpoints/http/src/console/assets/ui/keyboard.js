@@ -5,7 +5,7 @@ import { token } from "../session.js";
 import { openDialog, openNote } from "./dialog.js";
 import { h, render } from "./dom.js";
 import { facts, go, muted } from "./parts.js";
-import { SECTIONS } from "./sections.js";
+import { offeredSections } from "./sections.js";
 
 const MAX_MATCHES = 9;
 /** How long after `g` the second key counts. */
@@ -17,8 +17,10 @@ export function listenForShortcuts() {
     if (document.querySelector("dialog[open]") || !document.getElementById("main")) return;
     const { key, target, timeStamp } = event;
     const isCommand = event.ctrlKey || event.metaKey;
-    const isTyping = target instanceof Element && target.matches("input, textarea, select");
-    const section = timeStamp < chordEnds && SECTIONS.find((section) => section.key === key);
+    const isTyping =
+      target instanceof Element && target.matches("input:not([type=checkbox]), textarea, select");
+    const section =
+      timeStamp < chordEnds && offeredSections().find((section) => section.key === key);
     chordEnds = 0;
 
     if (isCommand && key === "k") openPalette();
@@ -36,9 +38,9 @@ export function listenForShortcuts() {
 
 /** @param {string} selector */
 function focusable(selector) {
-  return [...document.querySelectorAll(selector)].filter(
-    (element) => element instanceof HTMLElement,
-  );
+  return [...document.querySelectorAll(selector)]
+    .filter((element) => element instanceof HTMLElement)
+    .filter((element) => element.checkVisibility());
 }
 
 /** Moves the focus to the next or the previous row. @param {1 | -1} direction */
@@ -71,19 +73,23 @@ export function openShortcuts() {
         ["Close a dialog", keys("Esc")],
         ["This list", keys("?")],
       ]),
-      facts(SECTIONS.map(({ label, key }) => [label, keys("g", key)])),
+      facts(offeredSections().map(({ label, key }) => [label, keys("g", key)])),
     ),
   );
 }
 
 export function openPalette() {
-  const places = SECTIONS.map(({ path, label }) => ({ label, kind: "Page", segments: [path] }));
+  const places = offeredSections().map(({ path, label }) => ({
+    label,
+    kind: "Page",
+    segments: [path],
+  }));
   let [matches, chosen] = [places, 0];
 
   const list = h("ul", { id: "places", role: "listbox", "aria-label": "Matches" });
   const input = h("input", {
     role: "combobox",
-    placeholder: "A page, topic or stream",
+    placeholder: "A page, topic, trigger, stream or bucket",
     spellcheck: "false",
     "aria-label": "Name",
     "aria-controls": "places",
@@ -141,16 +147,18 @@ export function openPalette() {
    * @param {string} section
    * @param {string} kind
    */
-  async function offer(route, section, kind) {
+  async function offer(route, section, kind, field = section) {
     // What cannot be listed is not offered; its own page says why.
-    const listed = await getAll(route, section, closed.signal).catch(() => null);
-    for (const { name } of listed?.items ?? [])
+    const listed = await getAll(route, field, closed.signal).catch(() => null);
+    for (const { bucket, name = bucket } of listed?.items ?? [])
       places.push({ label: name, kind, segments: [section, name] });
     draw(chosen);
   }
   draw(0);
   if (token()) {
     offer("queue/topic", "topics", "Topic");
+    offer("queue/trigger", "triggers", "Trigger");
     offer("mq/stream", "streams", "Stream");
+    offer("kv", "kv", "Bucket", "buckets");
   }
 }

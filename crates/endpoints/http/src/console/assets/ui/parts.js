@@ -23,21 +23,35 @@ export function go(...segments) {
 export const link = (segments, label = segments.at(-1)) =>
   h("a", { href: address(segments) }, label);
 
+/** The buttons whose action is under way. */
+const busy = new WeakSet();
+
 /**
- * A button whose action, if it fails, says why.
+ * A button whose action, if it fails, says why. It ignores the second half of a double click, by
+ * which time it may have become another button.
  * @param {string} label
  * @param {() => unknown} action
- * @param {string} [style] Any of `primary`, `danger` and `quiet`.
+ * @param {string} [style] Any of `primary`, `danger` and `quiet`, and `repeats` to take every click.
  */
 export function button(label, action, style = "") {
-  const onclick = async () => {
+  /** @param {MouseEvent & { currentTarget: Element }} event */
+  const onclick = async ({ detail, currentTarget }) => {
+    if (busy.has(currentTarget) || (detail > 1 && !style.includes("repeats"))) return;
+    busy.add(currentTarget);
     try {
       await action();
     } catch (error) {
       toast(sentence(error), "bad");
     }
+    busy.delete(currentTarget);
   };
   return h("button", { type: "button", class: style, onclick }, label);
+}
+
+/** Where toasts show. It lies outside the page, so that one outlasts a change of page. */
+export function toastArea() {
+  const area = document.getElementById("toasts");
+  return area ?? document.body.appendChild(h("div", { id: "toasts", role: "status" }));
 }
 
 /**
@@ -45,15 +59,10 @@ export function button(label, action, style = "") {
  * @param {Tone} [tone]
  */
 export function toast(text, tone = "good") {
-  const element = h(
-    "div",
-    { class: `toast ${tone}` },
-    icon(tone === "bad" ? "warning" : "check"),
-    text,
-  );
-  // A task later, so that it is still there if its action went to another page.
-  setTimeout(() => document.getElementById("toasts")?.append(element));
-  setTimeout(() => element.remove(), tone === "bad" ? 10_000 : 4000);
+  const isGood = tone === "good" || tone === "plain";
+  const element = h("div", { class: `toast ${tone}` }, icon(isGood ? "check" : "warning"), text);
+  toastArea().append(element);
+  setTimeout(() => element.remove(), isGood ? 5000 : 12_000);
 }
 
 /**
@@ -74,12 +83,11 @@ export function heading(title, summary, ...actions) {
  * The title of one thing within a section.
  * @param {string} section
  * @param {string} label
- * @param {string} name
+ * @param {Children} names
  */
-export const trail = (section, label, name) => [
+export const trail = (section, label, ...names) => [
   link([section], label),
-  h("span", { class: "slash" }, " / "),
-  name,
+  names.map((name) => [h("span", { class: "slash" }, " / "), name]),
 ];
 
 /**
@@ -143,6 +151,31 @@ export function stateBadge(state) {
 /** @param {string} state */
 export const isTroubled = (state) => state === "failing" || state === "blocked";
 
+/**
+ * What must be read before going on.
+ * @param {Children} content
+ */
+export const caution = (...content) => h("p", { class: "caution" }, content);
+
+/** What a card says in place of its rows. @param {Children} content */
+export const none = (...content) => h("p", { class: "none" }, content);
+
+/**
+ * Buttons of which one is pressed.
+ * @param {Record<string, string>} labels By value.
+ * @param {string} chosen
+ * @param {(value: string) => void} choose
+ */
+export function tabs(labels, chosen, choose) {
+  const tab = (/** @type {[string, string]} */ [value, label]) =>
+    h(
+      "button",
+      { type: "button", "aria-pressed": String(value === chosen), onclick: () => choose(value) },
+      label,
+    );
+  return h("div", { class: "tabs", role: "group" }, Object.entries(labels).map(tab));
+}
+
 /** @param {Child} text */
 export const muted = (text) => h("span", { class: "muted" }, text);
 
@@ -203,11 +236,11 @@ export function curl(method, route, { body, needsToken = true } = {}) {
 /**
  * The box that `/` puts the cursor in.
  * @param {string} label
- * @param {(text: string) => void} onChange Gets the text in lower case.
+ * @param {(text: string, typed: string) => void} onChange Gets the text in lower case, and as typed.
  */
 export function filterBox(label, onChange) {
   /** @param {{ target: HTMLInputElement }} event */
-  const oninput = (event) => onChange(event.target.value.trim().toLowerCase());
+  const oninput = ({ target }) => onChange(target.value.trim().toLowerCase(), target.value.trim());
   return h(
     "label",
     { class: "filter" },

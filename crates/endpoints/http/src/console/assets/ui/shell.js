@@ -1,12 +1,14 @@
-// What surrounds every page: the sections, the org, the theme and the way out.
+// What surrounds every page: the sections, the token, the theme and the way out.
 
-import { askOrgName, orgName } from "../org.js";
+import { access, scopeNames } from "../access.js";
+import { clock } from "../format.js";
 import { signOut, token } from "../session.js";
-import { h, render } from "./dom.js";
+import { openNote } from "./dialog.js";
+import { h } from "./dom.js";
 import { icon } from "./icons.js";
 import { openPalette, openShortcuts } from "./keyboard.js";
-import { address, button, link } from "./parts.js";
-import { SECTIONS } from "./sections.js";
+import { address, button, facts, link } from "./parts.js";
+import { offeredSections } from "./sections.js";
 
 /** @import { Icon } from "./icons.js" */
 
@@ -46,10 +48,27 @@ function tool(name, label, onclick) {
   );
 }
 
-function orgLabel() {
-  const element = h("b", {}, orgName());
-  askOrgName().then(() => render(element, orgName() ?? "Unknown"));
-  return element;
+/** The token's org, scopes and expiry. A narrow screen has room for the org alone. */
+function identity() {
+  const own = access();
+  if (!own) return h("div", { class: "org" });
+  const onclick = () =>
+    openNote(
+      "Your token",
+      facts([
+        ["Org", own.org],
+        ["Scopes", scopeNames(own.scopes)],
+        ["Prefix", own.prefix ?? "None: every name"],
+        ["Expires", clock(own.expiresAt)],
+      ]),
+    );
+  return h(
+    "button",
+    { type: "button", class: "org quiet", title: "Your token", onclick },
+    h("b", {}, own.org),
+    h("small", {}, scopeNames(own.scopes), own.prefix && ` on ${own.prefix}*`),
+    h("small", {}, `until ${clock(own.expiresAt)}`),
+  );
 }
 
 /**
@@ -59,7 +78,7 @@ function orgLabel() {
 export function frame(section, page) {
   const isSignedIn = token() !== null;
   const main = h("main", { id: "main", tabindex: -1 }, page);
-  const sections = SECTIONS.map(({ path, label, picture }) =>
+  const sections = offeredSections().map(({ path, label, picture }) =>
     h(
       "a",
       { href: address([path]), "aria-current": path === section && "page" },
@@ -91,17 +110,12 @@ export function frame(section, page) {
       h(
         "div",
         { class: "account" },
-        h(
-          "div",
-          { class: "org" },
-          isSignedIn ? [h("small", {}, "Org"), orgLabel()] : link([], "Sign in"),
-        ),
+        isSignedIn ? identity() : h("div", { class: "org" }, link([], "Sign in")),
         tool("theme", "Switch theme", switchTheme),
         tool("help", "Keyboard shortcuts", openShortcuts),
         isSignedIn && tool("leave", "Sign out", () => signOut()),
       ),
     ),
     main,
-    h("div", { id: "toasts", role: "status" }),
   );
 }

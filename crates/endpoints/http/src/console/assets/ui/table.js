@@ -117,8 +117,8 @@ export function listing(noun, columns, { sortBy, text = (row) => row.name } = {}
           muted(range ? range + count(rows.length) : `${count(rows.length)} shown`),
           unlisted > 0 && muted(`(${count(unlisted)} more are not loaded)`),
           pages > 1 && [
-            button("Previous", () => turnTo((page + pages - 1) % pages)),
-            button("Next", () => turnTo((page + 1) % pages)),
+            button("Previous", () => turnTo((page + pages - 1) % pages), "repeats"),
+            button("Next", () => turnTo((page + 1) % pages), "repeats"),
           ],
         ),
       ),
