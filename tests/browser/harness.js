@@ -50,6 +50,7 @@ export class Server {
     for await (const line of createInterface(this.#process.stdout)) {
       [, this.url, this.bus] = line.match(/^ready api=(\S+).* bus=(\S+)/);
       this.websocket = line.match(/ websocket=(\S+)/)?.[1];
+      this.kafka = line.match(/ kafka=(\S+)/)?.[1];
       return;
     }
     assert.fail(`the server did not start: ${log}`);
@@ -57,6 +58,16 @@ export class Server {
 
   async pause() {
     if (this.#process.kill()) await once(this.#process, "exit");
+  }
+
+  /** Runs `body` while the program holds its connections open and answers nothing. */
+  async frozen(body) {
+    this.#process.kill("SIGSTOP");
+    try {
+      await body();
+    } finally {
+      this.#process.kill("SIGCONT");
+    }
   }
 
   async stop() {

@@ -1,13 +1,17 @@
-// Photographs every page: for an empty org and a busy one with 1,000 topics; light, dark and narrow.
+// Photographs every page: for an empty org, for things that are empty, and for a busy org with 1,000
+// topics; light, dark and narrow.
 // `readme.png` is the picture in the docs.
 
+import { execFileSync } from "node:child_process";
 import { once } from "node:events";
 import { mkdir } from "node:fs/promises";
 import { createServer } from "node:http";
 import { join } from "node:path";
+import { json } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 
 import { backendOn, launch, openTab, Server } from "./harness.js";
+import { range } from "./scenario.js";
 
 const directory = process.argv[2];
 const LOOKS = {
@@ -15,27 +19,64 @@ const LOOKS = {
   dark: { colorScheme: "dark" },
   narrow: { colorScheme: "light", viewport: { width: 390, height: 800 } },
 };
-const SECTIONS = ["", "topics", "dead-letters", "triggers", "bindings", "streams", "kv", "usage"];
-const DETAILS = [
-  "topics/orders",
-  "topics/invoices",
-  "dead-letters/emails.dlq",
-  "streams/EVENTS",
-  "kv/settings/checkout",
-  "api/queue_publish",
+const SECTIONS = [
+  "",
+  "topics",
+  "dead-letters",
+  "triggers",
+  "schedules",
+  "bindings",
+  "streams",
+  "kv",
+  "usage",
+  "connect",
 ];
 
-/** A page, and the buttons that lead from it to a dialog. */
-const DIALOGS = [
+/** A view is a page, and what is pressed or typed there. */
+const EMPTY_VIEWS = [
+  ["topics/jobs"],
+  ["topics/jobs", "Search"],
+  ["topics/jobs", "Delayed"],
+  ["topics/jobs/failing/hook"],
+  ["dead-letters/jobs.dlq"],
+  ["triggers/hook"],
+  ["streams/EVENTS"],
+  ["kv/settings"],
+  ["kv/settings/theme"],
+  ["topics/missing"],
+];
+const BUSY_VIEWS = [
+  ["topics/orders"],
+  ["topics/orders", "Search", { "Search the whole topic": "4823" }],
+  ["topics/emails", "Delayed (3)"],
+  ["topics/invoices"],
+  ["topics/orders/failing/fraud"],
+  ["dead-letters/emails.dlq"],
+  ["dead-letters/emails.dlq", { "Search all dead letters": "SMTP" }, "Select all shown"],
+  ["triggers/thumbnails"],
+  ["streams/EVENTS"],
+  ["kv/settings"],
+  ["kv/settings/checkout"],
+  ["connect", "Kafka", "Make a credential", "Make"],
+  ["connect", "SQS", "Make a credential", "Make"],
+  ["api/queue_publish"],
+];
+const DIALOG_VIEWS = [
   ["topics/orders", "Publish"],
+  ["topics/orders", "Settings"],
+  ["topics/orders", "Edit"],
+  ["topics/orders", "Seek"],
   ["topics/emails", "Take one", "Take"],
   ["triggers", "New trigger"],
+  ["triggers/thumbnails", "New secret", "Replace"],
+  ["schedules", "Edit"],
+  ["bindings", "New binding"],
   ["dead-letters/emails.dlq", "Redrive"],
+  ["connect", "Make a credential"],
   ["usage", "Go to…"],
   ["kv", "Keyboard shortcuts"],
 ];
 
-const range = (length) => Array.from({ length }, (_, index) => index);
 const order = (number) => ({
   order: 48_200 + number,
   customer: `cus_${(number * 7919 + 50_000).toString(36)}`,
@@ -48,6 +89,7 @@ async function furnish(tenant, hook) {
   await tenant.put("queue/topic/orders/group/billing", { leaseMs: 600_000 });
   await tenant.put("queue/topic/orders/group/shipping", { maxDeliveries: 5, leaseMs: 600_000 });
   await tenant.publish("orders", range(40).map(order), { headers: { source: "checkout" } });
+  await tenant.put("queue/topic/emails/group/default", { maxDeliveries: 1 });
   await tenant.publish(
     "emails",
     range(30).map((number) => ({ to: `user${number}@example.com`, template: "receipt" })),
@@ -55,13 +97,19 @@ async function furnish(tenant, hook) {
   const reasons = [
     "SMTP 550: mailbox unavailable",
     "template variable `name` is missing",
-    "max_deliveries",
+    "TimeoutError: no answer from smtp.example.com",
   ];
   for (const [index, { deliveryToken }] of (
     await tenant.consume("emails", { maxMessages: 7 })
   ).entries()) {
-    await tenant.post("queue/dead-letter", { deliveryToken, reason: reasons[index % 3] });
+    const operation = index % 3 === 2 ? "nack" : "dead-letter";
+    await tenant.post(`queue/${operation}`, { deliveryToken, reason: reasons[index % 3] });
   }
+  await tenant.publish(
+    "emails",
+    range(3).map((number) => ({ to: `user${number}@example.com`, template: "reminder" })),
+    { delayMs: 86_400_000 },
+  );
   for (const [name, topic, paused] of [
     ["thumbnails", "uploads", false],
     ["crm-sync", "signups", false],
@@ -70,9 +118,21 @@ async function furnish(tenant, hook) {
     await tenant.put(`queue/trigger/${name}`, {
       topic,
       paused,
+      backoffMs: 600_000,
       target: { kind: "webhook", url: `${hook}/${name}` },
     });
-    await tenant.publish(topic, [{ id: 1 }, { id: 2 }]);
+    await tenant.publish(
+      topic,
+      range(7).map((id) => ({ id })),
+    );
+  }
+  await tenant.put("queue/topic/full", { maxBytes: 10 });
+  for (const [name, settings] of [
+    ["daily-report", { cron: "0 6 * * mon-fri", timezone: "Europe/Berlin", topic: "reports" }],
+    ["cleanup", { cron: "@hourly", topic: "maintenance", paused: true }],
+    ["heartbeat", { cron: "@every 10s", topic: "full" }],
+  ]) {
+    await tenant.put(`queue/schedule/${name}`, { payload: { kind: name }, ...settings });
   }
   await tenant.post("mq/stream", { name: "EVENTS", subjects: ["events.>"], max_age: "7d" });
   await tenant.post("mq/stream", {
@@ -94,6 +154,32 @@ async function furnish(tenant, hook) {
       value: JSON.stringify({ retries, methods: ["card", "sepa"] }),
     });
   }
+}
+
+/** Gives the orders a Kafka group, and a group with failures, and returns the id of one. */
+async function addReaders(tenant) {
+  const filter = { headers: { source: ["checkout"] } };
+  await tenant.put("queue/topic/orders", { ordered: true, partitions: 3 });
+  await tenant.put("queue/topic/orders/group/fraud", { filter });
+  const failed = await tenant.consume("orders", { consumerGroup: "fraud", maxMessages: 3 });
+  for (const { deliveryToken } of failed) {
+    await tenant.post("queue/nack", {
+      deliveryToken,
+      delayMs: 900_000,
+      reason: "ConnectionError: risk.example.com refused the connection",
+    });
+  }
+  const settings = `security.protocol=SASL_PLAINTEXT sasl.mechanism=PLAIN sasl.username=- sasl.password=${tenant.token} auto.offset.reset=earliest`;
+  const flags = settings.split(" ").flatMap((setting) => ["-X", setting]);
+  execFileSync("kcat", ["-b", server.kafka, ...flags, "-q", "-e", "-G", "warehouse", "orders"]);
+  await tenant.publish("orders", range(4).map(order));
+  return failed[0].messageId;
+}
+
+async function addEmptyThings(tenant, url) {
+  await tenant.put("queue/trigger/hook", { topic: "jobs", target: { kind: "webhook", url } });
+  await tenant.post("mq/stream", { name: "EVENTS" });
+  await tenant.post("kv/settings");
 }
 
 /** A minute of orders, with workers that fall behind and catch up. */
@@ -131,28 +217,47 @@ async function addTopics(tenant) {
   await Promise.all(range(8).map(work));
 }
 
-async function tour(name, address, routes, dialogs = []) {
+async function tour(name, address, views) {
   for (const [look, options] of Object.entries(LOOKS)) {
     const { page, faults } = await openTab(browser, address, options);
-    for (const route of routes) {
+    const loaded = () =>
+      page.waitForFunction(
+        () =>
+          document.querySelector("h1, .empty") &&
+          ![...document.querySelectorAll(".loading, .status progress")].some((part) =>
+            part.checkVisibility(),
+          ),
+      );
+    await loaded();
+    for (const view of views) {
+      const [route, ...steps] = [view].flat();
+      // By way of another page, so that nothing is left of the view before.
+      await page.evaluate(
+        () =>
+          new Promise((resolve) => {
+            addEventListener("hashchange", resolve, { once: true });
+            location.hash = "#/nowhere";
+          }),
+      );
       await page.goto(`${server.url}/console/#/${route}`);
-      await page.locator("h1").waitFor();
-      await page.waitForFunction(() => !document.querySelector(".loading"));
-      if (route.startsWith("dead-letters/")) await page.locator("summary").first().click();
-      const file = `${name}-${route.replaceAll("/", "-") || "start"}-${look}.png`;
-      await page.screenshot({ path: join(directory, file), fullPage: !route.startsWith("api") });
+      await loaded();
+      for (const step of steps) {
+        if (typeof step === "string")
+          await page.getByRole("button", { name: step, exact: true }).first().click();
+        else
+          for (const [label, text] of Object.entries(step)) await page.getByLabel(label).fill(text);
+        await page.waitForFunction(() => !document.querySelector("[aria-busy]"));
+        await loaded();
+      }
+      if (name === "busy" && route.startsWith("dead-letters/") && !steps.length)
+        await page.locator("summary").nth(2).click();
+      await page.mouse.move(0, 0);
+      const words = [route || "start", ...steps.filter((step) => typeof step === "string")];
+      const file = `${name}-${words.join("-").replace(/\W+/g, "-")}-${look}.png`;
+      const fullPage = name !== "dialog" && !route.startsWith("api");
+      await page.screenshot({ path: join(directory, file), fullPage, animations: "disabled" });
       if (await page.evaluate(() => document.documentElement.scrollWidth > innerWidth))
         faults.push(`${file} is too wide`);
-    }
-    for (const [route, ...buttons] of dialogs) {
-      await page.goto(`${server.url}/console/#/${route}`);
-      for (const name of buttons)
-        await page.getByRole("button", { name, exact: true }).first().click();
-      await sleep(500);
-      await page.screenshot({
-        path: join(directory, `dialog-${buttons[0].replace(/\W/g, "")}-${look}.png`),
-      });
-      await page.keyboard.press("Escape");
     }
     faults.forEach((fault) => console.error(fault));
     await page.context().close();
@@ -160,17 +265,19 @@ async function tour(name, address, routes, dialogs = []) {
 }
 
 await mkdir(directory, { recursive: true });
-const hook = createServer((request, response) =>
-  response.writeHead(request.url === "/crm-sync" ? 503 : 200).end(),
-);
+const hook = createServer(async (request, response) => {
+  const { id } = (await json(request)).payload;
+  response.writeHead(request.url === "/crm-sync" ? 503 : id === 1 || id === 2 ? 500 : 200).end();
+});
 await once(hook.listen(0, "127.0.0.1"), "listening");
 const broker = await Server.start();
-const config = `${backendOn(broker)}[quotas]\ntopics = 1200\nbuckets = 1`;
+const config = `nats_port = 0\nkafka_port = 0\n${backendOn(broker)}[quotas]\ntopics = 1200`;
 const [server, browser] = await Promise.all([Server.start(config), launch()]);
 try {
   const busy = server.tenant("acme");
-  await furnish(busy, `http://127.0.0.1:${hook.address().port}`);
-  const { page } = await openTab(browser, busy.link, { viewport: { width: 1280, height: 860 } });
+  const hookUrl = `http://127.0.0.1:${hook.address().port}`;
+  await furnish(busy, hookUrl);
+  const { page } = await openTab(browser, busy.link, { viewport: { width: 1280, height: 900 } });
   await page.goto(`${server.url}/console/#/topics/orders`);
   await trade(busy);
   await page.screenshot({ path: join(directory, "readme.png") });
@@ -178,9 +285,14 @@ try {
 
   await tour("signed-out", `${server.url}/console`, ["", "api"]);
   await tour("empty", server.tenant("newcomer").link, SECTIONS);
+  const sparse = server.tenant("sparse");
+  await addEmptyThings(sparse, hookUrl);
+  await tour("empty", sparse.link, EMPTY_VIEWS);
+  const messageId = await addReaders(busy);
   await broker.pause();
+  await tour("dialog", busy.link, DIALOG_VIEWS);
   await addTopics(busy);
-  await tour("busy", busy.link, [...SECTIONS, ...DETAILS], DIALOGS);
+  await tour("busy", busy.link, [...SECTIONS, ...BUSY_VIEWS, `topics/orders/message/${messageId}`]);
 } finally {
   await Promise.all([browser.close(), server.stop(), broker.stop()]);
   hook.close();

@@ -53,3 +53,17 @@ test("a setting that is shown and saved again is unchanged", () => {
     assert.throws(() => format.parseDuration(text), /a number and a unit/);
   }
 });
+
+test("a time that is shown is read back, and one that does not exist is refused", () => {
+  const now = Math.floor(Date.now() / 1000) * 1000;
+  for (let days = -400; days <= 400; days += 20) {
+    const noon = new Date(now + days * 86_400_000).setHours(12);
+    assert.equal(Date.parse(format.parseTime(format.clock(noon))), noon);
+  }
+  for (const text of ["2027-03-03T15:05:30+01:00", "1804082730", "1804082730000"]) {
+    assert.equal(format.parseTime(text), "2027-03-03T14:05:30.000Z");
+  }
+  for (const text of ["30 Feb 10:00", "2027-02-30T10:00:00Z", "24:00", "3 Foo 10:00", "17", ""]) {
+    assert.throws(() => format.parseTime(text), /write a time/, text);
+  }
+});
