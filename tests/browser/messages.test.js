@@ -107,7 +107,7 @@ together("messages", () => {
     const { page, tenant, visit, see, seeMessages } = user;
     await tenant.publish("jobs", ["Needle 1", ...range(400)]);
     await visit("topics/jobs");
-    await page.getByLabel("Filter recent and new messages").fill("needle");
+    await page.getByLabel("Filter the latest messages").fill("needle");
     await seeMessages(['"Needle 1"']);
     await page.locator(".tail.on").waitFor();
     await tenant.publish("jobs", [...range(499), "needle 2", ...range(500)]);
@@ -121,7 +121,7 @@ together("messages", () => {
     await tenant.publish("jobs", ["needle 1"]);
     for (const _ of range(2)) await tenant.publish("jobs", range(1000).fill(_));
     await visit("topics/jobs");
-    await page.getByLabel("Filter recent and new messages").fill("needle");
+    await page.getByLabel("Filter the latest messages").fill("needle");
     await see("0 shown of 1,000 messages read");
     await press("Search the whole topic");
     await see("1 match in the whole topic");

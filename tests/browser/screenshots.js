@@ -255,6 +255,7 @@ async function tour(name, address, views) {
       const words = [route || "start", ...steps.filter((step) => typeof step === "string")];
       const file = `${name}-${words.join("-").replace(/\W+/g, "-")}-${look}.png`;
       const fullPage = name !== "dialog" && !route.startsWith("api");
+      if (fullPage) await page.evaluate(() => scrollTo(0, 0));
       await page.screenshot({ path: join(directory, file), fullPage, animations: "disabled" });
       if (await page.evaluate(() => document.documentElement.scrollWidth > innerWidth))
         faults.push(`${file} is too wide`);

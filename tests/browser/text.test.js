@@ -63,6 +63,8 @@ test("a time that is shown is read back, and one that does not exist is refused"
   for (const text of ["2027-03-03T15:05:30+01:00", "1804082730", "1804082730000"]) {
     assert.equal(format.parseTime(text), "2027-03-03T14:05:30.000Z");
   }
+  const exact = "2027-03-03T14:05:30.123456789Z";
+  assert.equal(format.parseTime(exact), exact);
   for (const text of ["30 Feb 10:00", "2027-02-30T10:00:00Z", "24:00", "3 Foo 10:00", "17", ""]) {
     assert.throws(() => format.parseTime(text), /write a time/, text);
   }

@@ -47,7 +47,8 @@ function curl(setting) {
     about: "The HTTP API. The ack needs jq.",
     variables: httpVariables(setting),
     lines: [
-      `api() { curl -sS -H "Authorization: Bearer $BUSLANE_TOKEN" "$BUSLANE_URL/v1/queue/$1" "\${@:2}"; }`,
+      'api() {\n  curl -sS -H "Authorization: Bearer $BUSLANE_TOKEN" \\',
+      '    "$BUSLANE_URL/v1/queue/$1" "${@:2}"\n}',
       publishes && `api publish ${data({ topic, payload: { hello: "world" } })}`,
       consumes && `JOB=$(api consume ${data({ topic, waitMs: 30000 })}); echo "$JOB"`,
       consumes && `api ack -d "$(jq '.messages[0] | {deliveryToken}' <<<"$JOB")"`,
@@ -131,7 +132,6 @@ function sqs({ root, credential, topic, publishes, consumes, reads }) {
     root.pathname === "/"
       ? ""
       : " SQS requests sign their path, so the proxy must pass it on unchanged.";
-  const command = 'aws --endpoint-url "$AWS_ENDPOINT_URL" sqs';
   return {
     about: about + prefix,
     variables: {
@@ -141,12 +141,12 @@ function sqs({ root, credential, topic, publishes, consumes, reads }) {
       AWS_SECRET_ACCESS_KEY: credential.secretAccessKey,
     },
     lines: [
+      'sqs() { aws --endpoint-url "$AWS_ENDPOINT_URL" sqs "$@"; }',
       (publishes || consumes) &&
-        `QUEUE=$(${command} create-queue --queue-name ${shellWord(topic)} --output text)`,
-      publishes &&
-        `${command} send-message --queue-url "$QUEUE" --message-body '{"hello": "world"}'`,
-      consumes && `${command} receive-message --queue-url "$QUEUE" --wait-time-seconds 20`,
-      reads && !consumes && `${command} list-queues`,
+        `QUEUE=$(sqs create-queue --queue-name ${shellWord(topic)} --output text)`,
+      publishes && `sqs send-message --queue-url "$QUEUE" --message-body '{"hello": "world"}'`,
+      consumes && 'sqs receive-message --queue-url "$QUEUE" --wait-time-seconds 20',
+      reads && !consumes && "sqs list-queues",
     ],
   };
 }
@@ -168,8 +168,9 @@ function kafka({ root, endpoints: { kafka }, credential, topic, publishes, reads
       BUSLANE_TOKEN: credential.token,
     },
     lines: [
-      `kafka() {\n  kcat -b "$KAFKA_BROKER" -X security.protocol=${kafka.tls ? "SASL_SSL" : "SASL_PLAINTEXT"} -X sasl.mechanism=PLAIN \\`,
-      '    -X sasl.username=- -X sasl.password="$BUSLANE_TOKEN" "$@"\n}',
+      `kafka() {\n  kcat -b "$KAFKA_BROKER" -X security.protocol=${kafka.tls ? "SASL_SSL" : "SASL_PLAINTEXT"} \\`,
+      "    -X sasl.mechanism=PLAIN -X sasl.username=- \\",
+      '    -X sasl.password="$BUSLANE_TOKEN" "$@"\n}',
       publishes && `echo '{"hello": "world"}' | kafka -P -t ${shellWord(topic)}`,
       reads && `kafka -C -t ${shellWord(topic)} -e`,
     ],

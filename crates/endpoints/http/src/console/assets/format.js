@@ -165,7 +165,8 @@ export function parseTime(text) {
   if (Number.isNaN(time)) {
     throw new Error("write a time such as 14:05, 3 Mar 14:05:30 or 2027-03-03T14:05:30Z");
   }
-  return new Date(time).toISOString();
+  // A message's own time has nanoseconds, which a `Date` would drop.
+  return iso && /T.*\.\d{4,9}Z$/.test(text) ? text : new Date(time).toISOString();
 }
 
 /**

@@ -61,7 +61,12 @@ function settleForm(delivery, { maxDeliveries, deadLetterTopic }) {
         caution(
           `This is its last delivery. A nack, closing this or letting the lease run out sends it to ${deadLetterTopic}.`,
         ),
-      h("div", { class: "inset" }, messageDetail(queueItem(delivery))),
+      // Without links, since leaving the page gives the message back.
+      h(
+        "div",
+        { class: "inset" },
+        messageDetail(queueItem(delivery), (page) => h("span", {}, page.at(-1))),
+      ),
     ],
     submit: "Settle",
     fields: [

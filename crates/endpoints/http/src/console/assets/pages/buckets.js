@@ -27,7 +27,7 @@ const PAGE = 50;
 /** @type {Column<Bucket & { name: string }>[]} */
 const COLUMNS = [
   { label: "Bucket", order: ({ name }) => name, cell: ({ name }) => link(["kv", name]) },
-  { label: "Revisions per key", kind: "number", cell: ({ history }) => count(history) },
+  { label: "History", kind: "number", cell: ({ history }) => count(history) },
   { label: "Expiry", kind: "number", cell: ({ ttl }) => figure(ttl * 1000, duration) },
   {
     label: "Revisions",

@@ -31,9 +31,9 @@ export function failingPage(signal, topic, name) {
     ]);
   return live(signal, load, ([group, page]) => [
     heading(trail("topics", "Topics", link(["topics", topic]), name), [
-      `${plural(group.failing ?? 0, "message")} failed in this group and will be tried again. `,
+      `This group is retrying ${plural(group.failing ?? 0, "message")}. `,
       group.maxDeliveries > 0 && [
-        "After its last attempt, one goes to ",
+        "One that fails its last attempt goes to ",
         link(["dead-letters", group.deadLetterTopic]),
         ".",
       ],

@@ -3,13 +3,13 @@
 import { may } from "../access.js";
 import { get, getKeepingPayloads, path } from "../api.js";
 import { queueItem } from "../feeds.js";
-import { clock, fromNow } from "../format.js";
+import { clock, count, fromNow } from "../format.js";
 import { deleteMessage } from "../forms/topic.js";
 import { h } from "../ui/dom.js";
 import { nextAttempt, retryButton } from "../ui/failing.js";
 import { live } from "../ui/live.js";
 import { messageDetail } from "../ui/message.js";
-import { badge, button, card, figure, go, heading, link, muted, none, trail } from "../ui/parts.js";
+import { badge, button, card, go, heading, link, muted, none, trail } from "../ui/parts.js";
 import { table } from "../ui/table.js";
 
 /** @import { MessageInfo, Topic } from "../types.js" */
@@ -59,7 +59,7 @@ export function messagePage(signal, name, id) {
  * @param {MessageInfo} message
  * @param {Topic} topic
  */
-function states({ groups, messageId }, topic) {
+function states({ groups, messageId, deadLetter }, topic) {
   const rows = Object.entries(groups).map(([name, status]) => ({ name, ...status }));
   if (!rows.length) return none("No group reads this topic yet.");
   /** @param {string} name */
@@ -75,14 +75,25 @@ function states({ groups, messageId }, topic) {
         kind: "wide",
         cell: ({ name, state }) => [
           badge(state, STATES[state]?.[0]),
-          h("small", {}, STATES[state]?.[1], state === "dead" && deadLetters(name)),
+          h(
+            "small",
+            {},
+            deadLetter && name === "default" && state === "waiting"
+              ? "To be redriven or discarded"
+              : STATES[state]?.[1],
+            state === "dead" && deadLetters(name),
+          ),
         ],
       },
       { label: "Last error", kind: "wide", cell: ({ lastError }) => lastError ?? muted("–") },
-      { label: "Attempts", kind: "number", cell: ({ deliveryCount = 0 }) => figure(deliveryCount) },
+      {
+        label: "Attempts",
+        kind: "number",
+        cell: ({ deliveryCount }) => (deliveryCount ? count(deliveryCount) : muted("–")),
+      },
       {
         label: "Next attempt",
-        kind: "number",
+        kind: "time",
         cell: ({ nextAttemptAt }) => (nextAttemptAt ? nextAttempt(nextAttemptAt) : muted("–")),
       },
       {

@@ -38,10 +38,15 @@ const COLUMNS = [
   { label: "When", cell: ({ cron, timezone }) => [h("code", {}, cron), h("small", {}, timezone)] },
   {
     label: "Next run",
+    kind: "time",
     order: ({ nextRunAt = "never" }) => nextRunAt,
     cell: ({ nextRunAt }) => (nextRunAt ? nextAttempt(nextRunAt) : muted("–")),
   },
-  { label: "Last run", cell: ({ lastRunAt }) => (lastRunAt ? clock(lastRunAt) : muted("Never")) },
+  {
+    label: "Last run",
+    kind: "time",
+    cell: ({ lastRunAt }) => (lastRunAt ? clock(lastRunAt) : muted("Never")),
+  },
   {
     label: "Actions",
     kind: "controls",

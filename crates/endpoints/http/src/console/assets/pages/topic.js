@@ -178,7 +178,7 @@ function kafkaGroups({ kafkaGroups = [], partitions }) {
       table(
         [
           { label: "Group", cell: ({ name }) => h("b", {}, name) },
-          { label: "Not committed", kind: "number", cell: ({ backlog }) => figure(backlog) },
+          { label: "Backlog", kind: "number", cell: ({ backlog }) => figure(backlog) },
         ],
         kafkaGroups,
       ),

@@ -145,7 +145,11 @@ function topicAdvice({ name, groups, retentionMs, messages, delayed, takesDeadLe
     (slowest.oldestAgeMs > retentionMs || 2 * (slowest.backlog + slowest.inFlight) > messages)
   ) {
     const unsettled = plural(slowest.backlog + slowest.inFlight, "message");
-    return `The group ${slowest.name} has not settled ${unsettled}, the oldest for ${age(slowest.oldestAgeMs)}. Run its workers, seek it to the end, or delete it.`;
+    const kept =
+      retentionMs > slowest.oldestAgeMs
+        ? ` Then lower the retention of ${duration(retentionMs)}.`
+        : "";
+    return `The group ${slowest.name} has not settled ${unsettled}, the oldest for ${age(slowest.oldestAgeMs)}. Run its workers, seek it to the end, or delete it.${kept}`;
   }
   if (2 * delayed > messages)
     return "Most of it is delayed messages, which stay until they are due or cancelled.";

@@ -67,7 +67,7 @@ export function messageBrowser(pageSignal, feed, whenEmpty, searchAll) {
   const controls = h("div", { class: "actions" });
   const list = h("div", { class: "messages" });
   const foot = h("footer");
-  const search = filterBox("Filter recent and new messages", (...texts) => {
+  const search = filterBox("Filter the latest messages", (...texts) => {
     clearTimeout(typing);
     typing = setTimeout(() => {
       [filter, typed] = texts;

@@ -76,7 +76,7 @@ export function failingCard(topic, { name, maxDeliveries }, { messages }, more) 
       },
       {
         label: "Next attempt",
-        kind: "number",
+        kind: "time",
         cell: ({ nextAttemptAt }) => (nextAttemptAt ? nextAttempt(nextAttemptAt) : "running"),
       },
       {

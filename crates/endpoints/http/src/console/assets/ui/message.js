@@ -51,8 +51,11 @@ function download(text, name) {
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
-/** @param {Item} item */
-export function messageDetail(item) {
+/**
+ * @param {Item} item
+ * @param {typeof link} [show] How the name of another page is shown.
+ */
+export function messageDetail(item, show = link) {
   const { deadLetter, headers, id } = item;
   return h(
     "div",
@@ -66,14 +69,17 @@ export function messageDetail(item) {
         facts([
           ["Reason", deadLetter.reason],
           ["Last error", deadLetter.lastError],
-          ["Topic", link(["topics", deadLetter.topic])],
+          ["Topic", show(["topics", deadLetter.topic])],
           ["Group", deadLetter.consumerGroup],
           ["After", plural(deadLetter.deliveryCount, "attempt")],
         ]),
       ],
       headers.length > 0 && [h("h3", {}, "Headers"), facts(headers)],
       h("h3", {}, "Message"),
-      facts([["Message id", id && messageLink(id.topic, id.messageId)], ...item.facts]),
+      facts([
+        ["Message id", id && show(["topics", id.topic, "message", id.messageId])],
+        ...item.facts,
+      ]),
     ),
   );
 }

@@ -19,6 +19,7 @@ export function go(...segments) {
 /**
  * @param {string[]} segments
  * @param {Child} [label] By default, the last segment.
+ * @returns {HTMLElement}
  */
 export const link = (segments, label = segments.at(-1)) =>
   h("a", { href: address(segments) }, label);

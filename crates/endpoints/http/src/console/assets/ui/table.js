@@ -14,7 +14,7 @@ const PAGE = 50;
  * @typedef {object} Column
  * @property {string} label
  * @property {(row: T) => Child} cell
- * @property {"number" | "wide" | "controls"} [kind]
+ * @property {"number" | "time" | "wide" | "controls"} [kind]
  * @property {(row: T) => number | string} [order] Makes a listing sortable by this column.
  */
 
