@@ -1,27 +1,34 @@
-//! The signals that ask a long-running command to stop.
+//! The signals that a long-running command obeys.
 
+use std::future::poll_fn;
 use std::io;
+use std::task::Poll;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// SIGTERM and SIGINT. From its creation on, they no longer end the process by themselves.
-pub(crate) struct StopSignals {
-    terminate: Signal,
-    interrupt: Signal,
-}
+/// From their creation on, the signals no longer end the process by themselves.
+pub(crate) struct StopSignals(Vec<Signal>);
 
 impl StopSignals {
+    /// SIGTERM and SIGINT.
     pub(crate) fn catch() -> io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-        })
+        Self::catch_with(&[])
+    }
+
+    pub(crate) fn catch_with(more: &[SignalKind]) -> io::Result<Self> {
+        let usual = [SignalKind::terminate(), SignalKind::interrupt()];
+        let kinds = usual.iter().chain(more).copied();
+        kinds.map(signal).collect::<io::Result<_>>().map(Self)
     }
 
     pub(crate) async fn next(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
+        poll_fn(|context| {
+            let mut signals = self.0.iter_mut();
+            match signals.any(|signal| signal.poll_recv(context).is_ready()) {
+                true => Poll::Ready(()),
+                false => Poll::Pending,
+            }
+        })
+        .await;
     }
 }

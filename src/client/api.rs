@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::credential::Credential;
 use super::failure::{self, ForeignAnswer, Refusal, Unreachable, UsageError};
-use super::table;
+use crate::table;
 
 /// The longest wait that the server grants one call, and the most entries in a batch or a page.
 pub(super) const MAX_WAIT: Duration = Duration::from_secs(30);

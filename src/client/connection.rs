@@ -10,7 +10,7 @@ use reqwest::Url;
 use super::api::Api;
 use super::credential::Credential;
 use super::failure::UsageError;
-use super::output::Format;
+use crate::output::Format;
 use crate::settings::{Deployment, Secret, variable};
 
 const DEFAULT_URL: &str = "http://127.0.0.1:8000";

@@ -13,7 +13,7 @@ use super::api::Api;
 use super::arguments::milliseconds;
 use super::failure::Refusal;
 use super::message::{self, Lease, Source};
-use super::output;
+use crate::output;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

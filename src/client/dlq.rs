@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::api::Api;
 use super::failure::{Refusal, UsageError, if_found};
 use super::message::{self, Message, Raw};
-use super::output::{self, Format, count};
-use super::table::{self, Column, View, duration, plain, timestamp};
 use super::{Session, group};
+use crate::output::{self, Format, count};
+use crate::table::{self, Column, View, duration, plain, timestamp};
 
 const GROUP: &str = "default";
 const MAX_REDRIVEN_AT_ONCE: u64 = 100_000;

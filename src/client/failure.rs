@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use serde::Deserialize;
 
-use super::output;
+use crate::output;
 
 const FAILED: u8 = 1;
 const USAGE_ERROR: u8 = 2;

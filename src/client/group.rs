@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Session;
 use super::arguments::{Filter, milliseconds};
-use super::table::{Column, View, duration, entries, plain};
+use crate::table::{Column, View, duration, entries, plain};
 
 pub(super) const VIEW: View = View {
     key: "groups",

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::Session;
 use super::api::MAX_BATCH;
 use super::message::{self, Message, Raw};
-use super::output::{self, Format, count};
-use super::table::{self, Column, cells, headings, plain, timestamp};
+use crate::output::{self, Format, count};
+use crate::table::{self, Column, cells, headings, plain, timestamp};
 
 const ID: Column = Column("id", "/messageId", plain);
 const FOUND: &[Column] = &[

@@ -6,8 +6,8 @@ use super::Session;
 use super::api::MAX_BATCH;
 use super::arguments::{Content, milliseconds, size};
 use super::failure::UsageError;
-use super::output::{self, Format};
-use super::table::{Column, View, bytes, duration, entries, plain};
+use crate::output::{self, Format};
+use crate::table::{Column, View, bytes, duration, entries, plain};
 
 const BUCKETS: View = View {
     key: "buckets",

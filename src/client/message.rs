@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::api::{Api, MAX_BATCH, MAX_WAIT, Sending};
 use super::arguments::milliseconds;
-use super::output::{self, Format};
+use crate::output::{self, Format};
 
 /// A message as the server wrote it, so that its payload keeps every digit.
 pub(super) type Raw = Box<RawValue>;

@@ -15,13 +15,11 @@ mod inspect;
 mod json_lines;
 mod kv;
 mod message;
-mod output;
 mod publish;
 mod pubsub;
 mod retry;
 mod schedule;
 mod stream;
-mod table;
 mod tail;
 mod token;
 mod topic;
@@ -37,8 +35,8 @@ use clap::{Args, Subcommand};
 use self::api::Api;
 use self::connection::Connection;
 pub(crate) use self::connection::with_command_first;
-use self::output::Format;
 pub(crate) use self::work::supervise;
+use crate::output::{self, Format};
 
 #[derive(Subcommand)]
 pub(crate) enum Command {

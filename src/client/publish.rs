@@ -20,7 +20,7 @@ use super::api::MAX_BATCH;
 use super::arguments::{Headers, Input, MAX_INPUT_BYTES, milliseconds};
 use super::failure::{self, Refusal, UsageError};
 use super::json_lines::{self, Document, Line, Splitter};
-use super::output::{self, count};
+use crate::output::{self, count};
 use crate::signals::StopSignals;
 
 const PIECE_BYTES: usize = 256 << 10;

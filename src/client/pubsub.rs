@@ -6,8 +6,8 @@ use super::Session;
 use super::api::MAX_WAIT;
 use super::arguments::{Content, Headers};
 use super::failure::UsageError;
-use super::table::plain;
 use crate::settings::units;
+use crate::table::plain;
 
 #[derive(clap::Args)]
 pub(super) struct Outgoing {

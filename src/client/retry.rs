@@ -6,7 +6,7 @@ use buslane_bus::Backoff;
 
 use super::api::Api;
 use super::failure::Unreachable;
-use super::output;
+use crate::output;
 
 pub(super) const BACKOFF: Backoff =
     Backoff::new(Duration::from_millis(250), Duration::from_secs(5)).with_jitter(0.2);

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::Session;
 use super::arguments::{Headers, Input};
 use super::publish::from_argument;
-use super::table::{Column, View, plain, timestamp};
+use crate::table::{Column, View, plain, timestamp};
 
 const VIEW: View = View {
     key: "schedules",

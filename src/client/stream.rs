@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::api::{Api, MAX_BATCH};
 use super::arguments::size;
 use super::failure::{self, if_found};
-use super::output::count;
-use super::table::{Column, View, bytes, entries, limit, plain, timestamp};
 use super::{Session, pubsub};
+use crate::output::count;
+use crate::table::{Column, View, bytes, entries, limit, plain, timestamp};
 
 const STREAMS: View = View {
     key: "streams",

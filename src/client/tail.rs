@@ -9,9 +9,10 @@ use serde::Deserialize;
 use super::Session;
 use super::api::MAX_WAIT;
 use super::failure::if_found;
+use super::message;
 use super::message::Message;
 use super::retry::Retry;
-use super::{message, output};
+use crate::output;
 
 const BEGINNING: &str = "0";
 const ABSENT_TOPIC_PAUSE: Duration = Duration::from_millis(500);

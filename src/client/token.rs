@@ -1,7 +1,7 @@
 //! `buslane token show`.
 
 use super::Session;
-use super::table::{Column, View, plain, timestamp};
+use crate::table::{Column, View, plain, timestamp};
 
 const VIEW: View = View {
     key: "tokens",

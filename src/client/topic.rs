@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::arguments::{milliseconds, size};
-use super::output::{self, Format};
-use super::table::{Column, View, bytes, duration, entries, plain};
 use super::{Session, group};
+use crate::output::{self, Format};
+use crate::table::{Column, View, bytes, duration, entries, plain};
 
 const VIEW: View = View {
     key: "topics",

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::Session;
 use super::arguments::{Filter, Headers, milliseconds};
-use super::output::{self, Format};
-use super::table::{Column, View, duration, entries, plain, timestamp};
+use crate::output::{self, Format};
 use crate::settings::Secret;
+use crate::table::{Column, View, duration, entries, plain, timestamp};
 
 const VIEW: View = View {
     key: "triggers",

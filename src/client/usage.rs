@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::Session;
-use super::output::{self, Format};
-use super::table::{self, bytes, plain};
+use crate::output::{self, Format};
+use crate::table::{self, bytes, plain};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {}

@@ -6,6 +6,7 @@
 use std::io::Write as _;
 
 use anyhow::{Context as _, ensure};
+use buslane_api::identity::Keyring;
 use buslane_bus::Bus;
 use buslane_node::{Config, Node};
 
@@ -34,7 +35,7 @@ pub(super) struct Attachment {
     #[command(flatten)]
     pub(super) deployment: Deployment,
     #[command(flatten)]
-    bus: BusOptions,
+    pub(super) bus: BusOptions,
 }
 
 impl Attachment {
@@ -47,17 +48,7 @@ impl Attachment {
             if !self.bus.bus_url.is_empty() {
                 return work(OutsideBus::prepare(&self.bus)?.dial().await?).await;
             }
-            let directory = self.deployment.store_directory();
-            ensure!(
-                directory.is_dir(),
-                "there is no store in {}; give the server's --data-dir, --bus-url or --config",
-                self.deployment.data_dir.display()
-            );
-            let mut config = Config::new(directory);
-            config.max_payload = usize::try_from(self.bus.max_payload)?;
-            config.max_memory = self.bus.max_memory;
-            config.max_disk = self.bus.max_disk;
-            match Node::start(config) {
+            match Node::start(self.node_config()?) {
                 Ok(node) => {
                     // Otherwise a store left over from before a move to a cluster passes for the bus.
                     let directory = self.deployment.data_dir.display();
@@ -76,6 +67,32 @@ impl Attachment {
                 }
             }
         })
+    }
+
+    /// For a node on the store, which must exist.
+    pub(super) fn node_config(&self) -> anyhow::Result<Config> {
+        let directory = self.deployment.store_directory();
+        ensure!(
+            directory.is_dir(),
+            "there is no store in {}; give the server's --data-dir, --bus-url or --config",
+            self.deployment.data_dir.display()
+        );
+        let mut config = Config::new(directory);
+        config.max_payload = usize::try_from(self.bus.max_payload)?;
+        config.max_memory = self.bus.max_memory;
+        config.max_disk = self.bus.max_disk;
+        Ok(config)
+    }
+
+    /// The deployment's key. A new one would read none of its secrets.
+    pub(super) fn keyring(&self) -> anyhow::Result<Keyring> {
+        let path = self.deployment.signing_key_path();
+        ensure!(
+            path.exists(),
+            "there is no signing key {}; give the server's --data-dir, --signing-key or --config",
+            path.display()
+        );
+        Ok(Keyring::open(&path)?)
     }
 
     async fn dial_server(&self) -> anyhow::Result<Bus> {

@@ -21,8 +21,11 @@ pub(super) struct Options {
     #[command(subcommand)]
     command: Option<Command>,
     /// The org that the token speaks for: 1 to 64 of A-Z a-z 0-9 _ -
-    #[arg(long, required = true, value_parser = buslane_bus::org)]
+    #[arg(long, required_unless_present = "operator", value_parser = buslane_bus::org)]
     org: Option<Org>,
+    /// Print the operator's token instead, for the ops port; it speaks for no org
+    #[arg(long, conflicts_with_all = ["org", "scope", "prefix", "format"])]
+    operator: bool,
     /// How long the token is valid, such as 15m, 12h or 365d
     #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = units::duration)]
     ttl: Duration,
@@ -81,7 +84,6 @@ pub(super) fn run(options: &Options) -> anyhow::Result<()> {
     if let Some(Command::Revoke(options)) = &options.command {
         return run_revoke(options);
     }
-    let org = options.org.as_ref().context("--org is required")?;
     let path = options.deployment.signing_key_path();
     let keyring = Keyring::open(&path)?;
     if keyring.is_new() {
@@ -96,9 +98,10 @@ pub(super) fn run(options: &Options) -> anyhow::Result<()> {
     let mut access = Access::default();
     access.scopes.clone_from(&options.scope);
     access.prefix.clone_from(&options.prefix);
-    let token = match options.format {
-        Format::Jwt => keyring.mint_with(org, options.ttl, access)?,
-        Format::Aws => {
+    let token = match (&options.org, options.format) {
+        (None, _) => keyring.mint_operator(options.ttl)?,
+        (Some(org), Format::Jwt) => keyring.mint_with(org, options.ttl, access)?,
+        (Some(org), Format::Aws) => {
             let pair = keyring.mint_key_pair(org, options.ttl, access)?;
             writeln!(std::io::stderr(), "{}", pair.warnings().join("\n")).ok();
             describe(pair)

@@ -3,6 +3,7 @@
 //! The broker port reaches every org's data, so it never listens beyond loopback without a
 //! credential unless the operator has said so.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context as _, ensure};
@@ -11,21 +12,19 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use super::socket;
+use super::tls::Identity;
 use crate::settings::serve::Options;
 
 pub(super) struct EmbeddedBus {
     config: Config,
-    listener: TcpListener,
+    address: SocketAddr,
     guard: ListenOptions,
+    pub(super) identity: Option<Identity>,
 }
 
 impl EmbeddedBus {
-    /// Checks the settings and takes the broker port.
-    pub(super) async fn prepare(
-        options: &Options,
-        max_connections: usize,
-        descriptors: Arc<Semaphore>,
-    ) -> anyhow::Result<Self> {
+    /// Checks the settings.
+    pub(super) async fn prepare(options: &Options) -> anyhow::Result<Self> {
         let bus = &options.bus;
         for (flag, is_set) in [
             ("--replicas", bus.replicas > 1),
@@ -39,8 +38,8 @@ impl EmbeddedBus {
         }
 
         let mut guard = ListenOptions::default();
-        guard.descriptors = Some(descriptors);
-        guard.tls = socket::tls("--bus-", &bus.bus_tls_cert, &bus.bus_tls_key)?;
+        let identity = Identity::read("--bus-", &bus.bus_tls_cert, &bus.bus_tls_key)?;
+        guard.tls = identity.as_ref().map(Identity::server_config).transpose()?;
         guard
             .credentials
             .extend(bus.token()?.map(Credential::Token));
@@ -58,33 +57,42 @@ impl EmbeddedBus {
         }
 
         let mut config = Config::new(options.deployment.store_directory());
-        config.max_connections = config.max_connections.min(max_connections);
         config.max_payload = usize::try_from(bus.max_payload)?;
         config.max_memory = bus.max_memory;
         config.max_disk = bus.max_disk;
         config.server_name.clone_from(&bus.server_name);
+        config.check()?;
         Ok(Self {
             config,
-            listener: socket::listen("--bus-", address)?,
+            address,
             guard,
+            identity,
         })
     }
 
-    pub(super) fn url(&self) -> anyhow::Result<String> {
+    /// Takes the broker port.
+    pub(super) fn listen(&self) -> anyhow::Result<TcpListener> {
+        socket::listen("--bus-", self.address)
+    }
+
+    /// Opens the store, which may take a while, and then lets clients in. Also returns their URL.
+    pub(super) async fn start(
+        mut self,
+        listener: TcpListener,
+        (max_connections, descriptors): (usize, Arc<Semaphore>),
+    ) -> anyhow::Result<(Node, String)> {
         let scheme = if self.guard.tls.is_some() {
             "tls"
         } else {
             "nats"
         };
-        Ok(format!("{scheme}://{}", self.listener.local_addr()?))
-    }
-
-    /// Opens the store, which may take a while, and then lets clients in.
-    pub(super) async fn start(self) -> anyhow::Result<Node> {
+        let url = format!("{scheme}://{}", listener.local_addr()?);
+        self.guard.descriptors = Some(descriptors);
+        self.config.max_connections = self.config.max_connections.min(max_connections);
         let directory = self.config.directory.clone();
         let started = tokio::task::spawn_blocking(|| Node::start(self.config)).await?;
         let node = started.with_context(|| format!("cannot start on {}", directory.display()))?;
-        node.listen(self.listener, self.guard);
-        Ok(node)
+        node.listen(listener, self.guard);
+        Ok((node, url))
     }
 }

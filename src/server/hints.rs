@@ -24,12 +24,11 @@ pub(super) fn first_steps(api: SocketAddr, has_tls: bool, signing_key: &Path) ->
     let (program, signing_key) = (shell_word(&program), shell_word(&signing_key));
     format!(
         r#"
-This is a first start. To publish a message and read it back, paste this into another terminal:
+This is a first start. To put a job on a queue and take it off, paste this into another terminal:
 
     TOKEN=$({program} token --org demo --signing-key {signing_key})
-    {curl} '{url}/v1/mq/stream' -d '{{"name": "hello"}}'
-    {curl} '{url}/v1/pubsub/publish' -d '{{"subject": "hello", "data": "Hello, bus"}}'
-    {curl} '{url}/v1/mq/stream/hello/message?last_by_subject=hello'
+    {curl} '{url}/v1/queue/publish' -d '{{"topic": "hello", "payload": "Hello, bus"}}'
+    {curl} '{url}/v1/queue/consume' -d '{{"topic": "hello"}}'
 "#
     )
 }

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use buslane_api::{Metrics, Quota};
 use buslane_bus::Bus;
+use buslane_gateway::Gateway;
+use buslane_gateway::operator::{OrgReport, Sort};
 use buslane_node::{Handle, Statistics};
 use buslane_queue::{Backlog, Queue};
 use prometheus_client::collector::Collector;
@@ -18,42 +20,78 @@ use tokio::time::timeout;
 
 /// A scrape leaves out the figures that the bus has not supplied by then.
 const SCRAPE_TIMEOUT: Duration = Duration::from_secs(2);
-/// A count of the backlog is reused for this many times as long as it took.
-const BACKLOG_CACHE_FACTOR: u32 = 20;
+/// A count is reused for this many times as long as it took.
+const CACHE_FACTOR: u32 = 20;
 
 pub(super) struct Sources {
     pub(super) bus: Bus,
     pub(super) own_node: Option<Handle>,
     queue: Queue,
     api: Metrics,
-    /// The last count, and when it expires.
-    backlog: Arc<Mutex<Option<(Backlog, Instant)>>>,
+    /// Whom to ask for the largest orgs, and for how many.
+    largest: (Gateway, usize),
+    backlog: Cached<Backlog>,
+    orgs: Cached<Vec<OrgReport>>,
 }
 
+/// The last count, and when it expires.
+type Cached<T> = Arc<Mutex<Option<(T, Instant)>>>;
+
 impl Sources {
-    pub(super) fn new(bus: Bus, own_node: Option<Handle>, queue: Queue, api: Metrics) -> Self {
+    pub(super) fn new(
+        (bus, own_node): (Bus, Option<Handle>),
+        queue: Queue,
+        api: Metrics,
+        largest: (Gateway, usize),
+    ) -> Self {
         Self {
             bus,
             own_node,
             queue,
             api,
+            largest,
             backlog: Arc::default(),
+            orgs: Arc::default(),
         }
     }
 
     /// A task of its own, so that a count which is too slow for one scrape serves the next.
-    async fn backlog(&self) -> Option<Backlog> {
+    async fn cached<T: Clone + Send + 'static>(
+        &self,
+        cache: &Cached<T>,
+        count: impl Future<Output = Option<T>> + Send + 'static,
+    ) -> Option<T> {
         self.bus.health().ok()?;
-        let (mut last, queue) = (self.backlog.clone().lock_owned().await, self.queue.clone());
-        let count = async move {
+        let mut last = cache.clone().lock_owned().await;
+        let counting = async move {
             let began = Instant::now();
-            if last.is_none_or(|(_, until)| until <= began) {
-                let backlog = queue.backlog().await.ok()?;
-                *last = Some((backlog, began + began.elapsed() * BACKLOG_CACHE_FACTOR));
+            if last.as_ref().is_none_or(|(_, until)| *until <= began) {
+                *last = Some((count.await?, began + began.elapsed() * CACHE_FACTOR));
             }
-            last.map(|(backlog, _)| backlog)
+            last.as_ref().map(|(counted, _)| counted.clone())
         };
-        tokio::spawn(count).await.ok()?
+        tokio::spawn(counting).await.ok()?
+    }
+
+    async fn backlog(&self) -> Option<Backlog> {
+        let queue = self.queue.clone();
+        let count = async move { queue.backlog().await.ok() };
+        self.cached(&self.backlog, count).await
+    }
+
+    async fn orgs(&self) -> Option<Vec<OrgReport>> {
+        let (gateway, most) = Some(self.largest.clone()).filter(|(_, most)| *most > 0)?;
+        let count = async move {
+            Some(
+                gateway
+                    .operator()
+                    .list(Sort::Disk, 0, most)
+                    .await
+                    .ok()?
+                    .orgs,
+            )
+        };
+        self.cached(&self.orgs, count).await
     }
 
     async fn statistics(&self) -> Option<Statistics> {
@@ -71,13 +109,15 @@ pub(super) async fn render(
         ..Snapshot::default()
     };
     if let Some(sources) = sources {
-        let (backlog, node) = tokio::join!(
+        let (orgs, backlog, node) = tokio::join!(
+            timeout(SCRAPE_TIMEOUT, sources.orgs()),
             timeout(SCRAPE_TIMEOUT, sources.backlog()),
             timeout(SCRAPE_TIMEOUT, sources.statistics())
         );
         snapshot.api = Some(sources.api.clone());
         snapshot.dead_letters = Some(sources.queue.dead_lettered());
         snapshot.backlog = backlog.ok().flatten();
+        snapshot.orgs = orgs.ok().flatten();
         snapshot.node = node.ok().flatten();
     }
     let (mut registry, mut page) = (Registry::with_prefix("buslane"), String::new());
@@ -93,6 +133,7 @@ struct Snapshot {
     dead_letters: Option<u64>,
     backlog: Option<Backlog>,
     node: Option<Statistics>,
+    orgs: Option<Vec<OrgReport>>,
 }
 
 /// The encoder appends `_total` to a counter's name, and `_info` to an info metric's.
@@ -115,6 +156,9 @@ impl Collector for Snapshot {
             gauge(page, "queue_backlog_messages", help, backlog.waiting)?;
             let help = "Messages delivered and not settled.";
             gauge(page, "queue_unsettled_messages", help, backlog.unsettled)?;
+        }
+        if let Some(orgs) = &self.orgs {
+            encode_orgs(page, orgs)?;
         }
         if let Some(node) = &self.node {
             encode_node(page, node)?;
@@ -174,6 +218,40 @@ fn encode_api(page: &mut DescriptorEncoder, metrics: &Metrics) -> fmt::Result {
         "http_parked_requests",
         help,
         metrics.parked_requests(),
+    )
+}
+
+fn encode_orgs(page: &mut DescriptorEncoder, orgs: &[OrgReport]) -> fmt::Result {
+    let mut encode = |name, help, value: &dyn Fn(&OrgReport) -> u64| {
+        let mut family = page.encode_descriptor(name, help, None, Gauge)?;
+        orgs.iter().try_for_each(|report| {
+            let labels = [("org", report.org.as_str())];
+            family.encode_family(&labels)?.encode_gauge(&value(report))
+        })
+    };
+    let used = |quota: Quota| move |report: &OrgReport| report.usage[quota.name()];
+    encode(
+        "org_disk_bytes",
+        "What an org holds on disk.",
+        &used(Quota::DiskBytes),
+    )?;
+    encode(
+        "org_memory_bytes",
+        "What its memory streams take.",
+        &used(Quota::MemoryBytes),
+    )?;
+    encode(
+        "org_backlog_messages",
+        "Messages that wait in its topics.",
+        &|org| org.backlog,
+    )?;
+    encode("org_dead_letters", "Its dead letters that wait.", &|org| {
+        org.dead_letters
+    })?;
+    encode(
+        "org_failing",
+        "Its failing triggers, bindings and schedules.",
+        &|org| org.failing,
     )
 }
 

@@ -15,35 +15,47 @@ mod metrics;
 mod nats;
 mod ops;
 mod outside;
+mod plan;
 mod process;
+mod reload;
 mod socket;
 mod sqs;
+mod tls;
 mod write_timeout;
 
 use std::io::{self, Write as _};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, ensure};
+use anyhow::Context as _;
 use buslane_api::Cors;
-use buslane_gateway::identity::{Authenticator, Keyring};
-use buslane_gateway::{Gateway, Quota};
+use buslane_api::ports::{Endpoints, KafkaEndpoint, NatsEndpoint};
+use buslane_bus::coordination::Orgs;
+use buslane_gateway::Gateway;
+use buslane_gateway::identity::{Authenticator, Issuers, Keyring};
+use buslane_gateway::operator::tell_quotas;
 use buslane_node::Node;
-use buslane_queue::{Allowance, Queue, TriggerOptions, Triggers};
+use buslane_queue::{Queue, TriggerOptions, Triggers};
 use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::broker_address::BrokerAddress;
 use self::connections::Connections;
-use self::embedded::EmbeddedBus;
 use self::http::HttpServer;
 use self::metrics::Sources;
 use self::nats::NatsPort;
 use self::ops::Readiness;
 pub(crate) use self::outside::OutsideBus;
+use self::plan::{BusPlan, Plan};
+use self::process::Logging;
+pub(crate) use self::reload::Reread;
+use self::reload::{ConnectionShares, Reloader};
 use self::sqs::SqsPort;
+use self::tls::Identity;
 use crate::settings::Sections;
 use crate::settings::serve::{LogFormat, Options};
 use crate::signals::StopSignals;
@@ -51,29 +63,64 @@ use crate::signals::StopSignals;
 /// How long requests in flight get to finish: well inside the ten seconds that Docker allows.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_OPS_CONNECTIONS: usize = 64;
+/// For the last spans to reach their collector.
+const EXPORT_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(crate) fn run(options: &Options, sections: Sections) -> anyhow::Result<()> {
-    process::start_logging(&options.log_level, options.log_format);
+pub(crate) fn run(options: &Options, sections: Sections, reread: Reread) -> anyhow::Result<()> {
+    let logging = Logging::start(&options.log_level, options.log_format);
+    let traces = process::start_tracing()?;
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     let outcome = runtime.block_on(async {
-        let mut signals = StopSignals::catch().context("cannot catch signals")?;
-        let running = tokio::select! {
-            started = start(options, sections) => started?,
-            () = signals.next() => return Ok(()),
+        let catch = || {
+            let stop = StopSignals::catch_with(&[SignalKind::user_defined2(), SignalKind::quit()])?;
+            io::Result::Ok((stop, signal(SignalKind::hangup())?, signal(SignalKind::user_defined1())?))
         };
-        signals.next().await;
-        running.stop(&mut signals).await;
+        let (mut stop, mut hangup, mut reopen) = catch().context("cannot catch signals")?;
+        let running = tokio::select! {
+            started = start(options, sections, (reread, logging)) => started?,
+            () = stop.next() => return Ok(()),
+        };
+        loop {
+            tokio::select! {
+                () = stop.next() => break,
+                _ = hangup.recv() => {
+                    let reloader = running.reloader.clone();
+                    tokio::spawn(async move { reloader.reload().await });
+                }
+                _ = reopen.recv() => tracing::info!("SIGUSR1 is ignored: there is no log file to reopen"),
+            }
+        }
+        running.stop(&mut stop).await;
         Ok(())
     });
     // A recovery or a name lookup may still be blocking a thread. Both are safe to abandon.
     runtime.shutdown_background();
+    if let Some(Err(error)) = traces.map(|traces| traces.shutdown_with_timeout(EXPORT_TIMEOUT)) {
+        tracing::warn!(%error, "the last spans were not exported");
+    }
     outcome
 }
 
-/// The one bus of this process, checked but not yet opened.
-enum BusPlan {
-    Embedded(EmbeddedBus),
-    Outside(OutsideBus),
+/// `serve --check`: reads all that a start would, but takes no port, writes nothing and dials no bus.
+pub(crate) fn check(options: &Options, mut sections: Sections) -> anyhow::Result<()> {
+    Logging::start(&options.log_level, options.log_format);
+    let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
+    runtime.block_on(async {
+        Plan::check(options, &mut sections).await?;
+        if options.deployment.signing_key_path().exists() {
+            open_keyring(options)?;
+        }
+        anyhow::Ok(Issuers::check(sections.issuers).await?)
+    })?;
+    writeln!(io::stdout(), "the settings are valid").context("cannot print the result")
+}
+
+fn open_keyring(options: &Options) -> anyhow::Result<Keyring> {
+    let flag = match options.deployment.signing_key {
+        Some(_) => "--signing-key",
+        None => "--data-dir",
+    };
+    Keyring::open(&options.deployment.signing_key_path()).context(flag)
 }
 
 struct Running {
@@ -82,9 +129,14 @@ struct Running {
     ports: JoinSet<()>,
     queue: Queue,
     node: Option<Node>,
+    reloader: Arc<Reloader>,
 }
 
-async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running> {
+async fn start(
+    options: &Options,
+    mut sections: Sections,
+    (reread, logging): (Reread, Logging),
+) -> anyhow::Result<Running> {
     let Options {
         deployment,
         http,
@@ -102,29 +154,20 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
     let max_connections = per_port.min(http.max_connections as usize);
 
     // Settings and ports come first, so that a mistake in them leaves nothing on the disk.
-    let plan = if options.bus.bus_url.is_empty() {
-        BusPlan::Embedded(EmbeddedBus::prepare(options, per_port, descriptors.clone()).await?)
-    } else {
-        ensure!(
-            deployment.signing_key.is_some(),
-            "--bus-url needs --signing-key FILE, which all instances on that bus must share"
-        );
-        BusPlan::Outside(OutsideBus::prepare(&options.bus)?)
+    let plan = Plan::check(options, &mut sections).await?;
+    let identities = plan.identities();
+    let tls = plan
+        .identity
+        .as_ref()
+        .map(Identity::server_config)
+        .transpose()?;
+    let broker_listener = match &plan.bus {
+        BusPlan::Embedded(embedded) => Some(embedded.listen()?),
+        BusPlan::Outside(_) => None,
     };
-    let backends = crate::settings::backends(sections.backends)?;
-    let tls = socket::tls("--", &http.tls_cert, &http.tls_key)?;
-    let api_listener = socket::listen("--", socket::resolve("--", &http.host, http.port).await?)?;
-    let ops_address = socket::resolve("--ops-", &http.ops_host, http.ops_port).await?;
-    let ops_listener = socket::listen("--ops-", ops_address)?;
-    ensure!(
-        !nats.nats_tls_first || (tls.is_some() && nats.nats_port.is_some()),
-        "--nats-tls-first needs --nats-port, --tls-cert and --tls-key"
-    );
+    let api_listener = socket::listen("--", plan.api_address)?;
+    let ops_listener = socket::listen("--ops-", plan.ops_address)?;
     let nats_listener = socket::listen_beside(&api_listener, "--nats-port", nats.nats_port)?;
-    ensure!(
-        kafka.kafka_advertise.is_none() || kafka.kafka_port.is_some(),
-        "--kafka-advertise needs --kafka-port"
-    );
     let kafka_listener = socket::listen_beside(&api_listener, "--kafka-port", kafka.kafka_port)?;
     let address_of =
         |it: &Option<TcpListener>| it.as_ref().map(TcpListener::local_addr).transpose();
@@ -151,18 +194,16 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         CancellationToken::new(),
     ));
 
-    let key_path = deployment.signing_key_path();
-    let key_flag = match deployment.signing_key {
-        Some(_) => "--signing-key",
-        None => "--data-dir",
-    };
-    let keyring = Keyring::open(&key_path).context(key_flag)?;
+    let keyring = open_keyring(options)?;
     let authenticator = Authenticator::new(&keyring, sections.issuers).await?;
 
-    let (bus, node, bus_url, is_first_start) = match plan {
+    let (bus, node, bus_url, is_first_start) = match plan.bus {
         BusPlan::Embedded(embedded) => {
-            let (url, is_new) = (embedded.url()?, !deployment.store_directory().exists());
-            let node = embedded.start().await?;
+            let is_new = !deployment.store_directory().exists();
+            let listener = broker_listener.context("the broker port is not open")?;
+            let (node, url) = embedded
+                .start(listener, (per_port, descriptors.clone()))
+                .await?;
             (
                 buslane_bus::dial(node.handle()).await?,
                 Some(node),
@@ -183,26 +224,25 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
     revocations
         .await
         .context("cannot read the revoked tokens")?;
+    let orgs = Orgs::new(&bus);
+    let following = orgs.follow(shutdown.clone());
+    following
+        .await
+        .context("cannot read the settings of orgs")?;
 
     let has_tls = tls.is_some();
+    let nats_cost = if bus.is_embedded() { 1 } else { 2 };
+    let shares = ConnectionShares {
+        max_connections,
+        nats_cost,
+    };
     let mut gateway_options = buslane_gateway::Options::default();
     gateway_options.shutdown = shutdown.clone();
-    gateway_options.quotas = sections.quotas;
-    let nats_cost = if bus.is_embedded() { 1 } else { 2 };
-    // Unless the operator says otherwise, one org cannot hold every connection in either way.
-    for (quota, parts) in [
-        (Quota::ParkedRequests, 2),
-        (Quota::NatsConnections, 4 * nats_cost),
-    ] {
-        let share = (max_connections as u64).div_ceil(parts.into());
-        let most = quota.built_in_limit().map(|most| most.min(share));
-        gateway_options.quotas.defaults.entry(quota).or_insert(most);
-    }
-    let queue =
-        Queue::start_with_backends(bus.clone(), keyring.secret(), shutdown.clone(), backends);
+    gateway_options.quotas = shares.limit(sections.quotas);
+    let secret = keyring.secret();
+    let queue = Queue::start_with_orgs(orgs, bus.clone(), secret, shutdown.clone(), plan.backends);
     let mut trigger_options = TriggerOptions::default();
-    let for_all = options.allow_target.iter().copied().map(Allowance::for_all);
-    trigger_options.allowed = for_all.chain(sections.trigger_targets).collect();
+    trigger_options.allowed = reload::allowances(options, sections.trigger_targets);
     trigger_options.own_addresses = socket::bus_addresses(&bus_url).await;
     trigger_options.own_addresses.extend(
         [api_address, ops_address]
@@ -212,12 +252,32 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
     );
     trigger_options.max_calls = trigger_options.max_calls.min(open_files / 8);
     let triggers = Triggers::start(queue.clone(), keyring.secret(), trigger_options);
-    gateway_options.triggers = Some(triggers);
-    let gateway = Gateway::new(bus.clone(), queue.clone(), authenticator, gateway_options);
+    gateway_options.triggers = Some(triggers.clone());
+    let gateway = Gateway::new(
+        bus.clone(),
+        queue.clone(),
+        authenticator.clone(),
+        gateway_options,
+    );
+    let telling = tell_quotas(gateway.clone(), shutdown.clone());
+    telling.await.context("cannot subscribe on the bus")?;
     let mut api_options = buslane_api::EndpointOptions::new(&gateway);
     api_options.conformance_seam = http.conformance_seam;
     let cors = Cors::allowing(http.cors_origins.iter().cloned());
     api_options.cors = cors.clone();
+    api_options.endpoints = endpoints(options, (nats_address, kafka_address), has_tls);
+    let reloader = Arc::new(Reloader {
+        reread,
+        values: sections.values,
+        logging,
+        identities,
+        shares,
+        gateway: gateway.clone(),
+        authenticator,
+        triggers,
+        cors: cors.clone(),
+        turn: Default::default(),
+    });
     let metrics = api_options.metrics.clone();
     let mut nats_options = buslane_nats::Options::default();
     nats_options.tls = tls.clone().map(Into::into);
@@ -239,7 +299,7 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         endpoint: buslane_sqs::Endpoint::new(gateway.clone(), sqs_options),
         metrics: metrics.clone(),
     };
-    let router = buslane_api::endpoint(gateway, api_options);
+    let router = buslane_api::endpoint(gateway.clone(), api_options);
     let connections = Connections::new(max_connections, descriptors);
     let api = HttpServer {
         tls: tls.map(Into::into),
@@ -263,7 +323,9 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         ports.spawn(nats_port.run(listener, connections, shutdown.clone()));
     }
     let own_node = node.as_ref().map(Node::handle);
-    readiness.started(Sources::new(bus, own_node, queue.clone(), metrics));
+    let largest = (gateway, http.metrics_orgs.into());
+    let sources = Sources::new((bus, own_node), queue.clone(), metrics, largest);
+    readiness.started(sources, reloader.clone());
 
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
@@ -281,7 +343,7 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         writeln!(
             io::stderr(),
             "{}",
-            hints::first_steps(api_address, has_tls, &key_path)
+            hints::first_steps(api_address, has_tls, &deployment.signing_key_path())
         )
         .ok();
     }
@@ -302,13 +364,36 @@ async fn start(options: &Options, sections: Sections) -> anyhow::Result<Running>
         ports,
         queue,
         node,
+        reloader,
     })
+}
+
+fn endpoints(
+    options: &Options,
+    (nats, kafka): (Option<SocketAddr>, Option<SocketAddr>),
+    tls: bool,
+) -> Endpoints {
+    let advertised = options.kafka.kafka_advertise.as_ref().map(|it| it.parts());
+    Endpoints {
+        nats: nats.map(|address| NatsEndpoint {
+            port: address.port(),
+            tls,
+            tls_first: options.nats.nats_tls_first,
+        }),
+        nats_websocket: options.nats.nats_websocket,
+        kafka: kafka.map(|address| KafkaEndpoint {
+            host: advertised.map(|(host, _)| host.to_owned()),
+            port: advertised.map_or(address.port(), |(_, port)| port),
+            tls,
+        }),
+    }
 }
 
 impl Running {
     /// A second signal skips the wait for requests, but never the closing of the store.
     async fn stop(mut self, signals: &mut StopSignals) {
         tracing::info!("stopping");
+        self.node.iter().for_each(Node::announce_shutdown);
         self.shutdown.cancel();
         let work = async {
             while self.ports.join_next().await.is_some() {}

@@ -40,11 +40,14 @@ impl OutsideBus {
         self.public_seeds.clone()
     }
 
-    /// Also refuses a bus whose limits would keep topics from being made.
+    /// Also refuses a bus whose limits would keep topics from being made, or that a migration is filling.
     pub(crate) async fn dial_to_serve(self) -> anyhow::Result<Bus> {
         let flag = format!("--bus-url {}", self.public_seeds);
         let bus = self.dial().await?;
-        bus.jetstream().check_limits().await.context(flag)?;
+        bus.jetstream().check_limits().await.context(flag.clone())?;
+        crate::transfer::check_no_migration(&bus)
+            .await
+            .context(flag)?;
         Ok(bus)
     }
 

@@ -1,21 +1,12 @@
-//! Listening sockets, and the TLS identities that guard them.
+//! Listening sockets and their addresses.
 
 use std::io;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, anyhow, ensure};
-use rustls::ServerConfig;
-use rustls::crypto::aws_lc_rs;
-use rustls::pki_types::pem::PemObject as _;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use anyhow::Context as _;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::time::timeout;
-
-use crate::settings::read_text;
-use crate::settings::serve::both_or_neither;
 
 /// Enough for all clients to reconnect at once after a restart.
 const BACKLOG: u32 = 4096;
@@ -75,42 +66,4 @@ fn bind(address: SocketAddr, flags: &str) -> anyhow::Result<TcpListener> {
         socket.listen(BACKLOG)
     };
     bind().with_context(|| format!("cannot listen on {address} ({flags})"))
-}
-
-/// `None` when the listener is to speak plain text.
-pub(super) fn tls(
-    prefix: &str,
-    certificate: &Option<PathBuf>,
-    key: &Option<PathBuf>,
-) -> anyhow::Result<Option<Arc<ServerConfig>>> {
-    let (certificate_flag, key_flag) = (format!("{prefix}tls-cert"), format!("{prefix}tls-key"));
-    let files = both_or_neither((&certificate_flag, certificate), (&key_flag, key))?;
-    let Some((certificate, key)) = files else {
-        return Ok(None);
-    };
-    let chain = read_certificates(certificate).context(certificate_flag.clone())?;
-    let key = read_private_key(key).context(key_flag.clone())?;
-    let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, key)
-        .with_context(|| format!("{certificate_flag} and {key_flag} are not a usable pair"))?;
-    Ok(Some(Arc::new(config)))
-}
-
-fn read_certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let text = read_text(path)?;
-    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
-    let chain = chain.unwrap_or_default();
-    ensure!(
-        !chain.is_empty(),
-        "{} holds no PEM certificate",
-        path.display()
-    );
-    Ok(chain)
-}
-
-fn read_private_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
-    PrivateKeyDer::from_pem_slice(read_text(path)?.as_bytes())
-        .map_err(|_| anyhow!("{} holds no unencrypted PEM private key", path.display()))
 }

@@ -30,6 +30,8 @@ pub(crate) struct Sections {
     pub(crate) quotas: Quotas,
     pub(crate) trigger_targets: Vec<Allowance>,
     pub(crate) backends: BTreeMap<String, buslane_connectors::Settings>,
+    /// Each setting of `serve`, and `backends`, in a form that differs when the value does.
+    pub(crate) values: BTreeMap<String, Vec<OsString>>,
 }
 
 #[derive(Default)]
@@ -57,7 +59,9 @@ impl ConfigFile {
             match &**key.get_ref() {
                 "backends" => {
                     file.places.add_backends(value.get_ref());
-                    sections.backends = typed(value)?;
+                    sections.backends = typed(value.clone())?;
+                    let text = typed::<Value>(value)?.to_string();
+                    sections.values.insert("backends".into(), vec![text.into()]);
                 }
                 "issuers" => {
                     file.places.add_issuers(value.get_ref());

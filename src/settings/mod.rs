@@ -24,7 +24,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, Parser};
 pub(crate) use self::backends::backends;
 use self::file::ConfigFile;
 pub(crate) use self::file::{Sections, read_text};
-use self::places::Places;
+pub(crate) use self::places::Places;
 pub(crate) use self::secret::Secret;
 
 pub(crate) const HELP: &str = "\
@@ -72,6 +72,13 @@ pub(crate) fn load<Cli: Parser>(arguments: &[OsString]) -> anyhow::Result<(Cli, 
     let given = Cli::command().get_matches_from(arguments);
     let command = with_defaults(Cli::command(), &given, &mut file)?;
     let matches = command.get_matches_from(arguments);
+    if let Some(serve) = matches.subcommand_matches("serve") {
+        for setting in serve::Options::augment_args(Command::new("serve")).get_arguments() {
+            let id = setting.get_id().as_str();
+            let values = serve.get_raw(id).into_iter().flatten().map(OsString::from);
+            file.sections.values.insert(id.to_owned(), values.collect());
+        }
+    }
     Ok((Cli::from_arg_matches(&matches)?, file.sections, file.places))
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use buslane_api::{Quota, Quotas};
+use buslane_gateway::operator::parse_quota;
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
@@ -39,11 +40,7 @@ fn limits<'a>(
 ) -> Result<BTreeMap<Quota, Option<u64>>, Located> {
     let read = |(key, value): Entry<'a>| {
         let name = key.get_ref();
-        let Some(&quota) = Quota::ALL.iter().find(|quota| quota.name() == name) else {
-            let names = Vec::from_iter(Quota::ALL.iter().map(|quota| quota.name())).join(", ");
-            let rule = format!("{place}: unknown key {name:?}; the quotas are {names}");
-            return Err(at(key, rule));
-        };
+        let quota = parse_quota(name).map_err(|rule| at(key, format!("{place}: {rule}")))?;
         let limit = limit(quota, value.get_ref());
         match limit.and_then(|limit| quota.check(limit).map(|()| limit)) {
             Ok(limit) => Ok((quota, limit)),

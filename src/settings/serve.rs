@@ -71,12 +71,15 @@ pub(crate) struct HttpOptions {
     /// How long a connection may idle, take to send a request's headers, or leave an answer unread
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = units::duration)]
     pub(crate) header_timeout: Duration,
-    /// The address of the operator's endpoints, which need no token
+    /// The address of the operator's endpoints, whose probes and metrics need no token
     #[arg(long, value_name = "HOST", default_value = LOOPBACK)]
     pub(crate) ops_host: String,
     /// The port of the operator's endpoints
     #[arg(long, value_name = "PORT", default_value_t = 9090)]
     pub(crate) ops_port: u16,
+    /// Add gauges to /metrics for this many orgs, those that hold the most on disk
+    #[arg(long, value_name = "COUNT", default_value_t = 0, value_parser = value_parser!(u16).range(..=10_000))]
+    pub(crate) metrics_orgs: u16,
     /// Serve OpenWOP's conformance seam, for its test scenarios
     #[arg(long)]
     pub(crate) conformance_seam: bool,

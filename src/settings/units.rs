@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use buslane_bus::wire::parse_duration;
-use parse_size::{ByteSuffix, Config};
+pub(crate) use buslane_gateway::operator::parse_size as size;
 
 /// Reads one or more pairs of a number and a unit: `30d`, `1h30m`, `1.5s`. Never zero.
 pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -14,21 +14,6 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
         Ok(0) => Err("write a positive duration, of at least 1ms"),
         Ok(_) => Ok(duration),
         Err(_) => Err("that is too long"),
-    }
-}
-
-/// Reads a number of bytes, or a size such as `10GB`, `1TiB` or `1.5GiB`. Never zero.
-pub(crate) fn size(text: &str) -> Result<u64, &'static str> {
-    // A unit needs its `B`, because other programs disagree on whether `8M` is decimal or binary.
-    const WITH_UNIT: Config = Config::new().with_byte_suffix(ByteSuffix::Require);
-
-    let text = text.trim();
-    let unsigned = text.strip_prefix('+').unwrap_or(text);
-    let with_unit = || WITH_UNIT.parse_size(unsigned.replace(char::is_whitespace, " "));
-    match text.parse().or_else(|_| with_unit()) {
-        Ok(bytes @ 1..) => Ok(bytes),
-        Err(parse_size::Error::PosOverflow) => Err("that is too large"),
-        _ => Err("write a positive number of bytes, or a size such as 8MiB, 1.5GiB or 10GB"),
     }
 }
 

@@ -28,6 +28,8 @@ pub use buslane_wire as wire;
 
 pub use backoff::Backoff;
 pub use error::{DialError, Error};
+#[doc(hidden)]
+pub use jetstream::transfer;
 pub use jetstream::{
     AckAddress, Bucket, BucketConfig, BucketInfo, Delivery, Entry, Get, Holding, JetStream,
     KeyPage, Metadata, Operation, Pull, Purge, Reserve, Run, StreamDetails,

@@ -12,7 +12,7 @@ use buslane_bus::Org;
 use bytes::Bytes;
 
 use crate::Refusal;
-use crate::identity::{Principal, REVOKED, Scope};
+use crate::identity::{Principal, Scope};
 use crate::quota::{Account, BodyPermit, OwnerGuard};
 use crate::services::Services;
 
@@ -201,14 +201,14 @@ impl Caller {
         self.unless_revoked(work).await
     }
 
-    /// Drops `work` if the caller's token is revoked meanwhile.
+    /// Drops `work` if the caller's token is revoked meanwhile, or its org suspended.
     pub(crate) async fn unless_revoked<T, E: Into<Refusal>>(
         &self,
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<T, Refusal> {
         tokio::select! {
             biased;
-            () = self.services.authenticator.revoked(&self.principal) => Err(REVOKED.into()),
+            why = self.services.authenticator.revoked(&self.principal) => Err(why.into()),
             outcome = work => outcome.map_err(Into::into),
         }
     }

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::identity::Authenticator;
+use crate::operator::Operator;
 use crate::quota::{Accounts, QueueAdmission};
 use crate::services::Services;
 use crate::{Caller, QuotaMetrics, Quotas, Refusal, Signer};
@@ -38,6 +39,7 @@ pub struct Gateway(Arc<Inner>);
 struct Inner {
     services: Arc<Services>,
     accounts: Arc<Accounts>,
+    listing: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Gateway {
@@ -63,7 +65,53 @@ impl Gateway {
             decodings: Arc::new(Semaphore::new(DECODINGS)),
             shutdown: options.shutdown,
         });
-        Self(Arc::new(Inner { services, accounts }))
+        let inner = Arc::new(Inner {
+            services,
+            accounts,
+            listing: Arc::default(),
+        });
+        let weak = Arc::downgrade(&inner);
+        inner.services.queue.orgs().listen(move |org, settings| {
+            if let Some(Inner {
+                services, accounts, ..
+            }) = weak.upgrade().as_deref()
+            {
+                accounts.refresh(org);
+                services
+                    .authenticator
+                    .set_suspended(org, settings.is_closed());
+            }
+        });
+        Self(inner)
+    }
+
+    /// Replaces [`Options::quotas`], also for the callers that are connected.
+    pub fn set_quotas(&self, quotas: Quotas) {
+        self.0.accounts.set_quotas(quotas);
+    }
+
+    /// Verifies the operator's token. It is an endpoint's only way to an [`Operator`].
+    #[doc(hidden)]
+    pub async fn authenticate_operator(&self, token: &str) -> Result<Operator, Refusal> {
+        (self.0.services.authenticator.authenticate_operator(token)).await?;
+        Ok(self.operator())
+    }
+
+    /// For the server's own use.
+    #[doc(hidden)]
+    pub fn operator(&self) -> Operator {
+        let Inner {
+            services,
+            accounts,
+            listing,
+        } = &*self.0;
+        Operator {
+            bus: services.bus.clone(),
+            queue: services.queue.clone(),
+            quotas: accounts.quotas(),
+            accounts: Some(accounts.clone()),
+            listing: listing.clone(),
+        }
     }
 
     /// Verifies a token. This and [`Signer::verify`] are the only sources of a [`Caller`].

@@ -15,6 +15,7 @@
 //! | `operations` | Pub/sub, streams, key-value buckets, queues, triggers, tokens and usage |
 //! | [`link`] | The same for a client that stays connected and speaks in messages: the NATS port's boundary |
 //! | `logs` | The same for the Kafka port |
+//! | `operator` | Listing, limiting and suspending orgs, for the ops port and the command line |
 //!
 //! Configs and answers are built field by field and never forwarded, so no physical name leaves
 //! this crate. `tests/product/gateway` checks it from outside.
@@ -26,6 +27,8 @@ pub mod link;
 #[doc(hidden)]
 pub mod logs;
 mod operations;
+#[doc(hidden)]
+pub mod operator;
 mod quota;
 mod refusal;
 mod services;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use buslane_bus::InvalidName;
 
-use crate::identity::{AuthError, EXPIRED};
+use crate::identity::{AuthError, EXPIRED, SUSPENDED};
 use crate::{Holder, Quota};
 
 /// Why an operation was refused. Its text is safe to show to the caller.
@@ -69,6 +69,11 @@ impl Refusal {
     /// Whether the credential is genuine, but its time is over.
     pub fn is_expiry(&self) -> bool {
         *self == EXPIRED.into()
+    }
+
+    /// Whether the credential is good, but the operator has suspended its org.
+    pub fn is_suspension(&self) -> bool {
+        *self == SUSPENDED.into()
     }
 
     /// Invalid input, naming the field at fault.

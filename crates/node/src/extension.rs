@@ -8,7 +8,7 @@
 //! | `$JS.API.BUSLANE.LIST.<prefix>` | [`ListRequest`] | [`ListReply`] |
 //! | `$JS.API.BUSLANE.KEYS.<stream>` | [`KeysRequest`] | [`KeysReply`] |
 //!
-//! A refusal is JSON, as in the JetStream API. nats-server does not answer these subjects, so a
+//! Those of the module `transfer` copy whole streams. A refusal is JSON, as in the JetStream API. nats-server does not answer these subjects, so a
 //! client sends them only to a server whose `INFO` has [`MARKER`] in its `go` field.
 
 use buslane_store::codec::{Decoder, Encode};

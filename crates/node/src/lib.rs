@@ -26,6 +26,8 @@ mod sender;
 #[cfg(feature = "simulation")]
 pub mod simulation;
 mod statistics;
+#[doc(hidden)]
+pub mod transfer;
 
 pub use local::{
     Absent, Error, Handle, PendingPull, PendingReceipt, PendingReply, Pull, Pulled, Run,

@@ -36,6 +36,9 @@ pub struct Config {
     pub max_memory: u64,
     /// The most bytes in the store's files: at least 16 MiB. The disk counts as no larger.
     pub max_disk: Option<u64>,
+    /// Whether the store, which must exist, is left as it is. Changes then end with the node.
+    #[doc(hidden)]
+    pub is_read_only: bool,
 }
 
 impl Config {
@@ -48,7 +51,23 @@ impl Config {
             max_connections: 65_536,
             max_memory: 4 << 30,
             max_disk: None,
+            is_read_only: false,
         }
+    }
+
+    /// Refuses the limits with which no node starts.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<(), StartError> {
+        if !(1..=limits::BACKLOG_BYTES).contains(&self.max_payload) {
+            return Err(StartError(format!(
+                "max_payload must be between 1 and {} bytes",
+                limits::BACKLOG_BYTES
+            )));
+        }
+        if (self.max_disk).is_some_and(|size| size < limits::SMALLEST_DISK) {
+            return Err(StartError("max_disk must be at least 16 MiB".to_owned()));
+        }
+        Ok(())
     }
 }
 
@@ -86,6 +105,8 @@ pub(crate) struct Shared {
     max_connections: usize,
     pub(crate) total_backlog: Arc<AtomicUsize>,
     pub(crate) tasks: TaskTracker,
+    /// Fires when clients are to be told that a shutdown is coming.
+    pub(crate) lame_duck: CancellationToken,
     /// Fires when shutdown begins.
     pub(crate) stopping: CancellationToken,
     /// Fires once the engine has sent its last word and closed the store.
@@ -98,15 +119,7 @@ pub(crate) struct Shared {
 impl Shared {
     /// Also returns the engine's end of the intake.
     pub(crate) fn new(config: &Config) -> Result<(Arc<Self>, Receiver<Input>), StartError> {
-        if !(1..=limits::BACKLOG_BYTES).contains(&config.max_payload) {
-            return Err(StartError(format!(
-                "max_payload must be between 1 and {} bytes",
-                limits::BACKLOG_BYTES
-            )));
-        }
-        if (config.max_disk).is_some_and(|size| size < limits::SMALLEST_DISK) {
-            return Err(StartError("max_disk must be at least 16 MiB".to_owned()));
-        }
+        config.check()?;
         let (intake, inputs) = Intake::new();
         let connection_permits = config.max_connections.min(Semaphore::MAX_PERMITS);
         let shared = Arc::new(Self {
@@ -125,6 +138,7 @@ impl Shared {
             max_connections: connection_permits,
             total_backlog: Arc::default(),
             tasks: TaskTracker::new(),
+            lame_duck: CancellationToken::new(),
             stopping: CancellationToken::new(),
             stopped: CancellationToken::new(),
             last_sender: AtomicU64::new(0),
@@ -178,6 +192,12 @@ impl Node {
     pub fn listen(&self, listener: TcpListener, options: ListenOptions) {
         let accepting = port::accept(listener, options, Arc::clone(&self.shared));
         self.shared.tasks.spawn(accepting);
+    }
+
+    /// Tells the clients on its port that it will soon stop: NATS's lame duck mode.
+    #[doc(hidden)]
+    pub fn announce_shutdown(&self) {
+        self.shared.lame_duck.cancel();
     }
 
     /// Commits what has been received, answers it, closes the store and then the connections.

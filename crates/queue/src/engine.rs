@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use buslane_bus::coordination::{State, Timers};
+use buslane_bus::coordination::{Orgs, State, Timers};
 use buslane_bus::wire::Timestamp;
 use buslane_bus::{Bus, JetStream, Org};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -20,6 +20,7 @@ use crate::dead_letters::Mover;
 use crate::delivery::{Acked, ClaimSummary, MAX_SUMMARY_BLOCKS, Signer};
 use crate::error::{Error, Result};
 use crate::group_cache::GroupCache;
+use crate::log_limiter::LogLimiter;
 use crate::maintenance::Maintenance;
 use crate::order::{MAX_VIEW_ENTRIES, View};
 use crate::read::Readers;
@@ -49,6 +50,8 @@ pub struct Queue(pub(crate) Arc<Engine>);
 pub(crate) struct Engine {
     pub(crate) bus: Bus,
     pub(crate) jetstream: JetStream,
+    pub(crate) orgs: Orgs,
+    pub(crate) failure_log: Arc<LogLimiter>,
     pub(crate) started_at: u64,
     pub(crate) admission: OnceLock<Arc<dyn Admission>>,
     pub(crate) signer: Signer,
@@ -83,7 +86,21 @@ impl Queue {
         shutdown: CancellationToken,
         backends: BTreeMap<String, Backend>,
     ) -> Self {
+        Self::start_with_orgs(Orgs::new(&bus), bus, secret, shutdown, backends)
+    }
+
+    /// The same, and it does nothing by itself for the orgs that are suspended.
+    #[doc(hidden)]
+    pub fn start_with_orgs(
+        orgs: Orgs,
+        bus: Bus,
+        secret: &[u8; 32],
+        shutdown: CancellationToken,
+        backends: BTreeMap<String, Backend>,
+    ) -> Self {
         let queue = Self(Arc::new(Engine {
+            orgs,
+            failure_log: LogLimiter::new(Duration::from_secs(60)).into(),
             jetstream: bus.jetstream(),
             timers: Timers::new(&bus),
             movers: Timers::new(&bus),
@@ -103,6 +120,7 @@ impl Queue {
             shutdown,
             tasks: TaskTracker::new(),
         }));
+        queue.follow_orgs();
         queue.0.tasks.spawn(queue.clone().follow_changes());
         queue.0.tasks.spawn(queue.clone().run_maintenance());
         queue.0.tasks.spawn(queue.clone().follow_bindings());

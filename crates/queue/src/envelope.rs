@@ -62,6 +62,10 @@ pub(crate) struct Envelope {
     /// See [`Message::first_offset`]. The first release did not store it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) first_offset: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) traceparent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) tracestate: Option<String>,
     /// What only one wire protocol can express, such as typed or repeated headers, under that
     /// protocol's name. The engine never looks inside, and every copy keeps it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -148,6 +152,8 @@ impl Stored {
             published_at,
             deliver_at: None,
             dead_letter: envelope.dead,
+            traceparent: envelope.traceparent,
+            tracestate: envelope.tracestate,
             protocols: envelope.protocols,
             first_offset: envelope.first_offset.map(Offset),
         }
@@ -167,6 +173,8 @@ impl Envelope {
             original: Some((message.message_id, message.published_at)),
             first_offset: message.first_offset.map(|offset| offset.0),
             protocols: message.protocols,
+            traceparent: message.traceparent,
+            tracestate: message.tracestate,
             ..Self::default()
         };
         (envelope, message.payload.bytes)

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use buslane_bus::Org;
 use lru::LruCache;
 use parking_lot::Mutex;
 
@@ -10,7 +11,7 @@ use crate::names::Id;
 /// What a group's entry takes beyond its contents, in the unit of its size.
 const OVERHEAD: usize = 16;
 
-/// A `T` for each consumer. Over the bound, those that were used longest ago are forgotten.
+/// A `T` for each consumer of each org, since an imported org shares its ids with the original. Over the bound, those that were used longest ago are forgotten.
 pub(crate) struct GroupCache<T> {
     max_size: usize,
     entries: Mutex<Entries<T>>,
@@ -18,7 +19,7 @@ pub(crate) struct GroupCache<T> {
 
 struct Entries<T> {
     /// Each with the size at which it was last counted.
-    by_consumer: LruCache<Id, (Arc<T>, usize)>,
+    by_consumer: LruCache<(Org, Id), (Arc<T>, usize)>,
     size: usize,
 }
 
@@ -31,8 +32,8 @@ impl<T: Default> GroupCache<T> {
         }
     }
 
-    pub(crate) fn get(&self, consumer: Id) -> Arc<T> {
-        let mut entries = self.entries.lock();
+    pub(crate) fn get(&self, org: &Org, consumer: Id) -> Arc<T> {
+        let (mut entries, consumer) = (self.entries.lock(), (org.clone(), consumer));
         if let Some((entry, _)) = entries.by_consumer.get(&consumer) {
             return entry.clone();
         }
@@ -44,13 +45,23 @@ impl<T: Default> GroupCache<T> {
     }
 
     /// Counts an entry anew, if it is still here.
-    pub(crate) fn resize(&self, consumer: Id, size: usize) {
+    pub(crate) fn resize(&self, org: &Org, consumer: Id, size: usize) {
         let mut entries = self.entries.lock();
-        if let Some((_, counted)) = entries.by_consumer.get_mut(&consumer) {
+        if let Some((_, counted)) = entries.by_consumer.get_mut(&(org.clone(), consumer)) {
             let before = std::mem::replace(counted, size + OVERHEAD);
             entries.size = entries.size + size + OVERHEAD - before;
             entries.evict(self.max_size);
         }
+    }
+
+    pub(crate) fn forget(&self, org: &Org) {
+        let mut entries = self.entries.lock();
+        let Entries { by_consumer, size } = &mut *entries;
+        by_consumer.retain(|(owner, _), (_, counted)| {
+            let is_kept = owner.without_scratch() != *org;
+            *size -= if is_kept { 0 } else { *counted };
+            is_kept
+        });
     }
 }
 

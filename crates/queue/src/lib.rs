@@ -51,11 +51,13 @@ mod envelope;
 mod error;
 mod group_cache;
 mod groups;
+mod log_limiter;
 mod lookup;
 mod maintenance;
 mod message;
 mod names;
 mod order;
+mod orgs;
 #[doc(hidden)]
 pub mod partitions;
 mod payload;
@@ -69,12 +71,14 @@ mod statistics;
 #[cfg(test)]
 mod tests;
 mod topics;
+#[doc(hidden)]
+pub mod trace;
 mod triggers;
 mod work_queue;
 pub mod xml_safe;
 
 pub use admission::{Admission, Headroom, Source, Write};
-pub use bindings::{Audience, Backend, connector};
+pub use bindings::{Audience, Backend, BackendInfo, connector};
 pub use cursor_groups::CursorGroupInfo;
 pub use dead_letters::{
     Choice, DeadLetterReason, DeadLetterSummary, Discarded, MoveStatus, MoveTask, Redriven,
@@ -85,16 +89,22 @@ pub use error::Error;
 pub use groups::{
     FailingMessage, FailingPage, GroupInfo, GroupSettings, MessageFilter, Position, StartAt,
 };
+#[doc(hidden)]
+pub use log_limiter::LogLimiter;
 pub use lookup::{MessageInfo, MessageState, Status as MessageStatus};
 pub use message::{DeadLetter, Delivery, Lease, Message, NewMessage, Published, RawHeader};
 pub use names::{GroupName, Offset, TopicName};
+#[doc(hidden)]
+pub use orgs::{Failing, OrgSummary, PLATFORM_STREAMS};
 pub use payload::{Encoding, Payload};
 pub use read::{Follower, Page, Search, SearchPage, SearchState, SharedMessages};
 pub use schedules::{ScheduleInfo, ScheduleList, ScheduleName, ScheduleSettings};
 pub use statistics::Backlog;
 pub use topics::{
-    Binding, BindingInfo, BindingState, Direction, Storage, TopicInfo, TopicList, TopicSettings,
+    Binding, BindingInfo, BindingState, Direction, PauseCause, Storage, TopicInfo, TopicList,
+    TopicSettings,
 };
+pub use trace::TraceContext;
 pub use triggers::{
     Allowance, Attempt, Network, Settle, Settler, Target, TargetInfo, TargetKind, TriggerInfo,
     TriggerList, TriggerName, TriggerOptions, TriggerSettings, TriggerState, Triggers,

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::payload::PayloadFields;
-use crate::{Encoding, GroupName, Offset, Payload, TopicName};
+use crate::trace::{TRACEPARENT, TRACESTATE};
+use crate::{Encoding, GroupName, Offset, Payload, TopicName, TraceContext};
 
 /// A message to publish.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,6 +30,8 @@ pub struct NewMessage {
     pub deliver_at: Option<Timestamp>,
     /// What only one wire protocol can express, under that protocol's name. Every copy keeps it.
     pub protocols: BTreeMap<String, serde_json::Value>,
+    /// The trace that it is published in. Every copy keeps it, and a trigger's call continues it.
+    pub trace: Option<TraceContext>,
     /// An id of the engine's own, which is sent even to a topic that ignores `dedup_id`.
     pub(crate) own_dedup_id: Option<String>,
 }
@@ -104,12 +107,29 @@ pub struct Message {
     /// Where it failed, if it is a dead letter.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dead_letter: Option<DeadLetter>,
+    /// The W3C trace context of its publish.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<String>,
+    /// What tracing vendors had added to that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracestate: Option<String>,
     /// On a dead letter or a redriven message: where it first lay in the topic that it came from.
     #[serde(skip)]
     pub(crate) first_offset: Option<Offset>,
     /// See [`NewMessage::protocols`].
     #[serde(skip)]
     pub protocols: BTreeMap<String, serde_json::Value>,
+}
+
+impl Message {
+    /// The trace of its publish, or else the one in its own headers, where Kafka clients put theirs.
+    pub(crate) fn trace(&self) -> Option<TraceContext> {
+        let (parent, state) = match &self.traceparent {
+            Some(parent) => (parent, self.tracestate.as_ref()),
+            None => (self.headers.get(TRACEPARENT)?, self.headers.get(TRACESTATE)),
+        };
+        TraceContext::parse(parent, state.map(String::as_str))
+    }
 }
 
 /// One header of a Kafka record.

@@ -26,7 +26,10 @@ impl Store {
     /// A queue that is being worked off has one sparse segment at a time, which soon dies by
     /// itself. So copying begins only when the sparse ones together waste more than that.
     pub(crate) fn choose_sparse_segment(&mut self, urgency: Urgency) {
-        if self.maintenance.compaction.current.is_some() {
+        if self.maintenance.compaction.current.is_some() || !self.options.compacts {
+            return;
+        } else if let Some(source) = self.next_to_erase() {
+            self.maintenance.compaction.current = Some((source, 0));
             return;
         }
         // On a full disk it is worth copying seven bytes to free one.
@@ -41,11 +44,7 @@ impl Store {
             return;
         }
         let postponed = &self.maintenance.compaction.postponed;
-        let available = self.physical_space();
-        let fits = |(_, segment): &(u64, &Segment)| {
-            // A small entry's slot in the index is as large as its record.
-            available > 2 * segment.live_bytes + self.options.headroom / 16
-        };
+        let fits = |(_, segment): &(u64, &Segment)| self.copy_fits(segment);
         let sparsest = sparse().filter(fits).min_by_key(|(id, segment)| {
             let density = segment.live_bytes * 64 / self.cost(segment);
             (postponed.contains(id), density, *id)
@@ -58,6 +57,11 @@ impl Store {
             compaction.postponed.clear();
         }
         compaction.current = Some((source, 0));
+    }
+
+    pub(crate) fn copy_fits(&self, segment: &Segment) -> bool {
+        // A small entry's slot in the index is as large as its record.
+        self.physical_space() > 2 * segment.live_bytes + self.options.headroom / 16
     }
 
     /// Copies a bounded amount, oldest first, as [`Lane::relocate`](crate::Lane::relocate) requires.

@@ -26,6 +26,7 @@ mod checkpoints;
 pub mod codec;
 mod compaction;
 mod disk;
+mod erasure;
 mod error;
 mod format;
 mod job;
@@ -45,6 +46,8 @@ mod windows;
 mod writer;
 
 pub use backup::back_up;
+#[doc(hidden)]
+pub use disk::overlay::OverlayDisk;
 #[cfg(any(test, feature = "simulation"))]
 pub use disk::simulated::{Fault, SimulatedDisk};
 pub use disk::system::SystemDisk;

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use crate::Store;
 use crate::checkpoints::{Gathering, Needs};
 use crate::compaction::Compaction;
+use crate::erasure::Erasure;
 use crate::error::{Error, Result};
 use crate::job::{Finished, Job, Task};
 use crate::segments::Segment;
@@ -54,7 +55,7 @@ pub(crate) struct MaintenanceState {
     salts: fastrand::Rng,
     /// The size at which the current segment is closed.
     segment_size: u64,
-    has_spare: bool,
+    pub(crate) has_spare: bool,
     is_job_running: bool,
     /// Set by a failure, so that a broken or full disk is not tried in a loop.
     pub(crate) is_backing_off: bool,
@@ -66,6 +67,7 @@ pub(crate) struct MaintenanceState {
     pub(crate) checkpoint_size: u64,
     pub(crate) since_checkpoint: u64,
     pub(crate) compaction: Compaction,
+    pub(crate) erasure: Erasure,
 }
 
 impl MaintenanceState {
@@ -82,6 +84,7 @@ impl MaintenanceState {
             checkpoint_size: 0,
             since_checkpoint: 0,
             compaction: Compaction::default(),
+            erasure: Erasure::None,
         }
     }
 
@@ -147,7 +150,8 @@ impl Store {
     pub fn wants_pause(&self) -> bool {
         let state = &self.maintenance;
         let may_start = !state.is_job_running && state.gathering.is_none();
-        let is_due = may_start && self.segments.churn >= self.options.largest_segment / 8;
+        let has_churned = self.segments.churn >= self.options.largest_segment / 8;
+        let is_due = may_start && (has_churned || self.is_erasing());
         self.writer.position().offset as u64 >= state.segment_size
             || (!state.is_backing_off && (is_due || state.compaction.current.is_some()))
     }
@@ -175,7 +179,8 @@ impl Store {
         }
         let is_due = self.segments.churn >= self.options.smallest_segment / 4;
         let may_start = !self.maintenance.is_job_running && self.maintenance.gathering.is_none();
-        if may_start && (is_due || pace == Pace::Idle) {
+        if may_start && (is_due || pace == Pace::Idle || self.is_erasing()) {
+            self.advance_erasure()?;
             self.segments.churn = 0;
             self.drop_dead_indexes();
             let urgency = match pace {
@@ -264,7 +269,7 @@ impl Store {
     }
 
     /// If the new file cannot be opened, writing goes on in the current segment.
-    fn roll(&mut self) -> Result<()> {
+    pub(crate) fn roll(&mut self) -> Result<()> {
         let (closed, next_size) = (self.writer.header.id, self.next_segment_size());
         let state = &mut self.maintenance;
         let file = Writer::prepare(&self.directory, state.has_spare)?;
@@ -376,6 +381,7 @@ impl Store {
         state.since_checkpoint >= threshold(Urgency::Busy)
             || dead >= threshold(urgency)
             || is_estimate_costly
+            || self.erasure_needs_checkpoint()
     }
 
     /// Whether a job may write a file of this size and leave space for the commits beside it.
@@ -388,7 +394,9 @@ impl Store {
         let closed = self.closed().map(|(id, _)| id);
         let mut segments: Vec<u64> = closed.filter(|id| !state.needs(*id)).collect();
         segments.sort_unstable();
-        let fits = |id: &u64| self.segments.table[id].size >= self.next_segment_size();
+        let fits = |id: &u64| {
+            self.segments.table[id].size >= self.next_segment_size() && !state.erasure.covers(*id)
+        };
         let recycled = segments.iter().copied().find(fits);
         let recycled = recycled.filter(|_| !state.has_spare && urgency != Urgency::DiskFull);
         if urgency == Urgency::Busy {

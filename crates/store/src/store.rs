@@ -32,6 +32,8 @@ pub struct Options {
     pub max_size: Option<u64>,
     /// How many lanes one step of maintenance saves for a checkpoint.
     pub lanes_per_step: usize,
+    /// Whether sparse segments are emptied to give their space back.
+    pub compacts: bool,
 }
 
 impl Options {
@@ -44,6 +46,7 @@ impl Options {
             headroom: 128 << 20,
             max_size: None,
             lanes_per_step: 256,
+            compacts: true,
         }
     }
 

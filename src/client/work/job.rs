@@ -15,7 +15,7 @@ use super::Worker;
 use super::lease::HeldLease;
 use crate::client::api::Confirmation;
 use crate::client::message::{self, Message, Raw};
-use crate::client::{output, table};
+use crate::{output, table};
 
 const MAX_NACK_DELAY: Duration = Duration::from_secs(3600);
 /// For the group's settings, which only a remark needs.

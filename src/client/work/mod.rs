@@ -27,8 +27,8 @@ pub(crate) use self::supervisor::supervise;
 use super::Session;
 use super::arguments::milliseconds;
 use super::message::Source;
-use super::output;
 use super::retry::Retry;
+use crate::output;
 use crate::settings::units;
 use crate::signals::StopSignals;
 

@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use super::protocol::{self, Receiver, Report, Request};
 use crate::client::failure::UsageError;
 use crate::client::message::Message;
-use crate::client::output;
+use crate::output;
 
 /// Finds a misspelt program before it costs any message a delivery.
 pub(super) fn check(command: &[OsString]) -> Result<(), UsageError> {

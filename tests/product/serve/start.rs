@@ -59,7 +59,7 @@ async fn the_hints_of_a_first_start_work_when_pasted() {
     assert!(shell.exit().await.success());
     let last: Value = serde_json::from_str(shell.stdout().lines().last().unwrap()).unwrap();
     assert_eq!(
-        last["messages"][0]["data"],
+        last["messages"][0]["payload"],
         "Hello, bus",
         "{}",
         shell.stdout()

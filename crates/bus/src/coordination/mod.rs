@@ -7,10 +7,12 @@
 //! | [`Registry`] | A platform-wide list, by which every instance finds all orgs' objects |
 //! | [`Assignment`] | An instance for each entry of a registry, with nothing stored while they idle |
 //! | [`Timers`] | Durable timers, which run the orgs' jobs in turn |
+//! | `Orgs` | The quotas and suspensions that the operator has set for single orgs |
 
 mod assignment;
 mod fair_queue;
 mod lease;
+mod orgs;
 mod registry;
 mod state;
 mod timers;
@@ -21,6 +23,8 @@ use buslane_wire::Timestamp;
 
 pub use self::assignment::Assignment;
 pub use self::lease::Lease;
+#[doc(hidden)]
+pub use self::orgs::{ORGS_STREAM, OrgSettings, Orgs};
 pub use self::registry::Registry;
 pub use self::state::{ABSENT, Entry, State};
 pub use self::timers::{Job, Timers};

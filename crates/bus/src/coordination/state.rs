@@ -151,8 +151,11 @@ impl State {
 
     /// The newest entry among the keys that match.
     pub async fn newest<T: DeserializeOwned>(&self, keys: &str) -> Result<Option<Entry<T>>, Error> {
-        let found = self.get(Get::Last(&self.filter(keys)?)).await?;
-        found.map(Entry::parse).transpose()
+        self.newest_bytes(keys).await?.map(Entry::parse).transpose()
+    }
+
+    pub(super) async fn newest_bytes(&self, keys: &str) -> Result<Option<Entry<Bytes>>, Error> {
+        self.get(Get::Last(&self.filter(keys)?)).await
     }
 
     /// The oldest entry among the keys that match.

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use super::listing::whole;
 use super::{JetStream, api_request};
 use crate::names::{HoldingKind, all_buckets, all_object_stores, all_queue_spaces, holder};
-use crate::{BucketName, Error, Org, StreamName, footprint, qualify};
+use crate::{BucketName, Error, Filter, Org, StreamName, footprint, qualify};
 
 const REMEMBERED_STREAMS: NonZeroUsize = NonZeroUsize::new(64 * 1024).expect("not zero");
 const TYPICAL_SUBJECT_BYTES: u64 = 64;
@@ -200,6 +200,39 @@ impl JetStream {
         Ok(listed.filter_map(held).collect())
     }
 
+    /// The holdings of every org, each with its org or scratch namespace, in no particular order.
+    #[doc(hidden)]
+    pub async fn all_holdings(&self, mut visit: impl FnMut(Org, Holding)) -> Result<(), Error> {
+        let mut offer = |info: StreamInfo, bytes, is_reachable| {
+            if let Some((_, org, _)) = holder(&info.config.name)
+                && let Some(held) = Holding::new(&org, info, bytes)
+            {
+                visit(
+                    org,
+                    Holding {
+                        is_reachable,
+                        ..held
+                    },
+                );
+            }
+        };
+        let Some(hints) = self.bus.nats_hints() else {
+            use HoldingKind::{Bucket, ObjectStore, QueueSpace, Stream};
+            for kind in [Stream, QueueSpace, Bucket, ObjectStore] {
+                let visit =
+                    |one: ListedStream| offer(one.info, (one.memory_bytes, one.index_bytes), true);
+                self.visit_on_node(kind.prefix(), false, visit).await?;
+            }
+            return Ok(());
+        };
+        for (name, info) in self.list_streams(&Filter::everything()).await? {
+            let (is_reachable, info) = (info.is_some(), hints.last_seen.update(name, info));
+            let bytes = estimate(&info);
+            offer(info, bytes, is_reachable);
+        }
+        Ok(())
+    }
+
     /// What an org calls its buckets, sorted.
     pub async fn bucket_names(&self, org: &Org) -> Result<Vec<String>, Error> {
         let streams = self.bucket_streams(org, HoldingKind::Bucket).await?;
@@ -259,15 +292,26 @@ impl JetStream {
         prefix: String,
         skip_dashed: bool,
     ) -> Result<Vec<ListedStream>, Error> {
-        let (mut body, mut streams) = (ListRequest::default(), Vec::new());
+        let mut streams = Vec::new();
+        (self.visit_on_node(&prefix, skip_dashed, |one| streams.push(one))).await?;
+        Ok(streams)
+    }
+
+    async fn visit_on_node(
+        &self,
+        prefix: &str,
+        skip_dashed: bool,
+        mut visit: impl FnMut(ListedStream),
+    ) -> Result<(), Error> {
+        let mut body = ListRequest::default();
         body.skip_dashed = skip_dashed;
         loop {
             let request = api_request(format_args!("BUSLANE.LIST.{prefix}"), &body)?;
             let page: ListReply = self.read(request).await?;
-            streams.extend(page.streams);
+            page.streams.into_iter().for_each(&mut visit);
             match page.next {
                 Some(after) => body.after = after,
-                None => return Ok(streams),
+                None => return Ok(()),
             }
         }
     }

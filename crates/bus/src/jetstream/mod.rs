@@ -23,6 +23,7 @@ mod scan;
 mod server_tests;
 mod steps;
 mod streams;
+pub mod transfer;
 
 use std::fmt;
 use std::time::Duration;

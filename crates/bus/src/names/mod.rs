@@ -17,6 +17,7 @@ pub(crate) mod client_streams;
 mod holder;
 pub(crate) mod links;
 mod queue;
+pub(crate) mod renaming;
 mod streams;
 mod subjects;
 #[cfg(test)]

@@ -9,6 +9,10 @@ mod http;
 mod kv;
 mod metrics;
 mod mq;
+#[doc(hidden)]
+pub mod operator;
+#[doc(hidden)]
+pub mod ports;
 mod pubsub;
 mod queue;
 mod token;
@@ -56,6 +60,9 @@ pub struct EndpointOptions {
     pub metrics: Metrics,
     /// The origins whose pages may call the API.
     pub cors: Cors,
+    /// What `/v1/endpoints` answers.
+    #[doc(hidden)]
+    pub endpoints: ports::Endpoints,
 }
 
 impl EndpointOptions {
@@ -65,6 +72,7 @@ impl EndpointOptions {
             conformance_seam: false,
             metrics: Metrics::with_quotas(gateway.metrics().clone()),
             cors: Cors::default(),
+            endpoints: Default::default(),
         }
     }
 }
@@ -80,6 +88,7 @@ pub fn router(bus: Bus, queue: Queue, authenticator: Authenticator, options: Opt
         conformance_seam: options.conformance_seam,
         metrics: options.metrics,
         cors: Cors::default(),
+        endpoints: Default::default(),
     };
     let gateway = Gateway::new(bus, queue, authenticator, gateway_options);
     endpoint(gateway, options)
@@ -98,17 +107,26 @@ pub fn endpoint(gateway: Gateway, options: EndpointOptions) -> Router {
         .merge(queue::routes(options.conformance_seam))
         .merge(token::routes())
         .merge(usage::routes())
+        .merge(ports::routes())
         .split_for_parts();
     let routes = routes
         .route("/openapi.json", http::openapi::serve(description))
-        .merge(console::routes())
-        // There is no subscription stream, object store or server telemetry, by decision. Such
-        // paths get this answer like any other; `tests/product/http_api/routes.rs` pins each.
+        .merge(console::routes(console::Audience::Tenants));
+    // There is no subscription stream, object store or server telemetry, by decision. Such
+    // paths get a 404 like any other; `tests/product/http_api/routes.rs` pins each.
+    let routes = refuse_the_rest(routes);
+    http::observe::apply(routes, options.metrics, options.cors).with_state(Api::new(Endpoint {
+        gateway,
+        started,
+        endpoints: options.endpoints,
+    }))
+}
+
+fn refuse_the_rest<State: Clone + Send + Sync + 'static>(routes: Router<State>) -> Router<State> {
+    routes
         .fallback(async || Problem::not_found("no such route"))
         .method_not_allowed_fallback(async || {
             let detail = "this route does not take that method";
             Problem::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
-        });
-    http::observe::apply(routes, options.metrics, options.cors)
-        .with_state(Api::new(Endpoint { gateway, started }))
+        })
 }

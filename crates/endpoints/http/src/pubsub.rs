@@ -5,12 +5,15 @@ use std::time::Duration;
 use axum::Json;
 use axum::response::Response;
 use buslane_gateway::{ReceivedHeaders, SentHeaders};
+use buslane_queue::trace::{TRACEPARENT, TRACESTATE};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::{Api, Extensible, ExtensibleBody, Problem, ServiceHealth, Tenant, need, text};
+use crate::http::{
+    Api, Extensible, ExtensibleBody, Problem, ServiceHealth, Tenant, need, observe, text,
+};
 
 pub(crate) fn routes() -> OpenApiRouter<Api> {
     OpenApiRouter::new()
@@ -101,7 +104,9 @@ async fn publish(
         subject(body.subject.as_deref())?,
         body.data.unwrap_or_default(),
     );
-    let stored = tenant.publish(subject, data.into(), body.headers).await?;
+    let stored = tenant
+        .publish(subject, data.into(), traced(body.headers))
+        .await?;
     Ok(Json(Receipt {
         ok: true,
         seq: stored.as_ref().map(|receipt| receipt.sequence),
@@ -133,7 +138,7 @@ async fn request(
     let milliseconds = body.timeout_milliseconds.unwrap_or(0).max(0);
     let timeout = Duration::from_millis(milliseconds.unsigned_abs());
     let reply = tenant
-        .request(subject, data.into(), body.headers, timeout)
+        .request(subject, data.into(), traced(body.headers), timeout)
         .await?;
     Ok(tenant.answer(&Reply {
         subject: subject.to_owned(),
@@ -153,4 +158,17 @@ async fn health() -> Json<ServiceHealth> {
 
 fn subject(given: Option<&str>) -> Result<&str, Problem> {
     (given.map(str::trim)).ok_or_else(|| Problem::field("subject", "required"))
+}
+
+/// Adds the request's trace, unless the message names its own.
+fn traced(headers: Option<SentHeaders>) -> Option<SentHeaders> {
+    let is_trace = |name: &String| name.eq_ignore_ascii_case(TRACEPARENT);
+    let has_own = |_: &_| headers.iter().flat_map(SentHeaders::keys).any(is_trace);
+    let Some(trace) = observe::trace().filter(|trace| !has_own(trace)) else {
+        return headers;
+    };
+    let mut headers = headers.unwrap_or_default();
+    headers.insert(TRACEPARENT.into(), trace.parent());
+    headers.extend(trace.state().map(|state| (TRACESTATE.into(), state.into())));
+    Some(headers)
 }

@@ -11,6 +11,11 @@ pub struct Address {
 }
 
 impl Address {
+    /// The host and the port.
+    pub fn parts(&self) -> (&str, u16) {
+        (&self.host, self.port)
+    }
+
     /// Where a client has connected: the name that it gave TLS, or else the socket's own address.
     pub(crate) fn reached(own: SocketAddr, server_name: Option<String>) -> Self {
         Self {

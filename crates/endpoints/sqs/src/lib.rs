@@ -38,6 +38,8 @@ use http_body_util::BodyExt as _;
 
 use crate::actions::{Action, Call};
 use crate::address::Origin;
+use tracing::Instrument as _;
+
 use crate::answer::{Answer, Protocol, RequestId};
 use crate::error::{Code, Error, Result};
 use crate::input::Input;
@@ -86,11 +88,13 @@ impl Endpoint {
             false => Protocol::Query,
         };
         let (id, mut route) = (RequestId::random(), "sqs");
-        let outcome = self.serve(&parts, body, (protocol, &id), &mut route).await;
+        let span = tracing::debug_span!("request", id = id.as_str());
+        let serving = self.serve(&parts, body, (protocol, &id), &mut route);
+        let outcome = serving.instrument(span.clone()).await;
         let mut response = match outcome {
             Ok(body) => Response::new(body),
             Err(error) => {
-                tracing::debug!(route, code = error.code.name(), "an SQS request is refused");
+                tracing::debug!(parent: &span, route, code = error.code.name(), "an SQS request is refused");
                 refusal(&error, protocol, &id)
             }
         };
@@ -100,6 +104,7 @@ impl Endpoint {
             HeaderValue::from_static(protocol.media_type()),
         );
         headers.extend(header("x-amzn-requestid", id.as_str()));
+        headers.extend(header("x-request-id", id.as_str()));
         (route, response)
     }
 

@@ -62,6 +62,10 @@ impl VerifiedTokens {
         self.shard(&token).lock().put(token, entry);
     }
 
+    pub(super) fn clear(&self) {
+        self.0.iter().for_each(|shard| shard.lock().clear());
+    }
+
     fn shard(&self, token: &Fingerprint) -> &Mutex<LruCache<Fingerprint, Entry>> {
         &self.0[usize::from(token.0[0]) % SHARDS]
     }

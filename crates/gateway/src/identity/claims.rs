@@ -115,7 +115,7 @@ fn name(claim: &Value) -> Option<Cow<'_, str>> {
 }
 
 /// Returns the expiry of a token that is valid now.
-fn check_lifetime(claims: &Value, now: u64) -> Result<u64, AuthError> {
+pub(super) fn check_lifetime(claims: &Value, now: u64) -> Result<u64, AuthError> {
     let expires_at =
         time(&claims["exp"]).ok_or(Unauthenticated("the token has no expiry (exp)"))?;
     if has_expired(expires_at, now) {

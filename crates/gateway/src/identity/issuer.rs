@@ -2,6 +2,7 @@
 //!
 //! No limit has a permissive default. An issuer that does not state them stops start-up.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use super::key_source::KeySource;
 const AUDIENCE_CLAIM: &str = "/aud";
 
 /// An outside issuer, as the configuration file describes it.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct IssuerConfig {
@@ -102,6 +103,46 @@ impl IssuerConfig {
     }
 }
 
+/// The configured issuers, by name.
+#[derive(Clone, Default)]
+pub struct Issuers(HashMap<String, (IssuerConfig, Arc<Issuer>)>);
+
+impl Issuers {
+    /// Refuses what starting with these would.
+    pub async fn check(configured: Vec<IssuerConfig>) -> Result<(), IssuerError> {
+        let changes = super::KeyChanges::default();
+        Self::default()
+            .changed_to(configured, &changes)
+            .await
+            .map(drop)
+    }
+
+    pub(super) async fn changed_to(
+        &self,
+        configured: Vec<IssuerConfig>,
+        changes: &super::KeyChanges,
+    ) -> Result<Self, IssuerError> {
+        let mut issuers = HashMap::new();
+        for config in configured {
+            if issuers.contains_key(&config.issuer) || config.issuer == super::keyring::ISSUER {
+                return Err(config.error("another issuer already has this name"));
+            }
+            let issuer = match self.0.get(&config.issuer) {
+                Some((old, issuer)) if *old == config && config.jwks_url.is_some() => {
+                    issuer.clone()
+                }
+                _ => Issuer::configured(&config, changes.clone()).await?.into(),
+            };
+            issuers.insert(config.issuer.clone(), (config, issuer));
+        }
+        Ok(Self(issuers))
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<Arc<Issuer>> {
+        self.0.get(name).map(|(_, issuer)| issuer.clone())
+    }
+}
+
 pub(super) struct Issuer {
     pub(super) keys: KeySource,
     pub(super) rules: Rules,
@@ -121,7 +162,7 @@ impl Issuer {
         }
     }
 
-    pub(super) async fn configured(
+    async fn configured(
         config: &IssuerConfig,
         changes: super::KeyChanges,
     ) -> Result<Self, IssuerError> {

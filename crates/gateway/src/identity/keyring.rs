@@ -17,13 +17,13 @@ use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use buslane_bus::Org;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::access::Claim;
 use super::jwks::{KeySet, PublicKey};
 use super::key_pair::{KeyPair, PairKey, UnverifiedId};
 use super::revocation::ID_BYTES;
-use super::{Access, Grant, Minted, TokenId, jwt, unix_seconds, without_byte_order_mark};
+use super::{Access, Grant, Minted, TokenId, jwt, operator, unix_seconds, without_byte_order_mark};
 
 /// The `iss` claim of built-in tokens.
 pub(super) const ISSUER: &str = "buslane";
@@ -161,6 +161,16 @@ impl Keyring {
         Ok(self.current.sign(Grant::new(org, lifetime, access))?.token)
     }
 
+    /// Signs a token for the operator's routes, which speaks for no org.
+    pub fn mint_operator(&self, lifetime: Duration) -> Result<String, KeyringError> {
+        let claims = json!({
+            "sub": operator::TYPE,
+            "type": operator::TYPE,
+            "exp": unix_seconds().saturating_add(lifetime.as_secs()),
+        });
+        Ok(self.current.sign_claims(claims)?.0)
+    }
+
     /// Like [`Self::mint_with`], as a key pair for the SQS endpoint.
     pub fn mint_key_pair(
         &self,
@@ -243,16 +253,11 @@ impl SigningKey {
 
     /// The grant's lineage becomes the new token's parents.
     fn sign(&self, grant: Grant) -> Result<Minted, KeyringError> {
-        let id = random_text::<ID_BYTES>()?;
-        let header = json!({"alg": "ES256", "typ": "JWT", "kid": self.id});
         let mut claims = json!({
-            "iss": ISSUER,
             "sub": grant.subject,
             "type": "application",
             "owner": grant.org.as_str(),
-            "iat": unix_seconds(),
             "exp": grant.expires_at,
-            "jti": id,
         });
         if grant.access != Access::default() || !grant.lineage.is_empty() {
             let Access { scopes, prefix } = grant.access.clone();
@@ -262,13 +267,24 @@ impl SigningKey {
                 parents: grant.lineage
             });
         }
-        let sign = |text: &[u8]| self.pair.sign(&SystemRandom::new(), text);
+        let (token, id) = self.sign_claims(claims)?;
         Ok(Minted {
-            token: jwt::encode(&header, &claims, sign)?,
-            id: TokenId(id),
+            token,
+            id,
             expires_at: grant.expires_at,
             access: grant.access,
         })
+    }
+
+    /// Adds the claims that every token has.
+    fn sign_claims(&self, mut claims: Value) -> Result<(String, TokenId), KeyringError> {
+        let id = random_text::<ID_BYTES>()?;
+        let header = json!({"alg": "ES256", "typ": "JWT", "kid": self.id});
+        claims["iss"] = ISSUER.into();
+        claims["iat"] = unix_seconds().into();
+        claims["jti"] = id.as_str().into();
+        let sign = |text: &[u8]| self.pair.sign(&SystemRandom::new(), text);
+        Ok((jwt::encode(&header, &claims, sign)?, TokenId(id)))
     }
 }
 

@@ -15,13 +15,14 @@ mod jwt;
 mod key_pair;
 mod key_source;
 mod keyring;
+mod operator;
 mod revocation;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use buslane_bus::{Bus, Org};
+use parking_lot::RwLock;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -30,16 +31,21 @@ pub use self::access::{Access, Prefix, Scope};
 use self::built_in::BuiltIn;
 use self::cache::{Fingerprint, VerifiedTokens};
 use self::issuer::Issuer;
+#[doc(hidden)]
+pub use self::issuer::Issuers;
 pub use self::issuer::{IssuerConfig, IssuerError};
 use self::jwt::UnverifiedToken;
 pub use self::key_pair::KeyPair;
 use self::key_pair::UnverifiedId;
 pub use self::keyring::{Keyring, KeyringError};
 use self::revocation::Revocations;
+#[doc(hidden)]
+pub use self::revocation::{REVOKED_STREAM, revoked_tokens};
 pub use self::revocation::{TokenId, revoke};
 
 pub(crate) const EXPIRED: AuthError = AuthError::Unauthenticated("the token has expired");
-pub(crate) const REVOKED: AuthError = AuthError::Unauthenticated("the token has been revoked");
+const REVOKED: AuthError = AuthError::Unauthenticated("the token has been revoked");
+pub(crate) const SUSPENDED: AuthError = AuthError::Forbidden("the org is suspended");
 
 const KEY_IS_GONE: AuthError = AuthError::Unauthenticated("the token's key no longer signs");
 
@@ -157,7 +163,8 @@ impl Principal {
 /// Checks tokens from the built-in issuer and the configured ones. Clones share their caches.
 #[derive(Clone)]
 pub struct Authenticator {
-    issuers: Arc<HashMap<String, Issuer>>,
+    own_issuer: Arc<Issuer>,
+    issuers: Arc<RwLock<Issuers>>,
     built_in: Arc<BuiltIn>,
     verified: Arc<VerifiedTokens>,
     revocations: Revocations,
@@ -178,22 +185,39 @@ impl Authenticator {
     ) -> Result<Self, IssuerError> {
         let key_changes = KeyChanges::default();
         let built_in = BuiltIn::follow(keyring, key_changes.clone());
-        let own = Issuer::built_in(built_in.clone());
-        let mut issuers = HashMap::from([(keyring::ISSUER.to_owned(), own)]);
-        for config in configured {
-            if issuers.contains_key(&config.issuer) {
-                return Err(config.error("another issuer already has this name"));
-            }
-            let issuer = Issuer::configured(&config, key_changes.clone()).await?;
-            issuers.insert(config.issuer, issuer);
-        }
+        let issuers = Issuers::default()
+            .changed_to(configured, &key_changes)
+            .await?;
         Ok(Self {
-            issuers: Arc::new(issuers),
+            own_issuer: Issuer::built_in(built_in.clone()).into(),
+            issuers: Arc::new(issuers.into()),
             built_in,
             verified: Arc::new(VerifiedTokens::new()),
             revocations: Revocations::default(),
             key_changes,
         })
+    }
+
+    /// Reads other issuers, for [`Self::trust`]. One that is unchanged keeps the keys that it has.
+    #[doc(hidden)]
+    pub async fn read_issuers(
+        &self,
+        configured: Vec<IssuerConfig>,
+    ) -> Result<Issuers, IssuerError> {
+        let current = self.issuers.read().clone();
+        current.changed_to(configured, &self.key_changes).await
+    }
+
+    /// Trusts these in place of the configured ones. Connections whose tokens no longer pass end.
+    #[doc(hidden)]
+    pub fn trust(&self, issuers: Issuers) {
+        *self.issuers.write() = issuers;
+        self.verified.clear();
+        self.key_changes.send_replace(());
+    }
+
+    pub(crate) fn set_suspended(&self, org: &Org, is_suspended: bool) {
+        self.revocations.set_suspended(org, is_suspended);
     }
 
     /// Refuses, from now until `shutdown`, the tokens that were or will be [revoked](revoke) on
@@ -221,16 +245,14 @@ impl Authenticator {
         Ok(principal)
     }
 
+    /// Also refuses a caller whose org is suspended.
     pub(crate) fn check_not_revoked(&self, caller: &Principal) -> Result<(), AuthError> {
-        match self.revocations.contains_any(&caller.0.lineage) {
-            true => Err(REVOKED),
-            false => Ok(()),
-        }
+        self.revocations.refusal(&caller.0).map_or(Ok(()), Err)
     }
 
-    /// Returns once the caller's token is revoked.
-    pub(crate) async fn revoked(&self, caller: &Principal) {
-        self.revocations.wait_for_any(&caller.0.lineage).await;
+    /// Returns once the caller's token is revoked, or its org suspended.
+    pub(crate) async fn revoked(&self, caller: &Principal) -> AuthError {
+        self.revocations.wait_for_refusal(&caller.0).await
     }
 
     /// Returns once `bearer`, the caller's token, has expired, is revoked or has lost its key.
@@ -243,7 +265,7 @@ impl Authenticator {
         };
         tokio::select! {
             () = tokio::time::sleep(caller.time_left().unwrap_or_default()) => {}
-            () = self.revoked(caller) => {}
+            _ = self.revoked(caller) => {}
             () = lost_key => {}
         }
     }
@@ -291,14 +313,17 @@ impl Authenticator {
 
     async fn verify(&self, bearer: &str, fingerprint: Fingerprint) -> Result<Principal, AuthError> {
         let token = UnverifiedToken::parse(bearer)?;
-        let issuer = token
-            .claimed_issuer()
-            .and_then(|name| self.issuers.get(name))
-            .ok_or(AuthError::Unauthenticated(
-                "the token's issuer is not trusted",
-            ))?;
-        let key = issuer.keys.find(token.key_id()).await?;
         let is_built_in = token.claimed_issuer() == Some(keyring::ISSUER);
+        let issuer = match is_built_in {
+            true => Some(self.own_issuer.clone()),
+            false => token
+                .claimed_issuer()
+                .and_then(|name| self.issuers.read().get(name)),
+        };
+        let issuer = issuer.ok_or(AuthError::Unauthenticated(
+            "the token's issuer is not trusted",
+        ))?;
+        let key = issuer.keys.find(token.key_id()).await?;
         let (id, built_in_key) = (token.id(), is_built_in.then(|| token.key_id().to_owned()));
         let grant = issuer
             .rules

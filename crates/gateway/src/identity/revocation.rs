@@ -1,4 +1,5 @@
-//! Revoked tokens: a registry on the bus, of which every instance keeps a copy in memory.
+//! Revoked tokens: a registry on the bus, of which every instance keeps a copy in memory. Suspended
+//! orgs stand beside them, so that whatever ends with its token also ends with a suspension.
 //!
 //! An instance reads the whole list before it serves, and then receives each entry as it is published.
 //! A connection to a cluster can miss one, so there it also polls for new entries.
@@ -13,14 +14,18 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use buslane_bus::coordination::{Entry, Registry};
-use buslane_bus::{Bus, Error, Reserve, Subscription};
+use buslane_bus::{Bus, Error, Org, Reserve, Subscription};
 use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::jwt::UnverifiedToken;
 use super::key_pair::UnverifiedId;
+use super::{AuthError, Grant, REVOKED, SUSPENDED};
 
+/// The platform stream that holds the registry.
+#[doc(hidden)]
+pub const REVOKED_STREAM: &str = "buslane_revoked";
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 pub(super) const ID_BYTES: usize = 12;
 
@@ -69,23 +74,62 @@ pub async fn revoke(bus: &Bus, token: &TokenId) -> Result<(), Error> {
     registry.register(&token.0, &entry).await
 }
 
+/// Every token that has been revoked on `bus`.
+#[doc(hidden)]
+pub async fn revoked_tokens(bus: &Bus) -> Result<Vec<TokenId>, Error> {
+    let mut ids = Vec::new();
+    let add = |entry: Entry<_>| ids.extend(TokenId::parse(entry.name()));
+    registry(bus)?.read("*", &mut 0, add).await?;
+    Ok(ids)
+}
+
 /// A key is a token's id. Its value gives only the format's version.
 fn registry(bus: &Bus) -> Result<Registry, Error> {
-    Registry::new(bus, "buslane_revoked", "buslane.revoked")
+    Registry::new(bus, REVOKED_STREAM, "buslane.revoked")
 }
 
 /// This instance's copy of the list.
 #[derive(Clone, Default)]
-pub(super) struct Revocations(Arc<watch::Sender<HashSet<String>>>);
+pub(super) struct Revocations(Arc<watch::Sender<List>>);
+
+#[derive(Default)]
+struct List {
+    tokens: HashSet<String>,
+    suspended: HashSet<Org>,
+}
+
+impl List {
+    fn refusal(&self, grant: &Grant) -> Option<AuthError> {
+        match grant.lineage.iter().any(|id| self.tokens.contains(id)) {
+            true => Some(REVOKED),
+            false => self.suspended.contains(&grant.org).then_some(SUSPENDED),
+        }
+    }
+}
 
 impl Revocations {
-    pub(super) fn contains_any(&self, lineage: &[String]) -> bool {
-        contains_any(&self.0.borrow(), lineage)
+    pub(super) fn contains(&self, id: &TokenId) -> bool {
+        self.0.borrow().tokens.contains(&id.0)
     }
 
-    pub(super) async fn wait_for_any(&self, lineage: &[String]) {
+    pub(super) fn refusal(&self, grant: &Grant) -> Option<AuthError> {
+        self.0.borrow().refusal(grant)
+    }
+
+    pub(super) async fn wait_for_refusal(&self, grant: &Grant) -> AuthError {
         let mut list = self.0.subscribe();
-        list.wait_for(|list| contains_any(list, lineage)).await.ok();
+        let refusing = list.wait_for(|list| list.refusal(grant).is_some()).await;
+        refusing
+            .ok()
+            .and_then(|list| list.refusal(grant))
+            .unwrap_or(REVOKED)
+    }
+
+    pub(super) fn set_suspended(&self, org: &Org, is_suspended: bool) {
+        self.0.send_if_modified(|list| match is_suspended {
+            true => list.suspended.insert(org.clone()),
+            false => list.suspended.remove(org),
+        });
     }
 
     /// Returns once the copy is complete, and keeps it so until `shutdown`.
@@ -110,12 +154,9 @@ impl Revocations {
     }
 
     fn add(&self, id: &str) {
-        self.0.send_if_modified(|list| list.insert(id.to_owned()));
+        self.0
+            .send_if_modified(|list| list.tokens.insert(id.to_owned()));
     }
-}
-
-fn contains_any(list: &HashSet<String>, lineage: &[String]) -> bool {
-    lineage.iter().any(|id| list.contains(id))
 }
 
 struct Follower {

@@ -1,17 +1,14 @@
 //! An org's own use and limits.
 
-use std::sync::Arc;
-
 use buslane_queue::Error;
 
-use crate::quota::Limits;
 use crate::{Action, Caller, Quota, Refusal};
 
 /// What an org holds, and what it may.
 #[derive(Clone, Debug)]
 pub struct Usage {
     used: [u64; Quota::ALL.len()],
-    limits: Arc<Limits>,
+    limits: [Option<u64>; Quota::ALL.len()],
 }
 
 impl Usage {
@@ -22,7 +19,7 @@ impl Usage {
 
     /// `None` is unlimited.
     pub fn limit(&self, quota: Quota) -> Option<u64> {
-        self.limits.get(quota)
+        self.limits[quota as usize]
     }
 }
 
@@ -45,7 +42,7 @@ impl Caller {
             })?;
         Ok(Usage {
             used: std::array::from_fn(|index| self.account.used(Quota::ALL[index])),
-            limits: self.account.limits.clone(),
+            limits: std::array::from_fn(|index| self.account.limits.get(Quota::ALL[index])),
         })
     }
 }

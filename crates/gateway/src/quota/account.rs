@@ -27,7 +27,7 @@ const SHARED_FOR: u64 = 1000;
 /// An idle account has no task and no timer.
 pub(crate) struct Account {
     pub(super) number: u64,
-    pub(crate) limits: Arc<Limits>,
+    pub(crate) limits: Limits,
     pub(super) shared: Arc<Shared>,
     pub(crate) ledger: Arc<Ledger>,
     rate: Rate,
@@ -57,7 +57,7 @@ impl Owner for Account {
 }
 
 impl Account {
-    pub(super) fn new(number: u64, org: Org, limits: Arc<Limits>, shared: Arc<Shared>) -> Self {
+    pub(super) fn new(number: u64, org: Org, limits: Limits, shared: Arc<Shared>) -> Self {
         Self {
             number,
             limits,
@@ -152,7 +152,10 @@ impl Account {
 
     pub(super) fn refuse(&self, quota: Quota) -> Refusal {
         self.shared.metrics.count_refusal(quota);
-        let limit = self.limits.max(quota);
+        let (org, limit) = (self.ledger.org(), self.limits.max(quota));
+        if self.shared.refusal_log.admits((org, quota)) {
+            tracing::info!(%org, quota = quota.name(), limit, "an org has met a quota");
+        }
         let holders = Vec::new();
         Refusal::OverQuota {
             quota,

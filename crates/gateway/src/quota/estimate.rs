@@ -172,6 +172,9 @@ fn queue_subject_bytes(org: &Org) -> u64 {
     QUEUE_SUBJECT + org.as_str().len() as u64
 }
 
+/// A `traceparent`, and the names of both fields.
+const TRACE_FIELDS: u64 = 96;
+
 /// A queue message's headers, key and due time are stored as JSON in base64.
 fn envelope_bytes(message: &NewMessage) -> u64 {
     let marks = u64::from(message.payload.encoding().is_some())
@@ -180,7 +183,9 @@ fn envelope_bytes(message: &NewMessage) -> u64 {
         true => 0,
         false => serde_json::to_vec(&message.protocols).map_or(0, |json| json.len() as u64),
     };
-    let marks = marks + u64::from(protocols > 0);
+    let trace = message.trace.as_ref();
+    let trace = trace.map_or(0, |it| TRACE_FIELDS + it.state().map_or(0, json_bytes));
+    let (marks, protocols) = (marks + u64::from(protocols + trace > 0), protocols + trace);
     if message.headers.is_empty() && marks == 0 && !is_delayed(message) {
         return 0;
     }

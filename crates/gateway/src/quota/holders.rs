@@ -86,19 +86,29 @@ impl Largest {
         };
         let topics = self.topics.get_or_init(look_up).await;
         let named = |share: &Share| {
-            let physical = share.stream.as_str();
-            let (kind, name) = match share.kind {
-                HoldingKind::Stream => ("stream", StreamName::local(org, physical)?),
-                HoldingKind::Bucket => ("bucket", BucketName::local(org, physical)?),
-                HoldingKind::ObjectStore => {
-                    let store = ClientStream::of_physical(org, physical)?;
-                    ("object store", store.bare_name().to_owned())
-                }
-                _ => ("topic", topics.get(&share.stream)?.to_string()),
-            };
+            let (kind, name) = name_of(org, share.kind, &share.stream, topics)?;
             let bytes = share.bytes;
             Some(Holder { kind, name, bytes })
         };
         self.of(quota).filter_map(named).collect()
     }
+}
+
+/// What kind of thing a stream is to its org, and what that calls it.
+pub(crate) fn name_of(
+    org: &Org,
+    kind: HoldingKind,
+    stream: &StreamName,
+    topics: &HashMap<StreamName, TopicName>,
+) -> Option<(&'static str, String)> {
+    let physical = stream.as_str();
+    Some(match kind {
+        HoldingKind::Stream => ("stream", StreamName::local(org, physical)?),
+        HoldingKind::Bucket => ("bucket", BucketName::local(org, physical)?),
+        HoldingKind::ObjectStore => {
+            let store = ClientStream::of_physical(org, physical)?;
+            ("object store", store.bare_name().to_owned())
+        }
+        _ => ("topic", topics.get(stream)?.to_string()),
+    })
 }

@@ -88,6 +88,16 @@ impl Ledger {
         }
     }
 
+    pub(super) fn org(&self) -> &Org {
+        &self.org
+    }
+
+    /// Has the next request measure anew, after the org's holdings have changed wholesale.
+    pub(crate) fn invalidate(&self) {
+        self.due.store(0, Relaxed);
+        self.note_change();
+    }
+
     pub(super) fn used(&self, quota: Quota) -> u64 {
         self.used[quota as usize].load(SeqCst)
     }

@@ -1,8 +1,10 @@
 //! What the operator allows an org, and how the configuration file says so.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use buslane_bus::Org;
+use buslane_bus::coordination::OrgSettings;
 
 /// The most triggers that the queue engine keeps for an org.
 const MAX_TRIGGERS: u64 = 1000;
@@ -10,7 +12,7 @@ const MAX_TRIGGERS: u64 = 1000;
 const MAX_SCHEDULES: u64 = 100_000;
 
 /// Something that an org has only so much of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Quota {
     /// Bytes in file streams, buckets and topics.
@@ -75,6 +77,11 @@ impl Quota {
         }
     }
 
+    /// The one with this [`Self::name`].
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|quota| quota.name() == name)
+    }
+
     /// Whether it is a number of bytes.
     pub(crate) fn is_size(self) -> bool {
         matches!(self, Self::DiskBytes | Self::MemoryBytes | Self::IndexBytes)
@@ -123,29 +130,39 @@ pub struct Quotas {
 }
 
 impl Quotas {
-    /// The limits of an org that has `own` in place of the defaults.
-    pub(super) fn limits(&self, own: Option<&BTreeMap<Quota, Option<u64>>>) -> Limits {
-        Limits(std::array::from_fn(|index| {
+    /// What the operator has stored for an org comes first, then the org's table, then the defaults.
+    pub(crate) fn limits(&self, org: &Org, stored: &OrgSettings) -> Limits {
+        let own = self.orgs.get(org);
+        Limits(Box::new(std::array::from_fn(|index| {
             let quota = Quota::ALL[index];
-            let set = own
-                .and_then(|own| own.get(&quota))
+            let set = (stored.quotas.get(quota.name()))
+                .or(own.and_then(|own| own.get(&quota)))
                 .or(self.defaults.get(&quota));
-            set.copied().unwrap_or(quota.built_in_limit())
-        }))
+            let limit = set.copied().unwrap_or(quota.built_in_limit());
+            AtomicU64::new(limit.unwrap_or(u64::MAX))
+        })))
     }
 }
 
-/// One org's limits.
-#[derive(Clone, Debug)]
-pub(crate) struct Limits([Option<u64>; Quota::ALL.len()]);
+/// One org's limits, which may be replaced while they are in use.
+#[derive(Debug)]
+pub(crate) struct Limits(Box<[AtomicU64; Quota::ALL.len()]>);
 
 impl Limits {
     /// `None` is unlimited.
+    #[inline]
     pub(crate) fn get(&self, quota: Quota) -> Option<u64> {
-        self.0[quota as usize]
+        Some(self.max(quota)).filter(|most| *most < u64::MAX)
     }
 
+    #[inline]
     pub(crate) fn max(&self, quota: Quota) -> u64 {
-        self.get(quota).unwrap_or(u64::MAX)
+        self.0[quota as usize].load(Relaxed)
+    }
+
+    pub(super) fn replace(&self, new: &Self) {
+        for (limit, quota) in self.0.iter().zip(Quota::ALL) {
+            limit.store(new.max(*quota), Relaxed);
+        }
     }
 }

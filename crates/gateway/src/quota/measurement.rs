@@ -50,9 +50,9 @@ impl Placement {
 }
 
 #[derive(Default)]
-pub(super) struct Measurement {
+pub(crate) struct Measurement {
     /// By quota.
-    pub(super) used: [u64; Quota::ALL.len()],
+    pub(crate) used: [u64; Quota::ALL.len()],
     /// The streams and buckets whose placement is not the default, by physical name.
     pub(super) placements: Vec<(String, Placement)>,
     pub(super) has_memory_stream: bool,
@@ -62,12 +62,12 @@ pub(super) struct Measurement {
 }
 
 impl Measurement {
-    fn add(&mut self, quota: Quota, amount: u64) {
+    pub(crate) fn add(&mut self, quota: Quota, amount: u64) {
         let used = &mut self.used[quota as usize];
         *used = used.saturating_add(amount);
     }
 
-    fn count(&mut self, bus: &Bus, holding: &Holding) {
+    pub(crate) fn count(&mut self, bus: &Bus, holding: &Holding) {
         let (state, placement) = (
             &holding.info.state,
             Placement::of_stream(bus, &holding.info.config),

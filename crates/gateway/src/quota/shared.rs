@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use buslane_bus::Bus;
-use buslane_queue::{Queue, Triggers};
+use buslane_queue::{LogLimiter, Queue, Triggers};
 use tokio::sync::Semaphore;
 
 use super::QuotaMetrics;
@@ -16,12 +16,15 @@ use super::request_gate::Contention;
 const BODY_BYTES: usize = 512 << 20;
 /// How many orgs are measured at once when no request waits for it.
 const ROUTINE_MEASUREMENTS: usize = 2;
+/// How often the log says that one org meets one quota.
+const REFUSAL_LOG_INTERVAL: Duration = Duration::from_secs(600);
 
 pub(super) struct Shared {
     pub(super) bus: Bus,
     pub(super) queue: Queue,
     pub(super) triggers: Option<Triggers>,
     pub(super) metrics: QuotaMetrics,
+    pub(super) refusal_log: LogLimiter,
     pub(super) epoch: Instant,
     pub(super) body_budget: Arc<Semaphore>,
     pub(super) unread: Arc<AtomicUsize>,
@@ -45,6 +48,7 @@ impl Shared {
             queue,
             triggers,
             metrics,
+            refusal_log: LogLimiter::new(REFUSAL_LOG_INTERVAL),
             epoch: Instant::now(),
             body_budget: Arc::new(Semaphore::new(BODY_BYTES)),
             unread: Arc::default(),

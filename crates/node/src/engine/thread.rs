@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, Builder};
 use std::time::Instant;
 
-use buslane_store::{Finished, Job, Options, SystemDisk};
+use buslane_store::{Disk, Finished, Job, Options, OverlayDisk, SystemDisk};
 
 use super::Engine;
 use super::attempt::Wanted;
@@ -33,15 +33,15 @@ pub(crate) fn spawn(
     if let Some(size) = config.max_disk {
         options = options.with_max_size(size);
     }
-    let disk = SystemDisk::open(&config.directory).map_err(|error| explain(&error))?;
+    options.compacts = !config.is_read_only;
+    let disk: Arc<dyn Disk> = if config.is_read_only {
+        let base = SystemDisk::inspect(&config.directory, true).map_err(|error| explain(&error))?;
+        Arc::new(OverlayDisk::new(base).map_err(|error| explain(&error))?)
+    } else {
+        Arc::new(SystemDisk::open(&config.directory).map_err(|error| explain(&error))?)
+    };
     let (mut clock, router) = (Clock::new(), Arc::clone(&shared.router));
-    let engine = Engine::open(
-        Arc::new(disk),
-        options,
-        router,
-        config.max_memory,
-        clock.now(),
-    );
+    let engine = Engine::open(disk, options, router, config.max_memory, clock.now());
     let engine = engine.map_err(|error| explain(&error))?;
     let host = System::new(clock, shared.intake.clone()).map_err(|error| explain(&error))?;
     let spawned = Builder::new().name("engine".into()).spawn(move || {

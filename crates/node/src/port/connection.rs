@@ -60,7 +60,9 @@ async fn greet_and_run(
         auth_required: !options.credentials.is_empty(),
         tls_required: options.tls.is_some(),
     };
-    socket.write_all(&info.encode()).await?;
+    let greeting = info.encode();
+    drop(info);
+    socket.write_all(&greeting).await?;
     let descriptor = (options.descriptors.clone()).map(Semaphore::try_acquire_owned);
     let permit = Arc::clone(&shared.connection_permits).try_acquire_owned();
     let (Ok(_permit), Ok(_descriptor)) = (permit, descriptor.transpose()) else {
@@ -73,12 +75,12 @@ async fn greet_and_run(
         let handshake = Box::pin(acceptor.accept(socket));
         let secured = timeout(limits::HANDSHAKE_DEADLINE, handshake).await??;
         let (reader, writer) = tokio::io::split(Box::new(secured));
-        run(reader, writer, session, &shared).await;
+        run(reader, writer, session, &greeting, &shared).await;
     } else {
         let (reader, writer) = socket.into_split();
         let writer = SharedWriter::new(writer);
         session.outbox().set_shortcut(Some(writer.shortcut()));
-        run(reader, writer, session, &shared).await;
+        run(reader, writer, session, &greeting, &shared).await;
     }
     Ok(())
 }
@@ -87,11 +89,20 @@ async fn run(
     mut reader: impl AsyncRead + Unpin,
     writer: impl AsyncWrite + Unpin + Send + 'static,
     mut session: Session,
+    greeting: &[u8],
     shared: &Shared,
 ) {
     let outbox = session.outbox();
     shared.tasks.spawn(write(writer, Arc::clone(&outbox)));
+    let announcing = async {
+        // A token of its own, because polling a shared one takes a shared lock.
+        shared.lame_duck.child_token().cancelled().await;
+        let fields = greeting.strip_suffix(b"}\r\n").unwrap_or(greeting);
+        outbox.send(&[fields, b",\"ldm\":true}\r\n"].concat());
+        std::future::pending().await
+    };
     let violation = tokio::select! {
+        never = announcing => never,
         ended = read(&mut reader, &mut session, &outbox) => ended.err(),
         () = outbox.cut_off.cancelled() => None,
         // The subscriptions stay until the engine has sent its last receipts.

@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use buslane_bus::Org;
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::connector::{Connector, Route};
 use crate::error::{Error, Result};
@@ -78,6 +80,19 @@ impl Backend {
     }
 }
 
+/// A backend, as an org that may use it sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[schema(as = QueueBackend)]
+#[non_exhaustive]
+pub struct BackendInfo {
+    /// What a binding calls it.
+    pub name: String,
+    /// The kind of broker, such as `kafka`.
+    pub kind: &'static str,
+    /// Whether it is this org's alone, so that a binding may choose its outside name.
+    pub dedicated: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Backends(pub(super) BTreeMap<String, Backend>);
 
@@ -85,6 +100,15 @@ impl Backends {
     pub(super) fn kinds(&self) -> BTreeSet<&'static str> {
         let backends = self.0.values();
         backends.map(|backend| backend.connector.kind()).collect()
+    }
+
+    pub(super) fn describe(&self, org: &Org) -> Vec<BackendInfo> {
+        let admitting = self.0.iter().filter(|(_, backend)| backend.admits(org));
+        Vec::from_iter(admitting.map(|(name, backend)| BackendInfo {
+            name: name.clone(),
+            kind: backend.connector.kind(),
+            dedicated: matches!(backend.audience, Audience::Dedicated(_)),
+        }))
     }
 
     /// Checks a binding. It is checked at every start too, since the configuration may change.

@@ -15,10 +15,10 @@ use tokio_util::sync::CancellationToken;
 use super::connector::{Backlog, Confirmation, Failure, Inbound, Receiver};
 use super::health::Health;
 use super::intake::{Intake, Prepared};
-use super::link::{BACKOFF, CONNECT_TIMEOUT, Link, set, within};
+use super::link::{BACKOFF, CONNECT_TIMEOUT, Link, within};
 use crate::error::{Error, Result};
 use crate::topics::BindingStatus as Status;
-use crate::{BindingState, MAX_BATCH, Queue};
+use crate::{BindingState, MAX_BATCH, PauseCause, Queue};
 
 /// How long a broker gets to answer a receive or a confirm.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -102,7 +102,8 @@ impl<'a> Importer<'a> {
 
     /// Returns whether that was a change.
     fn show(&self, status: Status) -> bool {
-        set(self.status, self.health.amend(status, self.queue.now()))
+        self.link
+            .show(self.status, self.health.amend(status, self.queue.now()))
     }
 
     /// Shows `reason` to the tenant, and logs `cause` once.
@@ -253,7 +254,7 @@ impl<'a> Importer<'a> {
             }
             let waited = began.elapsed();
             if waited > PAUSED_AFTER {
-                self.show(Status::of(BindingState::Paused));
+                self.show(Status::paused(PauseCause::Backlog));
             }
             if waited > DISCONNECT_AFTER {
                 *slot = None;
@@ -311,8 +312,9 @@ impl<'a> Importer<'a> {
             match outcome {
                 Some(Ok(())) => continue,
                 Some(Err(Error::Contended)) => {}
-                None | Some(Err(Error::Full { .. })) => {
-                    self.show(Status::of(BindingState::Paused));
+                None => _ = self.show(Status::paused(PauseCause::Quota)),
+                Some(Err(Error::Full { .. })) => {
+                    _ = self.show(Status::paused(PauseCause::MaxBytes))
                 }
                 Some(Err(error)) if error.is_missing() => drop(self.queue.refresh(&topic).await),
                 Some(Err(error)) => self.report(&error),

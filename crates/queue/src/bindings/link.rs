@@ -13,7 +13,7 @@ use super::Backend;
 use super::connector::{Failure, Outbound, Route, Sender};
 use crate::error::{Error, Result};
 use crate::topics::{BindingStatus as Status, Bound, Topic};
-use crate::{BindingState, Direction, Queue, TopicName};
+use crate::{BindingState, Direction, LogLimiter, Queue, TopicName};
 
 /// How long a broker gets to accept a connection.
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -40,6 +40,7 @@ pub(super) struct Link {
     /// How sending from this instance last went.
     pub(super) sending: watch::Sender<Status>,
     sender: Mutex<Option<Cached>>,
+    failure_log: Arc<LogLimiter>,
 }
 
 struct Cached {
@@ -65,6 +66,9 @@ impl Queue {
         let key = (topic.org.clone(), topic.name.clone());
         let mut links = bindings.links.lock();
         match links.get(&key) {
+            _ if self.0.orgs.is_closed(&topic.org) => {
+                return Err(Error::BackendUnavailable("the org is suspended"));
+            }
             Some(link) if link.serves(topic) => return Ok(link.clone()),
             Some(link) if link.revision > topic.revision => return Err(Error::Contended),
             Some(link) => link.stop.cancel(),
@@ -84,6 +88,7 @@ impl Queue {
             stop: self.0.shutdown.child_token(),
             sending: watch::Sender::default(),
             sender: Mutex::default(),
+            failure_log: self.0.failure_log.clone(),
         });
         links.insert(key, link.clone());
         self.0.tasks.spawn(link.clone().run(self.clone()));
@@ -169,7 +174,7 @@ impl Link {
                 sender: Arc::clone(&sender),
                 used_at: Instant::now(),
             });
-            set(&self.sending, Status::of(BindingState::Active));
+            self.show(&self.sending, Status::of(BindingState::Active));
             Ok(sender)
         };
         let outcome = within(CONNECT_TIMEOUT, connect).await;
@@ -222,14 +227,27 @@ impl Link {
 
     /// Shows a failure to the tenant in general words, and logs the broker's own once.
     fn report(&self, failure: &Failure) {
-        if set(&self.sending, Status::failing(failure.summary())) {
+        if self.show(&self.sending, Status::failing(failure.summary())) {
             self.log(failure);
         }
     }
 
     pub(super) fn log(&self, failure: &dyn Display) {
         let (org, topic, backend) = (&self.org, &self.topic, &self.bound.binding.backend);
-        tracing::warn!(%org, %topic, backend, failure = failure.to_string(), "a binding is failing");
+        let failure = failure.to_string();
+        if self.failure_log.admits((org, topic, &failure)) {
+            tracing::warn!(%org, %topic, backend, failure, "a binding is failing");
+        }
+    }
+
+    /// Returns whether that was a change.
+    pub(super) fn show(&self, status: &watch::Sender<Status>, new: Status) -> bool {
+        let (org, topic, was) = (&self.org, &self.topic, status.borrow().state);
+        let has_recovered = was == BindingState::Failing && new.state != was;
+        if has_recovered && self.failure_log.admits((org, topic)) {
+            tracing::info!(%org, %topic, "a binding has stopped failing");
+        }
+        status.send_if_modified(|old| std::mem::replace(old, new.clone()) != new)
     }
 }
 
@@ -238,9 +256,4 @@ async fn send_through(sender: &dyn Sender, messages: &[Outbound]) -> Outcomes {
     let mut outcomes = outcomes.unwrap_or_else(|silent| vec![Err(silent); messages.len()]);
     outcomes.resize_with(messages.len(), || Err(Failure::refused("no outcome")));
     outcomes
-}
-
-/// Returns whether that was a change.
-pub(super) fn set(status: &watch::Sender<Status>, new: Status) -> bool {
-    status.send_if_modified(|old| std::mem::replace(old, new.clone()) != new)
 }

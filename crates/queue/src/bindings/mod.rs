@@ -34,10 +34,11 @@ use buslane_bus::Org;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-pub use self::backends::{Audience, Backend};
+pub use self::backends::{Audience, Backend, BackendInfo};
+pub(crate) use self::registry::REGISTRY_STREAM;
 use self::{backends::Backends, link::Link};
 use crate::error::{Error, Result};
-use crate::topics::{BindingStatus as Status, Topic};
+use crate::topics::{BindingStatus as Status, Bound, Topic};
 use crate::{Binding, BindingInfo, BindingState, Queue, TopicInfo, TopicName};
 
 /// How long making a binding waits for its first connection.
@@ -59,6 +60,12 @@ impl Bindings {
         }
     }
 
+    pub(crate) fn stop_all_of(&self, org: &Org) {
+        let mut links = self.links.lock();
+        let own = links.extract_if(|(owner, _), _| owner.without_scratch() == *org);
+        own.for_each(|(_, link)| link.stop.cancel());
+    }
+
     /// Stops the link of a binding that this record no longer has.
     pub(crate) fn stop_if_unbound(&self, topic: &Topic) {
         let key = (topic.org.clone(), topic.name.clone());
@@ -75,6 +82,20 @@ impl Queue {
     /// The kinds of the backends that this instance was started with.
     pub fn backend_kinds(&self) -> BTreeSet<&'static str> {
         self.0.bindings.backends.kinds()
+    }
+
+    /// The backends that an org may bind topics to, by name.
+    pub fn backends(&self, org: &Org) -> Vec<BackendInfo> {
+        self.0.bindings.backends.describe(org)
+    }
+
+    /// Whether its receiver is failing, or this instance's sending. It connects to nothing.
+    pub(crate) async fn is_binding_failing(&self, topic: &Topic, bound: &Bound) -> Result<bool> {
+        let key = (topic.org.clone(), topic.name.clone());
+        let sending =
+            (self.0.bindings.links.lock().get(&key)).map(|link| link.sending.borrow().state);
+        let receiving = self.receiver_status(topic, bound).await?.state;
+        Ok([sending, Some(receiving)].contains(&Some(BindingState::Failing)))
     }
 
     /// Checks and registers a binding that is about to be written to its topic's record.
@@ -119,10 +140,14 @@ impl Queue {
                 if sending.state == BindingState::Failing || !bound.binding.direction.receives() {
                     sending
                 } else {
-                    link.owner_status(self).await?
+                    self.receiver_status(topic, bound).await?
                 }
             }
         };
-        Ok(Some(status.shown_with(&bound.binding)))
+        let resolved = (self.0.bindings.backends).resolve(&topic.org, &topic.name, &bound.binding);
+        Ok(Some(BindingInfo {
+            outside_name: resolved.ok().map(|(_, route)| route.name),
+            ..status.shown_with(&bound.binding)
+        }))
     }
 }

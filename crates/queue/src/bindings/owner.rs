@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use buslane_bus::Org;
 use buslane_bus::coordination::Lease;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -15,7 +16,7 @@ use super::inbound::Importer;
 use super::link::Link;
 use crate::error::Result;
 use crate::names::Id;
-use crate::topics::BindingStatus as Status;
+use crate::topics::{BindingStatus as Status, Bound, Topic};
 use crate::{Queue, TopicName};
 
 const LEASE: Duration = Duration::from_secs(6);
@@ -34,13 +35,22 @@ pub(super) fn lease_key(topic: &TopicName) -> String {
     format!("binding.{}", topic.as_token())
 }
 
-impl Link {
-    pub(super) async fn owner_status(&self, queue: &Queue) -> Result<Status> {
-        let owner = self.lease(queue)?.owner::<Owner>().await?;
-        let owner = owner.filter(|owner| owner.binding == self.bound.id);
+impl Queue {
+    pub(super) async fn receiver_status(&self, topic: &Topic, bound: &Bound) -> Result<Status> {
+        let owner = self
+            .binding_lease(&topic.org, &topic.name)?
+            .owner::<Owner>()
+            .await?;
+        let owner = owner.filter(|owner| owner.binding == bound.id);
         Ok(owner.map(|owner| owner.status).unwrap_or_default())
     }
 
+    fn binding_lease(&self, org: &Org, topic: &TopicName) -> Result<Lease> {
+        Ok(Lease::new(self.state(org)?, lease_key(topic), LEASE))
+    }
+}
+
+impl Link {
     /// Receives whenever this instance can have the lease, until the link stops.
     pub(super) async fn receive_while_owner(&self, queue: &Queue) {
         while self.bound.binding.direction.receives() && !self.stop.is_cancelled() {
@@ -59,7 +69,7 @@ impl Link {
             status: status.clone(),
         };
         let may_replace = |other: &Owner| other.binding != binding || other.instance == instance;
-        let mut lease = self.lease(queue)?;
+        let mut lease = queue.binding_lease(&self.org, &self.topic)?;
         if (lease.acquire(&owner(&Status::default()), may_replace)).await? {
             let (end, (status, changes)) =
                 (self.stop.child_token(), watch::channel(Status::default()));
@@ -77,10 +87,5 @@ impl Link {
             tokio::join!(import, hold);
         }
         Ok(())
-    }
-
-    fn lease(&self, queue: &Queue) -> Result<Lease> {
-        let state = queue.state(&self.org)?;
-        Ok(Lease::new(state, lease_key(&self.topic), LEASE))
     }
 }

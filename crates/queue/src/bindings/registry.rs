@@ -13,6 +13,7 @@ use super::owner::lease_key;
 use crate::error::{Error, Result};
 use crate::{Queue, TopicName};
 
+pub(crate) const REGISTRY_STREAM: &str = "buslane_queue_bindings";
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// Each holds up to two connections.
 const MAX_BINDINGS_PER_ORG: usize = 100;
@@ -34,11 +35,11 @@ fn parse(entry: Entry<Bytes>) -> Option<(Org, TopicName)> {
 
 impl Queue {
     fn binding_registry(&self) -> Result<Registry> {
-        let (stream, root) = ("buslane_queue_bindings", "buslane.queue.binding");
+        let (stream, root) = (REGISTRY_STREAM, "buslane.queue.binding");
         Ok(Registry::new(&self.0.bus, stream, root)?)
     }
 
-    pub(super) async fn register_binding(&self, org: &Org, topic: &TopicName) -> Result<()> {
+    pub(crate) async fn register_binding(&self, org: &Org, topic: &TopicName) -> Result<()> {
         self.check_binding_count(org, topic).await?;
         let entry = Registered {
             org: org.to_string(),

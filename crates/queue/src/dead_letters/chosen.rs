@@ -17,11 +17,11 @@ use super::waiting::WaitingLetters;
 use crate::delivery::{Claim, ClaimState, Leased, StoredClaim, Ticket};
 use crate::engine::try_concurrently;
 use crate::envelope::Stored;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, check_count};
 use crate::partitions::is_shared;
 use crate::read::PAGE_BYTES;
 use crate::topics::{Feature, IfAbsent, Topic, TopicGroup};
-use crate::{ConsumeOptions, GroupName, MAX_BATCH, Queue, TopicName, clock};
+use crate::{ConsumeOptions, GroupName, MAX_BATCH, Offset, Queue, TopicName, clock};
 
 /// Which of a topic's waiting dead letters a call is for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +33,10 @@ pub enum Choice {
     Ids(Vec<String>),
     /// Those with exactly this reason.
     Reason(String),
+    /// Those at these offsets, 1 to 1,000. One that no longer waits is passed over.
+    Offsets(Vec<Offset>),
+    /// Those up to and with this offset, and with exactly this reason if one is given.
+    UpTo(Offset, Option<String>),
 }
 
 /// Dead letters that are dealt with together.
@@ -71,6 +75,10 @@ impl Queue {
         let locate = |topic: Arc<Topic>| async move {
             match choice {
                 Choice::Ids(ids) => Ok(self.locate_all(&topic, ids).await?.concat()),
+                Choice::Offsets(offsets) => {
+                    check_count("the number of offsets", offsets.len(), MAX_BATCH)?;
+                    Ok(offsets.iter().map(|one| topic.sequence(*one)).collect())
+                }
                 _ => Ok(Vec::new()),
             }
         };
@@ -79,11 +87,11 @@ impl Queue {
         let group = self.prepare_to_choose(org, name).await?;
         let (topic, waiting) = (&group.topic, self.waiting_letters(&group.topic).await?);
         located.retain(|sequence| waiting.contains(*sequence));
-        let end = topic.sequence(self.end(org, name).await?);
+        let end = topic.sequence(self.end_of(org, name, choice).await?);
         let (mut count, mut from) = (0, waiting.first);
         while count < most && Instant::now() < deadline && !self.0.shutdown.is_cancelled() {
             let batch = match choice {
-                Choice::Reason(reason) if from <= end => {
+                Choice::Reason(reason) | Choice::UpTo(_, Some(reason)) if from <= end => {
                     let sought = (&waiting, reason.as_str(), end);
                     (self.with_reason(topic, sought, &mut from, most - count)).await?
                 }
@@ -95,6 +103,20 @@ impl Queue {
         // Until the group has passed over the settled letters at its front, retention keeps them.
         self.lease_and_release(&group, 1).await?;
         Ok(count)
+    }
+
+    /// The last offset that a choice covers. What fails again at once is left for the next call.
+    pub(super) async fn end_of(
+        &self,
+        org: &Org,
+        name: &TopicName,
+        choice: &Choice,
+    ) -> Result<Offset> {
+        let end = self.end(org, name).await?;
+        Ok(match choice {
+            Choice::UpTo(last, _) => end.min(*last),
+            _ => end,
+        })
     }
 
     async fn prepare_to_choose(&self, org: &Org, name: &TopicName) -> Result<TopicGroup> {

@@ -17,6 +17,7 @@ use crate::envelope::Envelope;
 use crate::error::{Error, Result};
 use crate::lookup::NewCopy;
 use crate::names::Id;
+use crate::orgs::timer_key;
 use crate::retries::Retries;
 use crate::topics::{IfAbsent, Topic};
 use crate::{ConsumeOptions, GroupName, Queue, TopicName, WorkQueue};
@@ -86,7 +87,10 @@ impl Job for Mover {
     const ROOT: &str = "buslane.queue.move";
 
     fn key(&self) -> String {
-        format!("{}-{}", self.incarnation, self.task)
+        timer_key(
+            format_args!("{}-{}", self.incarnation, self.task),
+            &self.org,
+        )
     }
 
     fn org(&self) -> Option<Org> {
@@ -130,14 +134,8 @@ impl Queue {
             to_move: self.count_work_queue(source).await?.visible,
             started_at: self.now(),
         };
-        let job = Mover {
-            org: topic.org.to_string(),
-            topic: topic.name.clone(),
-            incarnation: topic.record.incarnation,
-            task: task.id,
-        };
         // The timer goes first, so that no task is ever stored without one.
-        self.0.movers.set(job, None).await?;
+        self.set_move_timer(topic, task.id).await?;
         let add = |tasks: &mut Vec<MoveTask>| {
             check(tasks)?;
             tasks.insert(0, task.clone());
@@ -145,6 +143,25 @@ impl Queue {
             Ok(task.id)
         };
         self.edit_move_tasks(topic, add).await
+    }
+
+    async fn set_move_timer(&self, topic: &Topic, task: u64) -> Result<()> {
+        let job = Mover {
+            org: topic.org.to_string(),
+            topic: topic.name.clone(),
+            incarnation: topic.record.incarnation,
+            task,
+        };
+        Ok(self.0.movers.set(job, None).await?)
+    }
+
+    /// Has a topic's running task, if it has one, go on now.
+    pub(crate) async fn continue_move(&self, topic: Arc<Topic>) -> Result<()> {
+        let source = WorkQueue(topic);
+        match self.move_tasks(&source).await?.first() {
+            Some(task) if task.is_active() => self.set_move_timer(&source.0, task.id).await,
+            _ => Ok(()),
+        }
     }
 
     /// A topic's last ten tasks, newest first.
@@ -225,6 +242,9 @@ impl Queue {
         let Some(source) = topic.filter(|topic| topic.record.incarnation == job.incarnation) else {
             return Ok(None);
         };
+        if let Some(rest) = self.rest_if_suspended(&org, set_at) {
+            return Ok(Some(rest));
+        }
         let source = WorkQueue(source);
         let tasks = self.move_tasks(&source).await?;
         let Some(task) = tasks.into_iter().find(|task| task.id == job.task) else {

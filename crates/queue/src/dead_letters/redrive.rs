@@ -118,7 +118,9 @@ impl Queue {
         self.detached(async move {
             let mut skipped = Vec::new();
             let count = match &choice {
-                Choice::All => (queue.dispose_all(&found, disposal, most, &mut skipped)).await,
+                Choice::All | Choice::UpTo(_, None) => {
+                    (queue.dispose_all(&found, &choice, disposal, most, &mut skipped)).await
+                }
                 _ => Box::pin(queue.dispose_chosen(&org, &topic, &choice, disposal, most)).await,
             };
             queue.release_all(&org, skipped).await;
@@ -133,14 +135,14 @@ impl Queue {
     async fn dispose_all(
         &self,
         topic: &Topic,
+        choice: &Choice,
         disposal: Disposal,
         most: usize,
         skipped: &mut Vec<Ticket>,
     ) -> Result<usize> {
         let (started, default, shutdown) = (Instant::now(), GroupName::default(), &self.0.shutdown);
         let (org, name) = (&topic.org, &topic.name);
-        // What fails again at once is left for the next call.
-        let end = self.end(org, name).await?;
+        let end = self.end_of(org, name, choice).await?;
         let (mut count, mut has_passed_end) = (0, false);
         while count < most
             && !has_passed_end

@@ -96,7 +96,7 @@ impl Queue {
         group: &TopicGroup,
         tickets: impl Iterator<Item = &'a Ticket> + Clone,
     ) {
-        self.0.acked.remember(tickets.clone());
+        self.0.acked.remember(&group.topic.org, tickets.clone());
         self.remove_if_held_back(group, tickets.map(|ticket| ticket.sequence));
     }
 

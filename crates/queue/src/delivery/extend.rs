@@ -45,7 +45,7 @@ impl Queue {
     pub(crate) async fn extend_ticket(&self, org: &Org, ticket: &Ticket) -> Result<u64> {
         self.on_group(org, ticket, |group| async move {
             let mut stored = self.read_claim(&group.topic, ticket).await?;
-            if self.0.acked.contains(ticket) {
+            if self.0.acked.contains(&group.topic.org, ticket) {
                 return Err(ENDED);
             }
             let until = self.now() + ticket.lease_ms.unwrap_or(group.settings.lease_ms);

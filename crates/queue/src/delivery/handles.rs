@@ -162,7 +162,7 @@ impl Queue {
     }
 
     async fn is_known_settled(&self, group: &TopicGroup, ticket: &Ticket) -> Result<bool> {
-        if self.0.acked.contains(ticket) {
+        if self.0.acked.contains(&group.topic.org, ticket) {
             return Ok(true);
         }
         let progress = self.progress(&group.topic, &group.settings).await?;
@@ -207,7 +207,8 @@ impl Queue {
         let hide = |group: TopicGroup| async move {
             let stored = self.read_claim(&group.topic, ticket).await?;
             let situation = self.situation(&group, ticket, &stored);
-            let action: Action = situation.on_hiding(time, self.0.acked.contains(ticket))?;
+            let action: Action =
+                situation.on_hiding(time, self.0.acked.contains(&group.topic.org, ticket))?;
             self.perform(action, &group, ticket, stored).await
         };
         match self.on_group(&queue.0.org, ticket, hide).await {

@@ -97,7 +97,7 @@ impl Queue {
             let situation = self.situation(&group, ticket, &stored);
             situation.on_settlement(settlement, is_acked)
         };
-        let mut action = decide(self.0.acked.contains(ticket))?;
+        let mut action = decide(self.0.acked.contains(&group.topic.org, ticket))?;
         if matches!(action, Action::BeginDeadLetter(_))
             && Box::pin(self.was_acked_elsewhere(&group, ticket, &stored)).await?
         {

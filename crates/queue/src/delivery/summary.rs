@@ -93,7 +93,7 @@ impl Queue {
     ) -> Result<T> {
         let state = self.state(&topic.org)?;
         let keys = topic.consumer_claim_keys(group.consumer);
-        let entry = self.0.summaries.get(group.consumer);
+        let entry = self.0.summaries.get(&topic.org, group.consumer);
         let mut summary = entry.lock().await;
         // Reading ends at the claim that is the newest now, however busy the group is.
         let newest = state.newest::<Claim>(&keys).await?;
@@ -105,7 +105,7 @@ impl Queue {
                 summary.apply(&claim.parse()?.value);
             }
             summary.revision = last;
-            (self.0.summaries).resize(group.consumer, summary.forget_below(ack_floor));
+            (self.0.summaries).resize(&topic.org, group.consumer, summary.forget_below(ack_floor));
         }
         Ok(ask(&summary))
     }

@@ -27,6 +27,9 @@ pub struct GroupInfo {
     pub backlog: u64,
     /// Messages that were delivered and have been neither settled nor delivered again.
     pub in_flight: u64,
+    /// Messages that have failed and are not settled. Absent if there are none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failing: Option<u64>,
     /// How long its oldest unsettled message has been in the topic; 0 if there is none.
     pub oldest_age_ms: u64,
     /// The offset of that message. The group has settled everything before it.
@@ -62,6 +65,7 @@ impl GroupInfo {
             name: name.clone(),
             backlog: 0,
             in_flight: 0,
+            failing: None,
             oldest_age_ms: 0,
             oldest_offset: None,
             deliveries: None,
@@ -148,19 +152,22 @@ impl Queue {
         let progress = self.progress(topic, group).await?;
         let (floor, unsettled) = (progress.ack_floor.stream_seq, progress.num_ack_pending);
         let may_be_settled_ahead = topic.record.takes_dead_letters && progress.num_pending > 0;
-        let (mut returned, mut settled_ahead) = (0, 0);
+        let (mut returned, mut settled_ahead, mut failing) = (0, 0, 0);
         if unsettled > 0 || may_be_settled_ahead {
             let undelivered = progress.delivered.stream_seq;
             let count = |claims: &ClaimSummary| {
                 let ahead = claims.acked.above(undelivered).count() as u64;
-                (claims.waiting.above(floor).count() as u64, ahead)
+                let [returned, failing] =
+                    [&claims.waiting, &claims.failing].map(|it| it.above(floor).count() as u64);
+                (returned, ahead, failing)
             };
-            (returned, settled_ahead) =
+            (returned, settled_ahead, failing) =
                 Box::pin(self.summarize_claims(topic, group, floor, count)).await?;
         }
         let (returned, pending) = (returned.min(unsettled), progress.num_pending);
         info.backlog = pending.saturating_sub(settled_ahead) + returned;
         info.in_flight = unsettled - returned;
+        info.failing = Some(failing.min(unsettled)).filter(|count| *count > 0);
         info.deliveries = Some(progress.delivered.consumer_seq).filter(|&count| count > 0);
         Ok((info, progress))
     }

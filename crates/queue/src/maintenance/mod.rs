@@ -25,6 +25,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::held_back::RecentAcks;
 use crate::error::{Error, Result};
 use crate::names::Id;
+use crate::orgs::timer_key;
 use crate::topics::Topic;
 use crate::{Queue, TopicName, clock};
 
@@ -55,7 +56,7 @@ impl Job for Maintenance {
     const ROOT: &str = "buslane.queue.chore";
 
     fn key(&self) -> String {
-        self.incarnation.to_string()
+        timer_key(self.incarnation, &self.org)
     }
 
     fn org(&self) -> Option<Org> {

@@ -30,6 +30,9 @@ impl Queue {
         let Some(topic) = topic.filter(|topic| topic.record.incarnation == incarnation) else {
             return self.remove_orphan_stream(org, incarnation, set_at).await;
         };
+        if let Some(rest) = self.rest_if_suspended(org, set_at) {
+            return Ok(Some(clock::after(self.now(), rest)));
+        }
         // Changes after a clock was corrected set the timer again, so this one covers none.
         let is_wrong = clock::is_future(set_at, self.now());
         let set_at = if is_wrong { 0 } else { set_at };

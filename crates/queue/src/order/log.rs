@@ -89,7 +89,11 @@ impl Queue {
             }
             cursor.revision = last;
         }
-        (self.0.views).resize(group.settings.consumer, view.keys.lock().size());
+        (self.0.views).resize(
+            &group.topic.org,
+            group.settings.consumer,
+            view.keys.lock().size(),
+        );
         Ok(())
     }
 

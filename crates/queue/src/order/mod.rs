@@ -65,7 +65,7 @@ impl View {
 impl Queue {
     /// The turn of each message that a pull has taken. That of an unordered one has always come.
     pub(crate) async fn turns(&self, group: &TopicGroup, tickets: &[&Ticket]) -> Result<Vec<Turn>> {
-        let view = self.0.views.get(group.settings.consumer);
+        let view = self.0.views.get(&group.topic.org, group.settings.consumer);
         let end = tickets.iter().map(|one| one.sequence).max().unwrap_or(0);
         let decide = |keys: &Keys| {
             let turn = |one: &&Ticket| one.key.map_or(Turn::Next, |_| keys.turn(one.sequence));
@@ -74,7 +74,9 @@ impl Queue {
         {
             let mut keys = view.keys.lock();
             (tickets.iter()).for_each(|ticket| keys.learn(ticket.sequence, ticket.key));
-            self.0.views.resize(group.settings.consumer, keys.size());
+            self.0
+                .views
+                .resize(&group.topic.org, group.settings.consumer, keys.size());
             // Only the log knows whether a message that comes again has been cleared meanwhile.
             let turns = decide(&keys);
             if tickets.iter().all(|ticket| ticket.key.is_none()) {
@@ -110,7 +112,7 @@ impl Queue {
         self.jetstream().ack_batch(&addresses, nak).await;
 
         // A wake may have come before the nak, which has then undone it.
-        let view = self.0.views.get(group.settings.consumer);
+        let view = self.0.views.get(&group.topic.org, group.settings.consumer);
         let end = tickets.iter().map(|one| one.sequence).max().unwrap_or(0);
         self.catch_up(group, &view, None, end).await?;
         let mut woken = Vec::from_iter(tickets.iter().map(|ticket| ticket.sequence));
@@ -136,7 +138,7 @@ impl Queue {
             written => written?,
         };
         let wake = async {
-            let view = self.0.views.get(group.settings.consumer);
+            let view = self.0.views.get(&group.topic.org, group.settings.consumer);
             self.catch_up(group, &view, Some(revision), 0).await?;
             let next = |(_, key): &(u64, KeyHash)| view.keys.lock().ready_of(*key);
             let woken = Vec::from_iter(messages.iter().filter_map(next));
@@ -159,7 +161,10 @@ impl Queue {
         wait: Duration,
     ) -> Result<Duration> {
         let group = &TopicGroup::new(topic.clone(), group)?;
-        let (view, now) = (self.0.views.get(group.settings.consumer), Instant::now());
+        let (view, now) = (
+            self.0.views.get(&group.topic.org, group.settings.consumer),
+            Instant::now(),
+        );
         let is_due = {
             let mut swept_at = view.swept_at.lock();
             swept_at.take_if(|then| now >= *then + SWEEP_INTERVAL);

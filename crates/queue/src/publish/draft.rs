@@ -12,7 +12,7 @@ use crate::envelope::{Envelope, check_size};
 use crate::error::{Error, Result, check_count, check_duration};
 use crate::maintenance::delay;
 use crate::topics::Topic;
-use crate::{MAX_DELAY, NewMessage, clock};
+use crate::{MAX_DELAY, NewMessage, TraceContext, clock};
 
 pub(crate) const MAX_KEY_BYTES: usize = 1024;
 
@@ -47,6 +47,8 @@ impl Draft {
             due,
             encoding: message.payload.encoding,
             protocols: message.protocols,
+            traceparent: message.trace.as_ref().map(TraceContext::parent),
+            tracestate: (message.trace.as_ref()).and_then(|it| it.state().map(str::to_owned)),
             ..Envelope::default()
         };
         let dedup_id = message.dedup_id.map(hashed);

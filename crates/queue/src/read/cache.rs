@@ -81,6 +81,11 @@ impl PageCache {
         }
     }
 
+    pub(super) fn clear(&mut self) {
+        self.deletions += 1;
+        self.remove_oldest_while(|_, _| true);
+    }
+
     pub(super) fn remove_topic(&mut self, stream: &Arc<str>) {
         self.deletions += 1;
         let all = (stream.clone(), 0)..=(stream.clone(), u64::MAX);

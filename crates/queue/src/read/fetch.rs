@@ -142,6 +142,10 @@ impl Queue {
         cache.remove_topic(&position(topic, 0).0);
     }
 
+    pub(crate) fn forget_all_pages(&self) {
+        self.0.readers.cache.lock().clear();
+    }
+
     async fn read_permit(&self, org: &Org) -> Option<ReadPermit> {
         let share = self.0.readers.orgs.get_or_insert(org.clone(), || {
             let largest_page = PAGE_BYTES + self.0.bus.max_payload();

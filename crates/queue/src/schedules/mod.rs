@@ -22,7 +22,7 @@ mod timer;
 mod timetable;
 
 pub use self::settings::{ScheduleInfo, ScheduleList, ScheduleName, ScheduleSettings};
-pub(crate) use self::timer::Scheduler;
+pub(crate) use self::timer::{Scheduler, TIMERS_STREAM};
 
 /// Holds the schedule's name.
 pub(crate) const NAME_HEADER: &str = "buslane-schedule";

@@ -13,11 +13,15 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::catalog::Key;
+use super::record::Record;
 use super::settings::ScheduleName;
+use crate::engine::try_concurrently;
 use crate::error::{Error, Result};
 use crate::names::Id;
-use crate::{Queue, clock};
+use crate::orgs::timer_key;
+use crate::{OrgSummary, Queue, clock};
 
+pub(crate) const TIMERS_STREAM: &str = "buslane_queue_schedules";
 /// Gets an empty message for each new schedule.
 const NEWS: &str = "buslane.queue.schedule_news";
 const CONTENDED_RETRY: Duration = Duration::from_millis(50);
@@ -42,6 +46,10 @@ impl Scheduler {
             has_admission: Notify::new(),
         }
     }
+
+    pub(crate) fn notify(&self) {
+        self.timers.notify();
+    }
 }
 
 /// When a timer was set.
@@ -62,11 +70,11 @@ struct Timer {
 }
 
 impl Job for Timer {
-    const STREAM: &str = "buslane_queue_schedules";
+    const STREAM: &str = TIMERS_STREAM;
     const ROOT: &str = "buslane.queue.schedule";
 
     fn key(&self) -> String {
-        self.id.to_string()
+        timer_key(self.id, &self.org)
     }
 
     fn org(&self) -> Option<Org> {
@@ -89,6 +97,33 @@ impl Queue {
             phase,
         };
         Ok(self.0.scheduler.timers.set(timer, reserve).await?)
+    }
+
+    /// Has each of an org's schedules looked at now.
+    pub(crate) async fn set_schedule_timers(&self, org: &Org) -> Result<()> {
+        let (mut found, mut sets) = (Vec::new(), Vec::new());
+        let collect = |name: &str, record: Record| found.push((name.replace('~', "."), record.id));
+        self.visit_state(org, "schedule.*", collect).await?;
+        for (name, id) in found {
+            let key = Key::new(org, &ScheduleName::new(&name)?);
+            let (phase, reserve) = (Phase::AfterChange, Some(Reserve::Free));
+            sets.push(async move { self.set_schedule_timer(&key, id, phase, reserve).await });
+        }
+        try_concurrently(sets).await.map(drop)
+    }
+
+    pub(crate) async fn summarize_schedules(
+        &self,
+        org: &Org,
+        summary: &mut OrgSummary,
+    ) -> Result<()> {
+        let count = |name: &str, record: Record| {
+            summary.schedules += 1;
+            if record.last_error.is_some() && record.next_tick.is_some() {
+                summary.add_failing("schedule", &name.replace('~', "."));
+            }
+        };
+        self.visit_state(org, "schedule.*", count).await
     }
 
     /// Tells the other instances that there are timers. One that misses it finds out later.
@@ -130,6 +165,11 @@ impl Queue {
 
     async fn run_timer(self, timer: Timer, set_at: Timestamp) -> Option<Duration> {
         let key = Key::new(&timer.org()?, &timer.name);
+        if let Some(rest) = self.rest_if_suspended(&key.org, clock::of(set_at))
+            && !matches!(Box::pin(self.load_schedule(&key)).await, Ok(None))
+        {
+            return Some(rest);
+        }
         let may_change = timer.phase == Phase::BeforeChange
             && age(set_at, self.0.bus.now().into()).is_some_and(|age| age < MAX_CHANGE_TIME);
         let wait = match Box::pin(self.advance_schedule(&key, timer.id)).await {

@@ -103,6 +103,20 @@ pub enum BindingState {
     Failing,
 }
 
+/// What a paused binding waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+#[schema(as = QueuePauseCause)]
+#[non_exhaustive]
+pub enum PauseCause {
+    /// The topic's groups are too far behind.
+    Backlog,
+    /// The topic is full.
+    MaxBytes,
+    /// The org is at a quota.
+    Quota,
+}
+
 /// A binding and how it is doing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -116,8 +130,14 @@ pub struct BindingInfo {
     /// The outside name, if the binding gave one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
+    /// The name on the backend, given or derived. Absent if the backend is gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outside_name: Option<String>,
     /// How it is doing.
     pub state: BindingState,
+    /// Why it is paused, while it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused_by: Option<PauseCause>,
     /// Why it is failing. In any other state: when and why, in the last seven days, messages on the
     /// backend did not reach the topic.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -133,6 +153,8 @@ pub(crate) struct Status {
     pub(crate) last_error: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) warning: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) paused_by: Option<PauseCause>,
 }
 
 impl Status {
@@ -147,7 +169,14 @@ impl Status {
         Self {
             state: BindingState::Failing,
             last_error: Some(reason.into()),
-            warning: None,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn paused(cause: PauseCause) -> Self {
+        Self {
+            paused_by: Some(cause),
+            ..Self::of(BindingState::Paused)
         }
     }
 
@@ -156,7 +185,11 @@ impl Status {
             backend: binding.backend.clone(),
             direction: binding.direction,
             name: binding.name.clone(),
+            outside_name: None,
             state: self.state,
+            paused_by: self
+                .paused_by
+                .filter(|_| self.state == BindingState::Paused),
             last_error: self.last_error,
             warning: self.warning,
         }

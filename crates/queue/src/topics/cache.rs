@@ -57,6 +57,20 @@ impl Cache {
             slot.changed.notify_waiters();
         }
     }
+
+    /// Drops an org's topics, with what the instance knew of them.
+    pub(crate) fn forget(&self, org: &Org) {
+        let slots = self.0.lock();
+        for (_, slot) in slots
+            .iter()
+            .filter(|((owner, _), _)| owner.without_scratch() == *org)
+        {
+            let mut cached = slot.cached.lock();
+            (cached.topic, cached.fresh_until) = (None, None);
+            cached.generation += 1;
+            slot.changed.notify_waiters();
+        }
+    }
 }
 
 impl Slot {

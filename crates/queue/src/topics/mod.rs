@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub(crate) use self::activity::Activity;
-pub use self::binding::{Binding, BindingInfo, BindingState, Direction};
+pub use self::binding::{Binding, BindingInfo, BindingState, Direction, PauseCause};
 pub(crate) use self::binding::{Bound, Status as BindingStatus};
 pub(crate) use self::cache::Cache;
 pub(crate) use self::catalog::IfAbsent;
@@ -113,6 +113,9 @@ pub struct TopicInfo {
     pub storage: Storage,
     /// Whether messages with one `partitionKey` are leased one at a time, in order.
     pub ordered: bool,
+    /// Whether it is, or has been, some group's dead-letter topic.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_dead_letters: bool,
     /// How many partitions Kafka clients see.
     pub partitions: u32,
     /// Up to 100 of the Kafka groups that have committed in it. Only a description of one topic has them.
@@ -352,6 +355,7 @@ fn unmeasured(topic: &Topic) -> TopicInfo {
         dedup_window_ms: record.dedup_window_ms,
         storage: record.storage,
         ordered: record.ordered,
+        takes_dead_letters: record.takes_dead_letters,
         partitions: record.partitions,
         kafka_groups: Vec::new(),
         binding: record.binding.as_ref().map(Bound::unmeasured),

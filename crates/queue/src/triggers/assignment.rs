@@ -26,6 +26,7 @@ use super::{Triggers, hexadecimal};
 use crate::error::Result;
 use crate::names::Id;
 
+pub(crate) const REGISTRY_STREAM: &str = "buslane_queue_triggers";
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// How often the registry is checked for entries whose notice was lost.
 const POLL_INTERVAL: Duration = Duration::from_secs(15);
@@ -88,6 +89,15 @@ impl Supervisor {
         is_done
     }
 
+    /// Has each of an org's runners read its trigger again.
+    pub(super) fn notify_runners_of(&self, org: &Org) {
+        let runners = self.runners.lock();
+        let own = runners
+            .iter()
+            .filter(|(key, _)| key.org.without_scratch() == *org);
+        own.for_each(|(_, runner)| runner.send_replace(()));
+    }
+
     fn registry_key(&self, key: &Key) -> String {
         format!("{}.{}.{}", self.deployment, key.org, key.name)
     }
@@ -95,7 +105,7 @@ impl Supervisor {
 
 impl Triggers {
     fn registry(&self) -> Result<Registry> {
-        let (stream, root) = ("buslane_queue_triggers", "buslane.queue.trigger");
+        let (stream, root) = (REGISTRY_STREAM, "buslane.queue.trigger");
         Ok(Registry::new(&self.queue().0.bus, stream, root)?)
     }
 

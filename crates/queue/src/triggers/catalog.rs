@@ -25,7 +25,7 @@ use crate::{GroupSettings, MAX_BATCH, Position, clock};
 const MAX_TRIGGERS: usize = 1000;
 /// With the default backoff, about 18 hours of retries.
 const MAX_DELIVERIES: u32 = 30;
-const ALL_TRIGGERS: &str = "trigger.*";
+pub(super) const ALL_TRIGGERS: &str = "trigger.*";
 pub(super) const UNREADABLE: &str =
     "the target was stored under another signing key; give it again";
 
@@ -212,7 +212,7 @@ impl Triggers {
         self.queue().detached(work).await
     }
 
-    async fn names(&self, org: &Org) -> Result<Vec<TriggerName>> {
+    pub(super) async fn names(&self, org: &Org) -> Result<Vec<TriggerName>> {
         let keys = self.queue().state(org)?.names(ALL_TRIGGERS).await?;
         let mut names: Vec<_> = keys.iter().flat_map(|key| TriggerName::new(key)).collect();
         names.sort_unstable();

@@ -91,6 +91,7 @@ pub(super) struct Client {
 /// Dropping it closes the socket.
 struct Connection {
     sender: SendRequest<Full<Bytes>>,
+    peer: SocketAddr,
     _driver: AbortOnDropHandle<()>,
 }
 
@@ -194,7 +195,9 @@ impl Client {
     async fn idle_connection(&self) -> Option<Connection> {
         loop {
             let (mut connection, ..) = self.pool.lock().idle.pop()?;
-            if connection.sender.ready().await.is_ok() {
+            // The operator may have withdrawn the address since.
+            let is_permitted = self.dialer.guard.permits(&self.org, connection.peer);
+            if is_permitted && connection.sender.ready().await.is_ok() {
                 return Some(connection);
             }
         }
@@ -211,14 +214,15 @@ impl Client {
         let unreachable = |error: io::Error| failed(format!("cannot connect: {}", error.kind()));
         let socket = dial(&addresses).await.map_err(unreachable)?;
         socket.set_nodelay(true).ok();
+        let peer = socket.peer_addr().map_err(unreachable)?;
         if self.url.scheme() == "http" {
-            return speak_http(socket).await;
+            return speak_http(socket, peer).await;
         }
         let host = self.url.host_str().unwrap_or_default();
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
             .map_err(|_| failed("the target's name cannot be in a certificate"))?;
         let handshake = self.dialer.tls().await?.connect(name, socket).await;
-        speak_http(handshake.map_err(|error| tls_failure(&error))?).await
+        speak_http(handshake.map_err(|error| tls_failure(&error))?, peer).await
     }
 
     fn keep(&self, connection: Connection) {
@@ -281,6 +285,7 @@ async fn dial(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
 
 async fn speak_http(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    peer: SocketAddr,
 ) -> Result<Connection, Failure> {
     let handshake = http1::Builder::new()
         .max_buf_size(MAX_HEAD_BYTES)
@@ -288,6 +293,7 @@ async fn speak_http(
     let (sender, driver) = handshake.await.map_err(|_| failed("the target hung up"))?;
     Ok(Connection {
         sender,
+        peer,
         _driver: AbortOnDropHandle::new(tokio::spawn(async { drop(driver.await) })),
     })
 }

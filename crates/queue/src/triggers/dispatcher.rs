@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
+use hyper::HeaderMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
@@ -18,12 +19,13 @@ use super::health::{Status, Throttle};
 use super::openwop::{self, Discovery, Host, Version};
 use super::outcome::Outcome;
 use super::record::{Config, Record};
-use super::settings::TargetKind;
+use super::settings::{TargetKind, TriggerState};
 use super::webhook::{self, Webhook};
 use super::{Triggers, hexadecimal};
 use crate::delivery::Ticket;
 use crate::error::Result;
-use crate::{Message, clock};
+use crate::trace::{Span, SpanKind, TRACEPARENT, TRACESTATE};
+use crate::{Message, TraceContext, clock};
 
 /// The least time between two writes of a trigger's status.
 const REPORT_PAUSE: Duration = Duration::from_millis(500);
@@ -57,6 +59,24 @@ pub(super) struct Call {
     run_id: String,
     message_id: String,
     body: Bytes,
+    trace: Option<TraceContext>,
+}
+
+impl Call {
+    /// The headers that continue its trace.
+    fn trace_headers(&self) -> HeaderMap {
+        let (trace, mut headers) = (self.trace.as_ref(), HeaderMap::new());
+        let state = trace.and_then(TraceContext::state).map(str::to_owned);
+        for (name, value) in [
+            (TRACEPARENT, trace.map(TraceContext::parent)),
+            (TRACESTATE, state),
+        ] {
+            if let Some(value) = value.and_then(|value| value.try_into().ok()) {
+                headers.insert(name, value);
+            }
+        }
+        headers
+    }
 }
 
 impl Dispatcher {
@@ -136,15 +156,18 @@ impl Dispatcher {
             run_id: hexadecimal(digest(&SHA256, identity.as_bytes()).as_ref()),
             message_id: message_id.clone(),
             body,
+            trace: message.trace(),
         })
     }
 
-    pub(super) async fn call(&self, call: Call) -> Outcome {
+    pub(super) async fn call(&self, mut call: Call) -> Outcome {
+        let span = Span::start(|| "trigger call".into(), SpanKind::Client, &mut call.trace);
         let (now, began) = (self.triggers.queue().now(), Instant::now());
         let calling = async {
             match &self.protocol {
                 Protocol::Webhook(hook) => {
-                    (hook.call(&self.client, &call.run_id, call.body.clone(), now)).await
+                    let content = (call.trace_headers(), call.body.clone());
+                    hook.call(&self.client, &call.run_id, content, now).await
                 }
                 Protocol::OpenWop(host) => Box::pin(self.start_workflow(host, &call)).await,
             }
@@ -155,6 +178,21 @@ impl Dispatcher {
             let error = format!("timeout: the target did not answer in {limit} ms");
             (Outcome::outage(error), None)
         });
+        let (Key { org, name: trigger }, topic) = (&self.key, &self.config.topic);
+        let message_id = &call.message_id;
+        tracing::debug!(%org, %trigger, %topic, messageId = message_id, status, "called a target");
+        if let Some(mut span) = span {
+            span.set("buslane.org", org.to_string());
+            span.set("buslane.trigger", trigger.to_string());
+            span.set("messaging.destination.name", topic.to_string());
+            span.set("messaging.message.id", message_id.clone());
+            if let Some(status) = status {
+                span.set("http.response.status_code", i64::from(status));
+            }
+            if outcome != Outcome::Started {
+                span.fail();
+            }
+        }
         let attempt = Attempt {
             at: clock::timestamp(now),
             message_id: call.message_id,
@@ -171,7 +209,10 @@ impl Dispatcher {
             Ok(version) => version,
             Err(outcome) => return (outcome, None),
         };
-        let attempt = |version| host.call(&self.client, version, &call.run_id, call.body.clone());
+        let attempt = |version| {
+            let content = (call.trace_headers(), call.body.clone());
+            host.call(&self.client, version, &call.run_id, content)
+        };
         let reply = attempt(version).await;
         if !reply.may_be_wrong_route {
             return (reply.outcome, reply.status);
@@ -232,12 +273,24 @@ async fn report(
     config: Config,
     mut changes: watch::Receiver<Status>,
 ) {
+    let is_failing = |status: &Status| status.state != TriggerState::Active;
+    let mut was_failing = is_failing(&changes.borrow());
     let reporting = async {
         while changes.changed().await.is_ok() {
             let status = changes.borrow_and_update().clone();
             let store = |record: &mut Record| record.status = status.clone();
             let (org, trigger) = (&key.org, &key.name);
             tracing::debug!(%org, %trigger, ?status, "a trigger's status changed");
+            let log = &triggers.queue().0.failure_log;
+            if is_failing(&status) != was_failing && log.admits((&key, was_failing)) {
+                was_failing = !was_failing;
+                match status.last_error.as_ref().filter(|_| was_failing) {
+                    Some((error, _)) => {
+                        tracing::info!(%org, %trigger, ?error, "a trigger is failing")
+                    }
+                    None => tracing::info!(%org, %trigger, "a trigger has stopped failing"),
+                }
+            }
             if let Err(error) = Box::pin(triggers.annotate(&key, &config, store)).await {
                 tracing::debug!(%org, %trigger, ?error, "cannot store a trigger's status");
                 changes.mark_changed();

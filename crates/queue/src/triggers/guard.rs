@@ -10,6 +10,7 @@ use std::str::FromStr;
 
 use buslane_bus::Org;
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use parking_lot::RwLock;
 use url::{Host, Url};
 
 use crate::error::Error;
@@ -112,7 +113,7 @@ pub(super) const FORBIDDEN: &str = "the target's address is not allowed: it must
     covered by the operator's --allow-target, and not one of buslane's own";
 
 pub(super) struct Guard {
-    allowed: Vec<Allowance>,
+    pub(super) allowed: RwLock<Vec<Allowance>>,
     own: Vec<SocketAddr>,
     is_of_this_machine: fn(IpAddr) -> bool,
 }
@@ -120,15 +121,15 @@ pub(super) struct Guard {
 impl Guard {
     pub(super) fn new(allowed: Vec<Allowance>, own: Vec<SocketAddr>) -> Self {
         Self {
-            allowed,
+            allowed: allowed.into(),
             own,
             is_of_this_machine: can_bind,
         }
     }
 
-    fn permits(&self, org: &Org, address: SocketAddr) -> bool {
+    pub(super) fn permits(&self, org: &Org, address: SocketAddr) -> bool {
         let ip = address.ip().to_canonical();
-        let is_allowed = || self.allowed.iter().any(|rule| rule.covers(org, ip));
+        let is_allowed = || self.allowed.read().iter().any(|rule| rule.covers(org, ip));
         // Dialling the unspecified address reaches this machine.
         !ip.is_unspecified()
             && !ip.is_multicast()

@@ -10,6 +10,7 @@
 //! | `dispatcher`, `run`, `health` | One message from its lease to its settling, and what is reported of it |
 //! | `webhook`, `openwop`, `outcome` | What is sent to a target, and what its answer means |
 //! | `guard`, `client` | Which addresses may be called, and calling them |
+//! | `orgs` | An org's triggers as the operator sees, suspends and imports them |
 //! | `manual` | Runs that settle their own message |
 //!
 //! Invariant: only the group's leases decide who holds a message, and a run's id depends on the
@@ -26,6 +27,7 @@ mod guard;
 mod health;
 mod manual;
 mod openwop;
+mod orgs;
 mod outcome;
 mod record;
 mod rotation;
@@ -38,6 +40,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+pub(crate) use self::assignment::REGISTRY_STREAM;
 pub use self::attempts::Attempt;
 pub use self::guard::{Allowance, Network};
 pub use self::manual::Settler;
@@ -101,8 +104,14 @@ impl Triggers {
             waiting_runs: Default::default(),
             queue,
         }));
+        triggers.follow_orgs();
         triggers.queue().0.tasks.spawn(triggers.clone().supervise());
         triggers
+    }
+
+    /// Replaces [`TriggerOptions::allowed`], for the calls that begin from now on.
+    pub fn allow(&self, allowed: Vec<Allowance>) {
+        *self.0.dialer.guard.allowed.write() = allowed;
     }
 
     fn queue(&self) -> &Queue {

@@ -160,9 +160,9 @@ impl Host {
         client: &Client,
         version: Version,
         run_id: &str,
-        body: Bytes,
+        (mut headers, body): (HeaderMap, Bytes),
     ) -> Reply {
-        let mut headers = common_headers(version);
+        headers.extend(common_headers(version));
         headers.insert(CONTENT_TYPE, JSON);
         headers.insert(AUTHORIZATION, self.authorization.clone());
         let key = HeaderValue::try_from(run_id).expect("letters and digits");

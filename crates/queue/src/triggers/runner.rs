@@ -150,12 +150,16 @@ impl Runner {
         let record = self.triggers.load(&self.key).await?;
         let exists = record.is_some();
         let running = record.map(|entry| entry.value);
-        let running = running.filter(|record| !record.config.paused);
+        let running = running.filter(|record| !record.config.paused && !self.is_suspended());
         self.dispatcher = running.and_then(|record| match self.dispatcher.take() {
             Some(dispatcher) if dispatcher.config == record.config => Some(dispatcher),
             _ => Dispatcher::new(&self.triggers, &self.key, record, &self.limiter),
         });
         Ok(exists)
+    }
+
+    fn is_suspended(&self) -> bool {
+        self.triggers.queue().0.orgs.is_closed(&self.key.org)
     }
 
     /// The trigger's topic, if it exists. A trigger makes its group again, but never its topic.
@@ -312,7 +316,9 @@ impl Runner {
             while changes.changed().await.is_ok() && triggers.0.supervisor.owns(&self.key) {
                 let entry = Box::pin(triggers.load(&self.key)).await.ok().flatten();
                 let config = entry.map(|entry| entry.value.config);
-                if config.is_none_or(|now| now.paused || !now.reads(&topic.name, group)) {
+                if self.is_suspended()
+                    || config.is_none_or(|now| now.paused || !now.reads(&topic.name, group))
+                {
                     return;
                 }
             }

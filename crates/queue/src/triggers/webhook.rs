@@ -111,12 +111,12 @@ impl Webhook {
         &self,
         client: &Client,
         run_id: &str,
-        body: Bytes,
+        (mut headers, body): (HeaderMap, Bytes),
         now: u64,
     ) -> (Outcome, Option<u16>) {
         let id = format!("msg_{run_id:.32}");
         let timestamp = (now / 1000).to_string();
-        let mut headers = self.headers.clone();
+        headers.extend(self.headers.clone());
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         for (name, value) in [
             ("webhook-signature", self.sign(&id, &timestamp, &body, now)),

@@ -1,6 +1,7 @@
 //! Every file operation goes through here, so that tests can drop, tear, reorder and fail any.
 
 pub(crate) mod metered;
+pub(crate) mod overlay;
 #[cfg(any(test, feature = "simulation"))]
 pub(crate) mod simulated;
 pub(crate) mod system;

@@ -2,6 +2,7 @@
 
 mod checkpoints;
 mod damage;
+mod erasure;
 mod failed_reads;
 mod full_disk;
 mod locking;
@@ -23,6 +24,7 @@ fn small(seed: u64) -> Options {
         headroom: 32 << 10,
         max_size: None,
         lanes_per_step: 1,
+        compacts: true,
     }
 }
 

@@ -19,7 +19,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use rust_embed::Embed;
 
-use crate::http::{Api, Problem};
+use crate::http::Problem;
 
 /// Nothing inline and nothing from elsewhere. With no Trusted Types policy allowed, the browser
 /// also refuses to parse any string as HTML, so a slip in a page cannot turn a payload into markup.
@@ -31,20 +31,32 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 #[folder = "src/console/assets"]
 struct Assets;
 
-pub(crate) fn routes() -> Router<Api> {
+/// Whose port the files are served on. The operator's page shares the tenants' parts, and its own
+/// files, whose names begin with `operator`, are on the ops port alone.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Audience {
+    Tenants,
+    Operator,
+}
+
+pub(crate) fn routes<State: Clone + Send + Sync + 'static>(audience: Audience) -> Router<State> {
+    let serve = move |uri: Uri, headers: HeaderMap| async move { asset(audience, &uri, &headers) };
     Router::new()
         // Relative, like every address in the pages, so that a proxy may add a path prefix.
         .route("/console", get(async || Redirect::temporary("console/")))
-        .route("/console/", get(asset))
-        .route("/console/{*file}", get(asset))
+        .route("/console/", get(serve))
+        .route("/console/{*file}", get(serve))
 }
 
-async fn asset(uri: Uri, request: HeaderMap) -> Result<Response, Problem> {
-    let name = match uri.path().strip_prefix("/console/") {
-        None | Some("") => "index.html",
-        Some(name) => name,
+fn asset(audience: Audience, uri: &Uri, request: &HeaderMap) -> Result<Response, Problem> {
+    let name = match (uri.path().strip_prefix("/console/"), audience) {
+        (None | Some("" | "index.html"), Audience::Operator) => "operator.html",
+        (None | Some(""), Audience::Tenants) => "index.html",
+        (Some(name), _) => name,
     };
-    let found = media_type(name).and_then(|kind| Some((kind, Assets::get(name)?)));
+    let is_served = audience == Audience::Operator || !name.starts_with("operator");
+    let media_type = media_type(name).filter(|_| is_served);
+    let found = media_type.and_then(|kind| Some((kind, Assets::get(name)?)));
     let (media_type, file) = found.ok_or_else(|| Problem::not_found("no such route"))?;
     let hash = URL_SAFE_NO_PAD.encode(file.metadata.sha256_hash());
     let tag = format!("\"{hash}\"");

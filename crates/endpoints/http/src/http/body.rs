@@ -147,9 +147,34 @@ fn explain<T: DeserializeOwned>(text: &str, error: serde_json::Error) -> Problem
     let mut again = serde_json::Deserializer::from_str(text);
     match serde_path_to_error::deserialize::<_, T>(&mut again) {
         Err(traced) if traced.path().iter().len() > 0 && traced.path().to_string() != "?" => {
-            Problem::field(&traced.path().to_string(), error)
+            Problem::field(&traced.path().to_string(), in_plain_words(&error))
         }
-        _ if error.is_data() => Problem::bad_request(error.to_string()),
+        _ if error.is_data() => Problem::bad_request(in_plain_words(&error)),
         _ => Problem::bad_request(format!("the body is not valid JSON: {error}")),
     }
+}
+
+/// Without the names of Rust's types, and with a place only for a mistake in the syntax.
+fn in_plain_words(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    let place = format!(" at line {} column {}", error.line(), error.column());
+    let Some(text) = text.strip_suffix(&place).filter(|_| error.is_data()) else {
+        return text;
+    };
+    let Some((found, expected)) = text.rsplit_once(", expected ") else {
+        return text.to_owned();
+    };
+    let up_to = |most: u64| format!("a whole number from 0 to {most}");
+    let expected = match expected {
+        "u8" => up_to(u8::MAX.into()),
+        "u16" => up_to(u16::MAX.into()),
+        "u32" => up_to(u32::MAX.into()),
+        "u64" | "usize" => "a whole number, 0 or more".into(),
+        "i32" | "i64" => "a whole number".into(),
+        "f64" => "a number".into(),
+        "a sequence" => "a list".into(),
+        other if other == "a map" || other.starts_with("struct ") => "an object".into(),
+        other => other.into(),
+    };
+    format!("{found}, expected {expected}")
 }

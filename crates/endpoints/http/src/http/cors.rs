@@ -5,6 +5,7 @@
 
 use std::str::FromStr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use axum::Router;
 use axum::extract::{Request, State};
@@ -16,13 +17,15 @@ use axum::http::header::{
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
+use parking_lot::RwLock;
 use url::{Position, Url};
 
 use super::Problem;
+use super::observe::REQUEST_ID;
 
 const ANY: &str = "*";
 const METHODS: &str = "GET, POST, PUT, DELETE";
-const EXPOSED: &str = "ETag, Retry-After, WWW-Authenticate, Allow, Date";
+const EXPOSED: &str = "ETag, Retry-After, WWW-Authenticate, Allow, Date, X-Request-Id";
 /// The longest that Chromium remembers a preflight, in seconds.
 const MAX_AGE: &str = "7200";
 
@@ -52,16 +55,29 @@ impl FromStr for CorsOrigin {
 
 /// The origins whose pages may call the API. The default is any.
 #[derive(Clone, Debug, Default)]
-pub struct Cors {
-    listed: Option<Arc<[String]>>,
+pub struct Cors(Arc<Origins>);
+
+#[derive(Debug, Default)]
+struct Origins {
+    /// Apart from the list, so that a request without an origin takes no lock.
+    is_limited: AtomicBool,
+    listed: RwLock<Vec<String>>,
 }
 
 impl Cors {
     /// Allows these, and no others.
     pub fn allowing(origins: impl IntoIterator<Item = CorsOrigin>) -> Self {
-        let listed: Arc<[_]> = origins.into_iter().filter_map(|one| one.0).collect();
-        let listed = Some(listed).filter(|listed| !listed.iter().any(|one| one == ANY));
-        Self { listed }
+        let cors = Self::default();
+        cors.replace(origins);
+        cors
+    }
+
+    /// From now on, this and its clones allow these and no others.
+    #[doc(hidden)]
+    pub fn replace(&self, origins: impl IntoIterator<Item = CorsOrigin>) {
+        let mut listed = self.0.listed.write();
+        *listed = origins.into_iter().filter_map(|one| one.0).collect();
+        (self.0.is_limited).store(!listed.iter().any(|one| one == ANY), Relaxed);
     }
 
     /// Makes `router` answer preflights, and adds the headers to all its answers.
@@ -71,9 +87,9 @@ impl Cors {
 
     /// The value of `Access-Control-Allow-Origin`, if the origin is allowed.
     fn allowed(&self, origin: &HeaderValue) -> Option<HeaderValue> {
-        match &self.listed {
-            None => Some(HeaderValue::from_static(ANY)),
-            Some(listed) => (listed.iter().any(|one| one == origin)).then(|| origin.clone()),
+        match self.0.is_limited.load(Relaxed) {
+            false => Some(HeaderValue::from_static(ANY)),
+            true => (self.0.listed.read().iter().any(|one| one == origin)).then(|| origin.clone()),
         }
     }
 
@@ -97,7 +113,7 @@ impl Cors {
 
     pub(super) fn add_headers(&self, allowed: Option<HeaderValue>, response: &mut Response) {
         let headers = response.headers_mut();
-        if self.listed.is_some() {
+        if self.0.is_limited.load(Relaxed) {
             headers.append(VARY, HeaderValue::from_static("Origin"));
         }
         if let Some(origin) = allowed {
@@ -110,11 +126,13 @@ impl Cors {
 
 async fn answer(State(cors): State<Cors>, request: Request, next: Next) -> Response {
     let (allowed, preflight) = cors.inspect(&request);
+    let id = super::observe::request_id(request.headers());
     let mut response = match preflight {
         Some(response) => response,
         None => next.run(request).await,
     };
     cors.add_headers(allowed, &mut response);
+    response.headers_mut().insert(REQUEST_ID, id);
     response
 }
 

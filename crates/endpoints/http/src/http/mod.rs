@@ -18,7 +18,7 @@ use utoipa::ToSchema;
 pub(crate) use self::body::{BatchBody, Body, ExtensibleBody, parse};
 pub(crate) use self::extract::{PageQuery, Path, Query};
 pub(crate) use self::problem::Problem;
-pub(crate) use self::tenant::{Api, Endpoint, EventReader, Tenant, need};
+pub(crate) use self::tenant::{Api, Endpoint, EventReader, Tenant, bearer, need};
 pub(crate) use self::unknown::Extensible;
 
 /// Bytes as the text that a JSON answer carries. What is not UTF-8 becomes U+FFFD.

@@ -72,6 +72,7 @@ impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
         let (status, code) = match &refusal {
             Refusal::Unauthenticated(_) => (401, "unauthenticated"),
+            Refusal::Forbidden(_) if refusal.is_suspension() => (403, "suspended"),
             Refusal::Forbidden(_) => (403, "forbidden"),
             Refusal::Invalid(_) => (400, "bad_request"),
             Refusal::ExpectationFailed(_) => (400, "expectation_failed"),

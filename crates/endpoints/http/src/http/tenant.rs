@@ -23,6 +23,7 @@ use super::{Problem, Query};
 pub(crate) struct Endpoint {
     pub(crate) gateway: Gateway,
     pub(crate) started: Instant,
+    pub(crate) endpoints: crate::ports::Endpoints,
 }
 
 pub(crate) type Api = Arc<Endpoint>;
@@ -81,13 +82,7 @@ impl<N: Need> FromRequestParts<Api> for Tenant<N> {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, Problem> {
-        let (_, bearer) = (parts.headers.get(AUTHORIZATION))
-            .and_then(|value| value.to_str().ok()?.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer"))
-            .ok_or(Refusal::Unauthenticated(
-                "send a token as Authorization: Bearer <token>",
-            ))?;
-        let mut caller = authenticate(api, bearer).await?;
+        let mut caller = authenticate(api, bearer(parts)?).await?;
         caller.begin(N::ACTION)?;
         if may_have_large_body(parts) {
             // The body's reader looks for it here.
@@ -117,6 +112,16 @@ impl FromRequestParts<Api> for EventReader {
         caller.begin(Action::Read)?;
         Ok(Self(caller))
     }
+}
+
+pub(crate) fn bearer(parts: &Parts) -> Result<&str, Refusal> {
+    (parts.headers.get(AUTHORIZATION))
+        .and_then(|value| value.to_str().ok()?.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Bearer"))
+        .map(|(_, token)| token)
+        .ok_or(Refusal::Unauthenticated(
+            "send a token as Authorization: Bearer <token>",
+        ))
 }
 
 async fn authenticate(api: &Api, token: &str) -> Result<Caller, Refusal> {

@@ -22,7 +22,8 @@ pub(super) fn to_json(deliveries: &[Delivery]) -> Vec<u8> {
         let is_record = message.timestamp.is_some()
             || message.partition_key_encoding.is_some()
             || !message.raw_headers.is_empty();
-        if is_record || message.dead_letter.is_some() || message.deliver_at.is_some() {
+        let has_more = message.dead_letter.is_some() || message.deliver_at.is_some();
+        if is_record || has_more || message.traceparent.is_some() {
             json.value(delivery);
             continue;
         }

@@ -61,6 +61,10 @@ struct QueueRedrive {
     message_ids: Option<Vec<String>>,
     /// Only the dead letters with exactly this reason.
     reason: Option<String>,
+    /// Only the dead letters at these offsets: 1 to 1000. One that no longer waits is passed over.
+    offsets: Option<Vec<String>>,
+    /// Only the dead letters up to and with this offset. It may go with `reason`.
+    up_to: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -73,14 +77,31 @@ struct QueueDiscard {
     message_ids: Option<Vec<String>>,
     /// Only the dead letters with exactly this reason.
     reason: Option<String>,
+    /// Only the dead letters at these offsets: 1 to 1000. One that no longer waits is passed over.
+    offsets: Option<Vec<String>>,
+    /// Only the dead letters up to and with this offset. It may go with `reason`.
+    up_to: Option<String>,
 }
 
-fn choice(ids: Option<Vec<String>>, reason: Option<String>) -> Result<Choice, Problem> {
-    match (ids, reason) {
-        (None, None) => Ok(Choice::All),
-        (Some(ids), None) => Ok(Choice::Ids(ids)),
-        (None, Some(reason)) => Ok(Choice::Reason(reason)),
-        (Some(_), Some(_)) => Err(Problem::bad_request("give messageIds or reason, not both")),
+fn choice(
+    (ids, offsets): (Option<Vec<String>>, Option<Vec<String>>),
+    (reason, up_to): (Option<String>, Option<String>),
+) -> Result<Choice, Problem> {
+    match (ids, offsets, reason, up_to) {
+        (None, None, None, None) => Ok(Choice::All),
+        (Some(ids), None, None, None) => Ok(Choice::Ids(ids)),
+        (None, Some(offsets), None, None) => {
+            let parsed = offsets.iter().map(|text| offset("offsets", text));
+            parsed.collect::<Result<_, _>>().map(Choice::Offsets)
+        }
+        (None, None, Some(reason), None) => Ok(Choice::Reason(reason)),
+        (None, None, reason, Some(end)) => Ok(Choice::UpTo(offset("upTo", &end)?, reason)),
+        (Some(_), None, Some(_), None) => {
+            Err(Problem::bad_request("give messageIds or reason, not both"))
+        }
+        _ => Err(Problem::bad_request(
+            "messageIds and offsets each go alone, without reason or upTo",
+        )),
     }
 }
 
@@ -193,7 +214,7 @@ async fn queue_redrive(
     Body(body): Body<QueueRedrive>,
 ) -> Result<Json<Redriven>, Problem> {
     let count = body.max_messages.unwrap_or(DEFAULT_REDRIVEN);
-    let choice = choice(body.message_ids, body.reason)?;
+    let choice = choice((body.message_ids, body.offsets), (body.reason, body.up_to))?;
     Ok(Json(tenant.redrive(&body.topic, choice, count).await?))
 }
 
@@ -209,6 +230,6 @@ async fn queue_discard(
     tenant: Tenant<Manage>,
     Body(body): Body<QueueDiscard>,
 ) -> Result<Json<Discarded>, Problem> {
-    let choice = choice(body.message_ids, body.reason)?;
+    let choice = choice((body.message_ids, body.offsets), (body.reason, body.up_to))?;
     Ok(Json(tenant.discard(&body.topic, choice).await?))
 }

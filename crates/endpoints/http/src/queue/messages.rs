@@ -69,6 +69,7 @@ macro_rules! message_body {
                 message.partition_key = self.partition_key;
                 message.dedup_id = self.dedup_id;
                 message.delay = milliseconds(self.delay_ms);
+                message.trace = crate::http::observe::trace();
                 Ok(message)
             }
         }

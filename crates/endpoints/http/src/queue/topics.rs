@@ -5,10 +5,10 @@ use std::time::Duration;
 use axum::Json;
 use axum::http::StatusCode;
 use buslane_queue::{
-    Binding, GroupInfo, GroupSettings, MessageFilter, Position, StartAt, Storage, TopicInfo,
-    TopicList, TopicName, TopicSettings,
+    BackendInfo, Binding, GroupInfo, GroupSettings, MessageFilter, Position, StartAt, Storage,
+    TopicInfo, TopicList, TopicName, TopicSettings,
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -23,6 +23,7 @@ pub(super) fn routes() -> OpenApiRouter<Api> {
         .routes(routes!(get_topic, put_topic, delete_topic))
         .routes(routes!(get_group, put_group, delete_group))
         .routes(routes!(seek_group))
+        .routes(routes!(list_backends))
 }
 
 #[derive(IntoParams)]
@@ -241,4 +242,20 @@ async fn seek_group(
     };
     let to = position(&body.to).ok_or_else(rule)?;
     Ok(Json(tenant.seek_group(&topic, &group, to).await?))
+}
+
+#[derive(Serialize, ToSchema)]
+struct QueueBackends {
+    /// By name.
+    backends: Vec<BackendInfo>,
+}
+
+/// List the outside brokers that the org may bind topics to.
+#[utoipa::path(
+    get, path = "/v1/queue/backend", tag = "queue",
+    responses((status = 200, body = QueueBackends, description = "The backends.")),
+)]
+async fn list_backends(tenant: Tenant<Read>) -> Result<Json<QueueBackends>, Problem> {
+    let backends = tenant.backends()?;
+    Ok(Json(QueueBackends { backends }))
 }

@@ -32,7 +32,9 @@ impl Caller {
         headers::check_for_queue(&message.headers)?;
         let _charges = (self.admit_messages(topic, std::slice::from_ref(&message))).await?;
         let publishing = self.services.queue.publish(self.org(), topic, message);
-        Ok(publishing.await?)
+        let published = publishing.await?;
+        tracing::debug!(%topic, messageId = published.message_id, "published");
+        Ok(published)
     }
 
     /// Stores messages in order. Each succeeds or fails alone, and an entry that the endpoint could
@@ -69,7 +71,11 @@ impl Caller {
         let entries = entries.into_iter().map(follow);
         let publish = |messages: Vec<NewMessage>| async move {
             let _charges = self.admit_messages(topic, &messages).await?;
-            Ok(queue.publish_batch(org, topic, messages).await?)
+            let outcomes = queue.publish_batch(org, topic, messages).await?;
+            for published in outcomes.iter().flatten() {
+                tracing::debug!(%topic, messageId = published.message_id, "published");
+            }
+            Ok(outcomes)
         };
         run_valid(entries, publish).await
     }
@@ -98,6 +104,9 @@ impl Caller {
         let deliveries = self.park(options.wait, consume).await?;
         if !deliveries.is_empty() {
             self.account.note_leases();
+        }
+        for Delivery { message, .. } in &deliveries {
+            tracing::debug!(topic = %message.topic, messageId = message.message_id, %group, "delivered");
         }
         Ok(deliveries)
     }

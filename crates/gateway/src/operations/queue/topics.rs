@@ -1,7 +1,8 @@
 //! Topics and their groups.
 
 use buslane_queue::{
-    GroupInfo, GroupName, GroupSettings, Position, TopicInfo, TopicList, TopicName, TopicSettings,
+    BackendInfo, GroupInfo, GroupName, GroupSettings, Position, TopicInfo, TopicList, TopicName,
+    TopicSettings,
 };
 
 use crate::quota::Placement;
@@ -14,6 +15,12 @@ impl Caller {
         let (org, queue) = (self.org(), &self.services.queue);
         let listing = queue.topics_with_prefix(org, self.prefix(), paging.offset, paging.limit);
         Ok(listing.await?)
+    }
+
+    /// The outside brokers that the org may bind topics to.
+    pub fn backends(&self) -> Result<Vec<BackendInfo>, Refusal> {
+        self.authorize(Action::Read)?;
+        Ok(self.services.queue.backends(self.org()))
     }
 
     /// Describes a topic and its groups.

@@ -15,7 +15,10 @@ use crate::engine::context::{Context, Failure, Slot};
 use crate::engine::settings;
 use crate::engine::stream::Stream;
 
-fn find<'a>(stream: &'a mut Stream, name: &str) -> Result<(Slot, &'a mut Consumer), ErrorCode> {
+pub(super) fn find<'a>(
+    stream: &'a mut Stream,
+    name: &str,
+) -> Result<(Slot, &'a mut Consumer), ErrorCode> {
     let slot = stream.consumers.slot_of(name);
     let found = slot.and_then(|slot| Some((slot, stream.consumers.get_mut(slot)?)));
     found.ok_or(ErrorCode::CONSUMER_NOT_FOUND)

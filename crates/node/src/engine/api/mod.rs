@@ -5,6 +5,7 @@ mod extension;
 mod keys;
 mod messages;
 mod streams;
+mod transfer;
 
 use buslane_wire::MessageRef;
 use buslane_wire::headers::name;
@@ -22,6 +23,7 @@ use crate::intake::{self, DIRECT_GET_PREFIX, PULL_PREFIX};
 use crate::limits;
 
 const FLOW_PREFIX: &str = "$JS.FC.";
+const LOAD_PREFIX: &str = "$JS.API.BUSLANE.LOAD.";
 const LEVEL_TOO_HIGH: &str = "412 Required Api Level";
 
 /// The kind of reply that is not JSON, unless it is a refusal.
@@ -74,6 +76,14 @@ impl Engine {
                 consumer.confirm_flow(subject, context);
                 Ok(())
             })
+        } else if let Some(target) = subject.strip_prefix(LOAD_PREFIX) {
+            // Its headers are the stored message's, so none of them is obeyed.
+            let outcome = self.load_message(target, message);
+            let outcome = outcome.map_err(|failure| self.context.refusal_for(failure));
+            let body = encode_response("buslane_load", outcome);
+            self.context.output.answer(requester, &[], &body);
+            let (stream, _) = target.split_once('.').unwrap_or_default();
+            self.settle(stream).map(|()| true)
         } else {
             self.call(message, requester).map(|()| true)
         }
@@ -244,6 +254,13 @@ fn route<'a>(tokens: &[&'a str]) -> (&'static str, &'a str, Handler) {
         ["BUSLANE", "LIST", _] => ("buslane_list", "", |engine, at, body| {
             engine.list_by_prefix(at[2], body)
         }),
+        ["BUSLANE", "PROGRESS", stream, _] => ("buslane_progress", stream, |engine, at, body| {
+            engine.read_progress(at[2], at[3], body)
+        }),
+        ["BUSLANE", "PLACE", stream, _] => ("buslane_place", stream, |engine, at, body| {
+            engine.place_consumer(at[2], at[3], body)
+        }),
+        ["BUSLANE", "ERASE"] => ("buslane_erase", "", |engine, _, body| engine.erase(body)),
         _ => ("system", "", |_, at, _| {
             let text = format!("{API_PREFIX}{} is not supported", at.join("."));
             Err(ErrorCode::BAD_REQUEST.because(text).into())

@@ -12,6 +12,7 @@ mod progress;
 mod pull;
 mod pulls;
 mod push;
+mod transfer;
 mod waiting;
 
 use std::sync::Arc;

@@ -77,8 +77,16 @@ impl Outstanding {
 
     /// In order of sequence.
     pub(super) fn iter(&self) -> impl Iterator<Item = (u64, Unsettled)> {
-        let earlier = self.earlier.iter().map(|(at, held)| (*at, *held));
-        earlier.chain(self.recent.iter().copied())
+        self.iter_from(0)
+    }
+
+    pub(super) fn iter_from(&self, sequence: u64) -> impl Iterator<Item = (u64, Unsettled)> {
+        let earlier = self
+            .earlier
+            .range(sequence..)
+            .map(|(at, held)| (*at, *held));
+        let start = self.recent.partition_point(|(at, _)| *at < sequence);
+        earlier.chain(self.recent.range(start..).copied())
     }
 
     #[inline]

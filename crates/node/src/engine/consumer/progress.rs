@@ -121,6 +121,22 @@ impl Progress {
         (unsettled.chain(self.exhausted.range(..end).copied())).collect()
     }
 
+    /// The first `limit` open messages after a sequence. One that is exhausted has no details.
+    pub(super) fn open_after(&self, after: u64, limit: usize) -> Vec<(u64, Option<Unsettled>)> {
+        let from = after.saturating_add(1);
+        let held = self.unsettled.iter_from(from).take(limit);
+        let mut open = Vec::from_iter(held.map(|(sequence, held)| (sequence, Some(held))));
+        open.extend(
+            self.exhausted
+                .range(from..)
+                .take(limit)
+                .map(|one| (*one, None)),
+        );
+        open.sort_unstable_by_key(|(sequence, _)| *sequence);
+        open.truncate(limit);
+        open
+    }
+
     /// The messages whose deadline lies after `start` and not after `end`, the earliest first.
     #[inline]
     pub(super) fn due_between(&self, start: Time, end: Time) -> impl Iterator<Item = u64> {

@@ -8,6 +8,7 @@ mod consumers;
 mod dedup;
 mod directives;
 mod expiry;
+mod load;
 mod membership;
 mod memory;
 mod publish;

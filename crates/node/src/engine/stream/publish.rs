@@ -246,7 +246,7 @@ impl Stream {
 
     /// The size that counts towards `max_bytes`, which is the one that nats-server counts.
     #[inline]
-    fn weight(&self, message: &MessageRef<'_>) -> u32 {
+    pub(super) fn weight(&self, message: &MessageRef<'_>) -> u32 {
         let framing = match (self.is_logged(), message.headers.is_empty()) {
             (true, true) => 30,
             (true, false) => 34,
@@ -303,14 +303,18 @@ impl Stream {
             }
         }
         self.start_ageing(sequence, time, lifetime, context);
-        let trimmed =
-            (self.trim_subject(message.subject, context)).and_then(|()| self.trim(context));
-        self.retry_limits_if_failed(trimmed, context);
+        self.restore_limits(message.subject, context);
         Ok((sequence, time))
     }
 
     #[inline]
-    fn claim_space(&self, weight: u32, context: &mut Context) -> Result<(), ApiError> {
+    pub(super) fn restore_limits(&mut self, subject: &str, context: &mut Context) {
+        let trimmed = (self.trim_subject(subject, context)).and_then(|()| self.trim(context));
+        self.retry_limits_if_failed(trimmed, context);
+    }
+
+    #[inline]
+    pub(super) fn claim_space(&self, weight: u32, context: &mut Context) -> Result<(), ApiError> {
         if self.is_logged() {
             return context.claim_disk(weight as usize + RECORD_BYTES);
         }
@@ -318,7 +322,7 @@ impl Stream {
     }
 
     #[inline]
-    fn start_ageing(
+    pub(super) fn start_ageing(
         &mut self,
         sequence: u64,
         time: Time,

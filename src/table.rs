@@ -6,16 +6,16 @@ use indicatif::HumanBytes;
 use serde_json::{Value, json};
 use unicode_width::UnicodeWidthStr as _;
 
-use super::output::{self, Format, escape};
+use crate::output::{self, Format, escape};
 
 /// Where a cell is cut on a terminal. Elsewhere it stays whole, and only stops widening its column.
 const MAX_CELL_CHARACTERS: usize = 80;
 
 /// A heading, the JSON pointer to its value, and how to write that.
-pub(super) struct Column(
-    pub(super) &'static str,
-    pub(super) &'static str,
-    pub(super) fn(&Value) -> String,
+pub(crate) struct Column(
+    pub(crate) &'static str,
+    pub(crate) &'static str,
+    pub(crate) fn(&Value) -> String,
 );
 
 impl Column {
@@ -26,18 +26,18 @@ impl Column {
 }
 
 /// How one kind of object is shown.
-pub(super) struct View {
+pub(crate) struct View {
     /// The key of the list in JSON.
-    pub(super) key: &'static str,
-    pub(super) columns: &'static [Column],
+    pub(crate) key: &'static str,
+    pub(crate) columns: &'static [Column],
     /// What is added when one object is shown alone.
-    pub(super) details: &'static [Column],
+    pub(crate) details: &'static [Column],
     /// What to do when there is none.
-    pub(super) when_empty: &'static str,
+    pub(crate) when_empty: &'static str,
 }
 
 impl View {
-    pub(super) fn list(&self, format: Format, objects: &[Value]) -> anyhow::Result<()> {
+    pub(crate) fn list(&self, format: Format, objects: &[Value]) -> anyhow::Result<()> {
         if format == Format::Json {
             return output::json(&json!({self.key: objects, "total": objects.len()}));
         }
@@ -49,7 +49,7 @@ impl View {
         print(&headings(self.columns), rows)
     }
 
-    pub(super) fn one(&self, format: Format, object: &Value) -> anyhow::Result<()> {
+    pub(crate) fn one(&self, format: Format, object: &Value) -> anyhow::Result<()> {
         if format == Format::Json {
             return output::json(object);
         }
@@ -59,16 +59,16 @@ impl View {
     }
 }
 
-pub(super) fn headings(columns: &[Column]) -> Vec<&'static str> {
+pub(crate) fn headings(columns: &[Column]) -> Vec<&'static str> {
     columns.iter().map(|column| column.0).collect()
 }
 
-pub(super) fn cells(columns: &[Column], object: &Value) -> Vec<String> {
+pub(crate) fn cells(columns: &[Column], object: &Value) -> Vec<String> {
     let cell = |column: &Column| column.cell(object).unwrap_or_else(|| "-".into());
     columns.iter().map(cell).collect()
 }
 
-pub(super) fn print(
+pub(crate) fn print(
     headings: &[&str],
     rows: impl Iterator<Item = Vec<String>>,
 ) -> anyhow::Result<()> {
@@ -108,11 +108,11 @@ fn render(rows: impl Iterator<Item = Vec<String>>, longest: usize) -> String {
 }
 
 /// The items of an array, and none of anything else.
-pub(super) fn entries(list: &Value) -> &[Value] {
+pub(crate) fn entries(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-pub(super) fn plain(value: &Value) -> String {
+pub(crate) fn plain(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(", "),
@@ -121,20 +121,20 @@ pub(super) fn plain(value: &Value) -> String {
 }
 
 /// The API writes "no limit" as a negative number.
-pub(super) fn limit(value: &Value) -> String {
+pub(crate) fn limit(value: &Value) -> String {
     value
         .as_u64()
         .map_or_else(|| "none".into(), |most| most.to_string())
 }
 
-pub(super) fn bytes(value: &Value) -> String {
+pub(crate) fn bytes(value: &Value) -> String {
     value
         .as_u64()
         .map_or_else(|| "none".into(), |count| HumanBytes(count).to_string())
 }
 
 /// Milliseconds, in their two largest units.
-pub(super) fn duration(value: &Value) -> String {
+pub(crate) fn duration(value: &Value) -> String {
     let total = value.as_u64().unwrap_or_default();
     let parts = [
         (total / 86_400_000, "d"),
@@ -155,7 +155,7 @@ pub(super) fn duration(value: &Value) -> String {
 }
 
 /// An RFC 3339 time in UTC, to the second.
-pub(super) fn timestamp(value: &Value) -> String {
+pub(crate) fn timestamp(value: &Value) -> String {
     let text = plain(value);
     text.split_once('.')
         .map_or(text.clone(), |(whole, _)| format!("{whole}Z"))

@@ -1,4 +1,4 @@
-//! Everything that a client command prints.
+//! What the client commands and the operator's `org` commands print.
 //!
 //! Invariant: no control character is written to a terminal. Escaping them does not change the
 //! meaning of JSON, so JSON is escaped wherever it goes.
@@ -10,14 +10,14 @@ use anyhow::Context as _;
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Format {
+pub(crate) enum Format {
     Text,
     Json,
 }
 
 impl Format {
     /// Prints the server's answer, or a sentence in its place.
-    pub(super) fn answer(
+    pub(crate) fn answer(
         self,
         answer: &impl Serialize,
         sentence: impl Display,
@@ -28,13 +28,13 @@ impl Format {
         }
     }
 
-    pub(super) fn deleted(self, kind: &str, name: &str) -> anyhow::Result<()> {
+    pub(crate) fn deleted(self, kind: &str, name: &str) -> anyhow::Result<()> {
         let answer = serde_json::json!({"ok": true});
         self.answer(&answer, format_args!("Deleted the {kind} {name}"))
     }
 
     /// Prints the answer, or its text `field` alone: to a file or a pipe, exactly.
-    pub(super) fn content(self, answer: &serde_json::Value, field: &str) -> anyhow::Result<()> {
+    pub(crate) fn content(self, answer: &serde_json::Value, field: &str) -> anyhow::Result<()> {
         let text = answer[field].as_str().unwrap_or_default();
         match self {
             Self::Json => json(answer),
@@ -48,27 +48,27 @@ impl Format {
     }
 }
 
-pub(super) fn json(value: &impl Serialize) -> anyhow::Result<()> {
+pub(crate) fn json(value: &impl Serialize) -> anyhow::Result<()> {
     line(on_one_line(&serde_json::to_string(value)?))
 }
 
 /// Valid JSON holds these only between its tokens.
-pub(super) fn on_one_line(json: &str) -> String {
+pub(crate) fn on_one_line(json: &str) -> String {
     json.replace(['\n', '\r', '\t'], " ")
 }
 
-pub(super) fn line(text: impl Display) -> anyhow::Result<()> {
+pub(crate) fn line(text: impl Display) -> anyhow::Result<()> {
     write(&(escape(&text.to_string()) + "\n"))
 }
 
 /// A message for the user, on stderr.
-pub(super) fn note(text: impl Display) {
+pub(crate) fn note(text: impl Display) {
     let line = escape(&text.to_string()) + "\n";
     io::stderr().write_all(line.as_bytes()).ok();
 }
 
 /// Writes and flushes text that is already escaped.
-pub(super) fn write(text: &str) -> anyhow::Result<()> {
+pub(crate) fn write(text: &str) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
     let written = stdout.write_all(text.as_bytes());
     written
@@ -77,7 +77,7 @@ pub(super) fn write(text: &str) -> anyhow::Result<()> {
 }
 
 /// Escapes control characters, and those that reorder or break a line, as JSON does.
-pub(super) fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
         let reorders = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
@@ -95,7 +95,7 @@ pub(super) fn escape(text: &str) -> String {
 }
 
 /// `1 message`, `2 messages`.
-pub(super) fn count(number: u64, noun: &str) -> String {
+pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 

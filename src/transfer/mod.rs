@@ -1,0 +1,105 @@
+//! Copying orgs between deployments. `docs/moving.md` says what comes through.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `archive` | The file that holds one org |
+//! | `export`, `import` | An org to that file, and back |
+//! | `migration` | A whole store to a cluster |
+//! | `verify` | Comparing a copy with its original |
+//!
+//! All state lives in streams and their consumers, which are copied without being understood. So a
+//! new kind of state in an org's streams needs nothing here, and one in a platform stream needs a
+//! line in [`PLATFORM`].
+
+mod archive;
+mod export;
+mod import;
+mod migration;
+mod verify;
+
+use anyhow::ensure;
+use buslane_bus::coordination::{ORGS_STREAM, Orgs};
+use buslane_bus::{Bus, Holding, Org};
+use buslane_gateway::Quotas;
+use buslane_gateway::identity::{Keyring, REVOKED_STREAM};
+use buslane_gateway::operator::{Operator, ask_for_quotas};
+use buslane_queue::{PLATFORM_STREAMS, Queue, TriggerOptions, Triggers};
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use self::export::{Exported, export};
+pub(crate) use self::import::{Imported, import};
+pub(crate) use self::migration::{Migrated, check_no_migration, migrate};
+
+/// Each platform stream whose entries an export carries, or an import makes anew. An export names
+/// any other, and `tests/product/operator` then fails.
+const PLATFORM: [&[&str]; 2] = [
+    &[REVOKED_STREAM, ORGS_STREAM, migration::STREAM],
+    &PLATFORM_STREAMS,
+];
+
+fn is_known_platform_stream(name: &str) -> bool {
+    PLATFORM.iter().any(|names| names.contains(&name))
+}
+
+/// What no copy keeps.
+const LEFT_BEHIND: &str = "Not copied: when each stream and consumer was created, and what was \
+    only in a server's memory, such as connections and the members of Kafka groups.";
+
+/// A command's view of a deployment. It runs nobody's triggers and does no maintenance.
+pub(crate) struct Session {
+    pub(crate) bus: Bus,
+    pub(crate) queue: Queue,
+    pub(crate) triggers: Triggers,
+    pub(crate) operator: Operator,
+}
+
+impl Session {
+    /// Without a key, no trigger's secrets can be read.
+    pub(crate) async fn open(
+        bus: Bus,
+        keyring: Option<&Keyring>,
+        configured: Quotas,
+    ) -> anyhow::Result<Self> {
+        let (orgs, stopped) = (Orgs::new(&bus), CancellationToken::new());
+        orgs.refresh().await?;
+        stopped.cancel();
+        let secret = keyring.map_or(&[0; 32], Keyring::secret);
+        let queue = Queue::start_with_orgs(orgs, bus.clone(), secret, stopped, Default::default());
+        let quotas = ask_for_quotas(&bus).await?.unwrap_or(configured);
+        Ok(Self {
+            triggers: Triggers::start(queue.clone(), secret, TriggerOptions::default()),
+            operator: Operator::new(bus.clone(), queue.clone(), quotas),
+            bus,
+            queue,
+        })
+    }
+
+    pub(crate) fn orgs(&self) -> &Orgs {
+        self.queue.orgs()
+    }
+
+    /// Every stream of an org, each with its namespace.
+    pub(crate) async fn holdings(&self, org: &Org) -> anyhow::Result<Vec<(Org, Holding)>> {
+        let mut all = Vec::new();
+        for namespace in self.operator.namespaces(org).await? {
+            for holding in self.bus.jetstream().holdings(&namespace).await? {
+                ensure!(
+                    holding.is_reachable(),
+                    "no server answers for the stream {}; run this again when the cluster is whole",
+                    holding.stream
+                );
+                all.push((namespace.clone(), holding));
+            }
+        }
+        Ok(all)
+    }
+}
+
+/// Hidden unless stderr is a terminal.
+fn progress_bar(messages: u64) -> anyhow::Result<ProgressBar> {
+    let template = "{wide_bar} {human_pos} of {human_len} messages  {eta} left";
+    Ok(ProgressBar::new(messages)
+        .with_style(ProgressStyle::with_template(template)?)
+        .with_finish(indicatif::ProgressFinish::AndClear))
+}
