@@ -49,6 +49,7 @@ export class Server {
     this.#process.stderr.on("data", (text) => (log += text));
     for await (const line of createInterface(this.#process.stdout)) {
       [, this.url, this.bus] = line.match(/^ready api=(\S+).* bus=(\S+)/);
+      this.ops = line.match(/ ops=(\S+)/)?.[1];
       this.websocket = line.match(/ websocket=(\S+)/)?.[1];
       this.kafka = line.match(/ kafka=(\S+)/)?.[1];
       return;

@@ -15,7 +15,7 @@ import { table } from "../ui/table.js";
 /** @import { Child } from "../ui/dom.js" */
 
 /** The share of a quota from which it is pointed out. */
-const NEAR = 0.8;
+export const NEAR = 0.8;
 const HOLDERS_SHOWN = 10;
 
 const FREE_SPACE = "Free some of what is listed below.";
@@ -46,12 +46,12 @@ const QUOTAS = [
 ];
 
 /** @param {Usage} answer */
-function measure({ usage, limits }) {
+export function measure({ usage, limits }) {
   return QUOTAS.map(([key, label, format, advice]) => {
     const [used, limit] = [usage[key] ?? 0, limits[key] ?? null];
     const share = limit === null ? 0 : used >= limit ? 1 : used / limit;
     const of = limit === null ? " with no limit" : ` of ${format(limit)}`;
-    return { label, advice, used, limit, share, of, shown: format(used) };
+    return { key, label, format, advice, used, limit, share, of, shown: format(used) };
   });
 }
 

@@ -44,7 +44,7 @@ function focusable(selector) {
 }
 
 /** Moves the focus to the next or the previous row. @param {1 | -1} direction */
-function step(direction) {
+export function step(direction) {
   const stops = focusable("main tbody tr, main summary").flatMap(
     (row) => (row.localName === "summary" ? row : row.querySelector("a, button")) ?? [],
   );

@@ -27,8 +27,14 @@ apiEvents.addEventListener("write", refresh);
  * @param {AbortSignal} signal
  * @param {() => Promise<T>} load
  * @param {(data: T) => Child} draw
+ * @param {{ intervalMs?: number, overdueMs?: number }} [pace] For what is costly to load.
  */
-export function live(signal, load, draw) {
+export function live(
+  signal,
+  load,
+  draw,
+  { intervalMs = INTERVAL_MS, overdueMs = OVERDUE_MS } = {},
+) {
   const notice = h("div", { class: "notice", role: "alert" });
   const content = h("div", { class: "stack" }, h("p", { class: "loading" }, "Loading…"));
   const element = h("div", { class: "live", "data-state": "loading" }, notice, content);
@@ -45,7 +51,7 @@ export function live(signal, load, draw) {
       const started = performance.now();
       const overdue = setTimeout(
         () => signal.aborted || showStale("The server is not answering."),
-        Math.max(OVERDUE_MS, 2 * usualMs),
+        Math.max(overdueMs, 2 * usualMs),
       );
       try {
         const data = await load();
@@ -57,7 +63,7 @@ export function live(signal, load, draw) {
       // One slow answer may be the end of an outage; two are a slow server.
       const tookMs = performance.now() - started;
       [lastMs, usualMs] = [tookMs, Math.min(lastMs, tookMs)];
-      const rest = Math.min(Math.max(INTERVAL_MS, REST * usualMs), 30_000);
+      const rest = Math.max(intervalMs, Math.min(REST * usualMs, 30_000));
       await pause(rest, AbortSignal.any([signal, requested.signal]));
       await untilVisible(signal);
     }

@@ -19,7 +19,7 @@ const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 root.dataset.theme = localStorage.getItem(THEME) ?? "";
 
 /** Switching back to what the system uses follows the system again. */
-function switchTheme() {
+export function switchTheme() {
   const system = prefersDark.matches ? "dark" : "light";
   const wanted = (root.dataset.theme || system) === "dark" ? "light" : "dark";
   root.dataset.theme = wanted === system ? "" : wanted;
@@ -40,7 +40,7 @@ export function brand() {
  * @param {string} label
  * @param {() => void} onclick
  */
-function tool(name, label, onclick) {
+export function tool(name, label, onclick) {
   return h(
     "button",
     { type: "button", class: "quiet tool", title: label, "aria-label": label, onclick },
