@@ -9,7 +9,7 @@ const { server, scenario, together } = await setUp();
 
 const buttonsOf = (page) => page.locator("main button:visible").allTextContents();
 const ADMIN_ONLY =
-  /^(New (?!key)|Create|Delete|Settings|Seek|Purge|Redrive|Discard|Run now|Pause|Bind|Retry)/;
+  /^(New (?!key)|Create|Delete|Settings|Seek|Purge|Redrive|Discard|Run now|Pause|Bind|Retry )/;
 
 together("the console", () => {
   scenario(

@@ -53,6 +53,15 @@ together("dead letters", () => {
       await complete("Discard");
       await seeToast("Discarded 100 dead letters");
       await see("4,899 waiting");
+
+      await search.fill("order-10");
+      await press("Discard 1,000 found");
+      await complete("Discard");
+      await search.fill("");
+      await press("Redrive all 3,899");
+      await complete("Redrive");
+      await see("No dead letters are waiting");
+      assert.equal((await tenant.get("queue/topic/orders/group/default")).backlog, 3899);
     },
   );
 

@@ -218,5 +218,9 @@ export async function searchTopic(name, conditions, { after, limit }, signal) {
   const query = new URLSearchParams(Object.entries(conditions).filter(([, value]) => value));
   const route = path`queue/topic/${name}/message?after=${after}&limit=${limit}&` + query;
   const { messages, next, done } = await getKeepingPayloads(route, 3, signal);
-  return { items: messages.map(queueItem), next: BigInt(next), done };
+  /** @type {Item[]} */
+  const all = messages.map(queueItem);
+  // To the API, an ordinary job in a dead-letter topic is waiting too.
+  const items = all.filter(({ deadLetter }) => deadLetter || conditions.state !== "waiting");
+  return { items, next: BigInt(next), done };
 }

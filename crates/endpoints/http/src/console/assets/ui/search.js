@@ -9,7 +9,7 @@ import { button, filterBox, muted, none } from "./parts.js";
 /** @import { Conditions, Item } from "../feeds.js" */
 /** @import { Child } from "./dom.js" */
 
-const PAGE = 50;
+const [PAGE, MAX_STEP] = [50, 1000];
 /** A search stops here until it is asked to go on. */
 const [MAX_MATCHES, MAX_CHARACTERS] = [5000, 32_000_000];
 const TYPING_MS = 300;
@@ -93,13 +93,15 @@ export function topicSearch(pageSignal, topic, { label, state, whenEmpty, action
     try {
       const conditions = { state, contains, from: since && parseTime(since) };
       const shareAt = isNarrowed() ? await progressMeter(topic, signal) : () => 0;
-      let [done, characters] = [!state && !isNarrowed(), 0];
+      let [done, isEmpty, characters] = [!state && !isNarrowed(), false, 0];
       while (!done && found.length < wanted && characters < MAX_CHARACTERS) {
-        const limit = Math.min(1000, wanted - found.length);
+        // After a step that found nothing, the next may pass over more.
+        const limit = isEmpty ? MAX_STEP : Math.min(MAX_STEP, wanted - found.length);
         const step = await searchTopic(topic, conditions, { after, limit }, signal);
         signal.throwIfAborted();
         [found, after, done] = [found.concat(step.items), step.next, step.done];
         characters += step.items.reduce((total, item) => total + item.body.length, 0);
+        isEmpty = !step.items.length;
         share = shareAt(after);
         if (!isRepeat) items = found;
         draw();
