@@ -23,13 +23,16 @@ export class ApiError extends BuslaneError implements Problem {
   readonly detail: string;
   /** The `Retry-After` header, when there was one. */
   readonly retryAfterMs: number | undefined;
+  /** The `X-Request-Id` header, which finds the request in the server's log. */
+  readonly requestId: string | undefined;
 
-  constructor({ status, code, detail }: Problem, retryAfterMs?: number) {
+  constructor({ status, code, detail }: Problem, retryAfterMs?: number, requestId?: string) {
     super(`${detail} (${status} ${code})`);
     this.status = status;
     this.code = code;
     this.detail = detail;
     this.retryAfterMs = retryAfterMs;
+    this.requestId = requestId;
   }
 }
 
@@ -74,15 +77,19 @@ const BY_STATUS: Partial<Record<number, typeof ApiError>> = {
   504: UnavailableError,
 };
 
-export function refusal(problem: Problem, retryAfterMs?: number): ApiError {
-  return new (BY_STATUS[problem.status] ?? ApiError)(problem, retryAfterMs);
+export function refusal(problem: Problem, retryAfterMs?: number, requestId?: string): ApiError {
+  return new (BY_STATUS[problem.status] ?? ApiError)(problem, retryAfterMs, requestId);
 }
 
 /** A proxy's 404 says nothing of keys or topics. Its limits on size and rate are real. */
-export function foreignRefusal(status: number, retryAfterMs?: number): ApiError {
+export function foreignRefusal(
+  status: number,
+  retryAfterMs?: number,
+  requestId?: string,
+): ApiError {
   const problem = { status, code: FOREIGN, detail: "the answer did not come from buslane's API" };
-  const isLimit = status === 413 || status === 429;
-  return isLimit ? refusal(problem, retryAfterMs) : new UnavailableError(problem, retryAfterMs);
+  if (status === 413 || status === 429) return refusal(problem, retryAfterMs, requestId);
+  return new UnavailableError(problem, retryAfterMs, requestId);
 }
 
 /** Whether a worker or a subscription should give up. Only buslane's own refusal can say so. */

@@ -34,4 +34,5 @@ export type * from "./queue/schedule-types.js";
 export type { SubscribeOptions, Subscription } from "./queue/subscription.js";
 export type * from "./queue/types.js";
 export type { Handler, Worker, WorkOptions } from "./queue/worker.js";
+export type { TraceContext } from "./trace.js";
 export type { CallOptions, ClientOptions, Page } from "./transport.js";

@@ -8,11 +8,13 @@ import {
   isFinal,
   isOverRate,
   isTransient,
+  type Problem,
   refusal,
 } from "./errors.js";
 import { InputError, known, refuseNearMisses, toJson } from "./input.js";
 import { after, backoff, onAbort, pause, ServerClock, wholeNumber } from "./time.js";
 import { checkToken, type Token, tokenSource, variable } from "./token.js";
+import { type TraceContext, traceHeaders } from "./trace.js";
 
 export interface ClientOptions {
   /** Where the API is served. Default: `BUSLANE_URL`, or else `http://127.0.0.1:8000`. */
@@ -47,6 +49,8 @@ export interface Page extends CallOptions {
 export interface Call extends CallOptions {
   query?: Record<string, string | number | boolean | undefined>;
   body?: object;
+  /** In place of that of the delivery being handled. */
+  trace?: TraceContext;
   /** Sending it twice does no more than sending it once. True of every GET. */
   repeatable?: boolean;
   /** A member of buslane's answer, without which a proxy's 200 could pass for it. */
@@ -61,6 +65,9 @@ type Method = "GET" | "POST" | "PUT" | "DELETE";
 
 const CLIENT_OPTIONS = ["url", "token", "timeoutMs", "retryMs", "fetch"];
 const LONGEST_RETRY_AFTER_MS = 60_000;
+
+/** By answer, since a batch's 200 can hold refusals. */
+const requestIds = new WeakMap<object, string | undefined>();
 
 /** A path template whose values each stay one segment. */
 export function path(fixed: TemplateStringsArray, ...names: (string | number)[]): string {
@@ -79,6 +86,11 @@ export function path(fixed: TemplateStringsArray, ...names: (string | number)[])
 export function paged(page: Page): Call {
   const { signal, ...query } = known(page, ["limit", "offset", "signal"]);
   return { query, signal };
+}
+
+/** The error for a failed entry in this answer to a batch. */
+export function entryRefusal(problem: Problem, answer: object): ApiError {
+  return refusal(problem, undefined, requestIds.get(answer));
 }
 
 /** The wait before trying again after the nth failure in a row. */
@@ -136,7 +148,8 @@ export class Transport {
   ): Promise<Response> {
     const cancelTimeout = abortAfter(this.timeoutMs, attempt);
     try {
-      return await this.#send(this.#url(route, query), { headers, signal: attempt.signal });
+      const init = { headers: { ...traceHeaders(), ...headers }, signal: attempt.signal };
+      return await this.#send(this.#url(route, query), init);
     } finally {
       cancelTimeout();
     }
@@ -152,8 +165,8 @@ export class Transport {
       attempt.abort(call.signal?.reason);
     });
     try {
-      const headers: Record<string, string> =
-        body === null ? {} : { "content-type": "application/json" };
+      const headers = traceHeaders(call.trace);
+      if (body !== null) headers["content-type"] = "application/json";
       const sentAt = Date.now();
       const response = await this.#send(url, { method, body, headers, signal: attempt.signal });
       const receivedAt = Date.now();
@@ -163,6 +176,7 @@ export class Transport {
         throw new ConnectionError("the answer did not come from buslane's API");
       }
       this.clock.observe(response.headers.get("date"), sentAt, receivedAt);
+      if ("results" in answer) requestIds.set(answer, requestIdOf(response));
       return answer;
     } finally {
       cancelTimeout();
@@ -229,9 +243,13 @@ function hadNoEffect(error: unknown): boolean {
   return (error.cause as { code?: unknown } | undefined)?.code === "ECONNREFUSED";
 }
 
-function isAnswer(answer: unknown, member: string | undefined): boolean {
+function isAnswer(answer: unknown, member: string | undefined): answer is object {
   if (typeof answer !== "object" || answer === null || Array.isArray(answer)) return false;
   return member === undefined || Boolean((answer as Record<string, unknown>)[member]);
+}
+
+function requestIdOf(response: Response): string | undefined {
+  return response.headers.get("x-request-id") ?? undefined;
 }
 
 async function readRefusal(response: Response): Promise<ApiError> {
@@ -242,8 +260,8 @@ async function readRefusal(response: Response): Promise<ApiError> {
   const isLabelled = response.headers.get("content-type")?.startsWith("application/problem+json");
   const isProblem = (type === "about:blank" || isLabelled) && status === response.status;
   return isProblem && typeof code === "string" && typeof detail === "string"
-    ? refusal({ status, code, detail }, retryAfterMs)
-    : foreignRefusal(response.status, retryAfterMs);
+    ? refusal({ status, code, detail }, retryAfterMs, requestIdOf(response))
+    : foreignRefusal(response.status, retryAfterMs, requestIdOf(response));
 }
 
 function baseUrl(text: string): string {

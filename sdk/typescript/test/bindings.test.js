@@ -14,9 +14,10 @@ writeFileSync("backends.toml", config);
 const server = await new Server(["--config", "backends.toml"]).start();
 
 test("a topic that sends out is published to without a dedupId", async () => {
-  const { queue } = server.tenant();
+  const { queue, org } = server.tenant();
   const { binding } = await queue.putTopic("t", { binding: { backend: "old" } });
-  assert.deepEqual(binding, { backend: "old", direction: "both", state: "active" });
+  const outsideName = `buslane-${org.replaceAll("-", "_h")}-t`;
+  assert.deepEqual(binding, { backend: "old", direction: "both", outsideName, state: "active" });
 
   const first = await queue.publish("t", 1);
   const batch = [{ payload: 2 }, { payload: "refused", dedupId: "mine" }, { payload: 3 }];

@@ -29,6 +29,8 @@ class Call(Generic[T]):
     body: Mapping[str, Any] | None = None
     query: Mapping[str, Any] | None = None
     headers: Mapping[str, str] | None = None
+    # Trace headers, in place of those of the delivery being handled.
+    trace: Mapping[str, str] | None = None
     # Whether it may be sent again when nobody knows if it took effect. A GET always may.
     repeatable: bool = False
     # How long the server may hold the call on purpose, on top of the client's timeout.

@@ -5,7 +5,9 @@ from typing import Any
 
 
 class BuslaneError(Exception):
-    """A call did not succeed."""
+    """A call did not succeed. `request_id` finds it in the server's log, if an answer came."""
+
+    request_id: str | None = None
 
 
 class NetworkError(BuslaneError):

@@ -12,6 +12,7 @@ from ._management import ManagementOperations, topic_path
 from ._payload import Encoding, payload_fields
 from ._queue_types import Delivery, Lease, MessagePage, Outgoing, Published
 from ._schedules import ScheduleOperations
+from ._trace import trace_headers
 from ._wire import Reader, confirmed, nothing, present, reader, reason_text, timestamp
 
 T = TypeVar("T")
@@ -30,11 +31,14 @@ class QueueOperations(ManagementOperations[Via], FailureOperations[Via], Schedul
         delay_ms: int | None = None,
         deliver_at: datetime | None = None,
         encoding: Encoding | None = None,
+        traceparent: str | None = None,
+        tracestate: str | None = None,
     ) -> Call[Published]:
         """Stores any JSON value, or bytes. Retries share a `dedup_id`, random if none is given.
 
         With an `encoding`, `payload` is a str that stands for bytes, as a message's is.
         A topic that sends to an outside broker takes none, so there it is not tried again.
+        In a handler, the default `traceparent` and `tracestate` are those of its delivery.
         """
         message = Outgoing(
             payload,
@@ -51,11 +55,17 @@ class QueueOperations(ManagementOperations[Via], FailureOperations[Via], Schedul
             reader(Published),
             {"topic": topic, **_with_dedup_id(plain)},
             {"topic": topic, **plain},
+            trace_headers(traceparent, tracestate),
         )
 
     @operation
     def publish_batch(
-        self, topic: str, messages: Iterable[Outgoing]
+        self,
+        topic: str,
+        messages: Iterable[Outgoing],
+        *,
+        traceparent: str | None = None,
+        tracestate: str | None = None,
     ) -> Call[list[Published | ApiError]]:
         """Stores 1 to 1000 messages. One that is refused has its error in its place."""
         plain = [_outgoing(message) for message in messages]
@@ -64,6 +74,7 @@ class QueueOperations(ManagementOperations[Via], FailureOperations[Via], Schedul
             _results(reader(Published)),
             {"topic": topic, "messages": [_with_dedup_id(message) for message in plain]},
             {"topic": topic, "messages": plain},
+            trace_headers(traceparent, tracestate),
         )
 
     @operation
@@ -166,7 +177,11 @@ def _with_dedup_id(message: dict[str, Any]) -> dict[str, Any]:
 
 
 def _publishing(
-    verb: str, read: Reader[T], body: Mapping[str, Any], plain_body: Mapping[str, Any]
+    verb: str,
+    read: Reader[T],
+    body: Mapping[str, Any],
+    plain_body: Mapping[str, Any],
+    trace: Mapping[str, str],
 ) -> Call[T]:
     """A topic that sends out refuses every message with a `dedupId`, and gets them without ours."""
     route = f"/v1/queue/{verb}"
@@ -176,9 +191,9 @@ def _publishing(
         errors = [one for one in outcomes if isinstance(one, ApiError)]
         sends_out = any("takes no dedupId" in error.detail for error in errors)
         is_of_no_use = sends_out and len(errors) == len(outcomes) and body != plain_body
-        return Call("POST", route, read, plain_body) if is_of_no_use else None
+        return Call("POST", route, read, plain_body, trace=trace) if is_of_no_use else None
 
-    return Call("POST", route, read, body, repeatable=True, instead=instead)
+    return Call("POST", route, read, body, trace=trace, repeatable=True, instead=instead)
 
 
 def _results(read: Reader[T]) -> Reader[list[T | ApiError]]:

@@ -66,6 +66,9 @@ class Message:
     partition_key: str | None = None
     encoding: str | None = None
     dead_letter: DeadLetter | None = None
+    # The W3C trace context of its publish.
+    traceparent: str | None = None
+    tracestate: str | None = None
     # Only while it is delayed.
     deliver_at: datetime | None = None
     # Only a Kafka record has these: its own time in milliseconds, and what is not plain text.

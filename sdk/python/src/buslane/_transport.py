@@ -30,6 +30,7 @@ from ._errors import (
 )
 from ._sessions import AsyncSessions, Sessions
 from ._token import Token, checked, token_source
+from ._trace import current_trace
 from ._wire import dump, load
 
 T = TypeVar("T")
@@ -59,6 +60,19 @@ def network_errors() -> Iterator[None]:
 
 
 def refusal_in(response: httpx.Response) -> ApiError:
+    error = _read_refusal(response)
+    _note_request_id(error, response)
+    return error
+
+
+def _note_request_id(outcome: object, response: httpx.Response) -> None:
+    """On an error, or on those among the results of a batch."""
+    for error in outcome if isinstance(outcome, list) else [outcome]:
+        if isinstance(error, BuslaneError):
+            error.request_id = response.headers.get("X-Request-Id")
+
+
+def _read_refusal(response: httpx.Response) -> ApiError:
     status, seconds = response.status_code, response.headers.get("Retry-After", "")
     retry_after = float(seconds) if seconds.isdecimal() else None
     is_labelled = response.headers.get("Content-Type", "").startswith("application/problem+json")
@@ -90,6 +104,7 @@ class _Transport:
 
     def request(self, http: httpx.Client | httpx.AsyncClient, call: Call[Any]) -> httpx.Request:
         headers = {"Authorization": f"Bearer {self._bearer()}", **(call.headers or {})}
+        headers.update(call.trace or current_trace.get() or {})
         if call.body is not None:
             headers["Content-Type"] = "application/json"
         return http.build_request(
@@ -117,7 +132,12 @@ class _Transport:
             raise error
         if call.method == "DELETE" and response.status_code != 204:
             raise ProtocolError("the answer did not come from buslane's API")
-        result = load(response.content, call.read)
+        try:
+            result = load(response.content, call.read)
+        except ProtocolError as unreadable:
+            _note_request_id(unreadable, response)
+            raise
+        _note_request_id(result, response)
         # Only now is it known that the `Date` is not from some other server's clock.
         self._note_clock(sent, response)
         return result

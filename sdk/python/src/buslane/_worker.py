@@ -19,6 +19,7 @@ from ._outcome import finish
 from ._queue import QueueOperations
 from ._queue_types import Delivery, Lease
 from ._signals import Stop
+from ._trace import current_trace, trace_headers
 from ._transport import AsyncTransport, Transport, backoff, pause_after
 from ._wire import reason_text
 
@@ -96,6 +97,8 @@ class Worker:
         return self._is_cancelled or self._exit is not None or self.stop.is_set()
 
     async def _serve(self) -> None:
+        # A worker that a handler has started is no part of that handler's trace.
+        current_trace.set(None)
         try:
             while not self._is_stopping():
                 if len(self._running) >= self.concurrency:
@@ -140,6 +143,8 @@ class Worker:
         return []
 
     async def _process(self, delivery: Delivery) -> None:
+        # This task's own context, which the handler, the extensions and the settlement inherit.
+        current_trace.set(trace_headers(delivery.traceparent, delivery.tracestate))
         held = _Held(delivery.message_id, delivery, self._deadline(delivery))
         handling = asyncio.create_task(self._handle(delivery))
         try:

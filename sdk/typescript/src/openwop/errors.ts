@@ -15,6 +15,7 @@ export class QueueBusError extends BuslaneError {
   readonly code: string;
   readonly status: number;
   readonly retriable: boolean;
+  readonly requestId: string | undefined;
   readonly details = { service: "queueBus" } as const;
 
   /** @internal */
@@ -23,6 +24,7 @@ export class QueueBusError extends BuslaneError {
     const failure = classify(cause);
     [this.status, this.code] = version === 1 ? failure.v1 : failure.v2;
     this.retriable = this.status >= 500 || isTransient(cause);
+    this.requestId = cause instanceof ApiError ? cause.requestId : undefined;
   }
 }
 

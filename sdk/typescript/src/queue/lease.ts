@@ -4,6 +4,7 @@
 import { BadRequestError, LeaseExpiredError, NotFoundError } from "../errors.js";
 import { asOptions, InputError, reasonText } from "../input.js";
 import { onAbort, pause } from "../time.js";
+import type { TraceContext } from "../trace.js";
 import { retryDelay, type Transport } from "../transport.js";
 import type { Extension, NackOptions } from "./types.js";
 
@@ -42,6 +43,7 @@ const LAST_ATTEMPT_MS = 2000;
 
 export class HeldLease implements Lease {
   readonly #transport: Transport;
+  readonly #trace: TraceContext;
   readonly #lost = new AbortController();
   readonly #released = new AbortController();
   readonly #cut = new AbortController();
@@ -51,8 +53,9 @@ export class HeldLease implements Lease {
   #decision: Decision | undefined;
   #outcome: Promise<void> | undefined;
 
-  constructor(transport: Transport, delivery: Extension) {
+  constructor(transport: Transport, delivery: Extension & TraceContext) {
     this.#transport = transport;
+    this.#trace = { traceparent: delivery.traceparent, tracestate: delivery.tracestate };
     this.#adopt(delivery);
   }
 
@@ -145,7 +148,13 @@ export class HeldLease implements Lease {
     const deadline = Math.min(this.#expiresAt, performance.now() + retryMs);
     const shareMs = Math.min(Math.max(this.remainingMs / 5, SHORTEST_SHARE_MS), LONGEST_SHARE_MS);
     const ended = new AbortController();
-    const call = { body, expects: PROOFS[verb], retryMs: 0, signal: ended.signal };
+    const call = {
+      body,
+      trace: this.#trace,
+      expects: PROOFS[verb],
+      retryMs: 0,
+      signal: ended.signal,
+    };
     const stopListening = onAbort(this.#cut.signal, () => {
       ended.abort(this.#cut.signal.reason);
     });

@@ -1,8 +1,9 @@
 // Publishing that can be retried: every message carries a dedupId, the caller's or a random one.
 
-import { BadRequestError, ConnectionError, isTransient, type Problem, refusal } from "../errors.js";
+import { BadRequestError, ConnectionError, isTransient, type Problem } from "../errors.js";
 import { pause } from "../time.js";
-import { type CallOptions, retryDelay, type Transport } from "../transport.js";
+import type { TraceContext } from "../trace.js";
+import { type CallOptions, entryRefusal, retryDelay, type Transport } from "../transport.js";
 import { encoded, encodedBlob, hasBlob } from "./payload.js";
 import type { BatchResult, OutgoingMessage, Published } from "./types.js";
 
@@ -19,7 +20,7 @@ export async function publish(
   transport: Transport,
   topic: string,
   given: OutgoingMessage,
-  { signal }: CallOptions,
+  { signal, ...trace }: CallOptions & TraceContext,
 ): Promise<Published> {
   const message = hasBlob(given) ? await encodedBlob(given) : encoded(given);
   const send = (sent: OutgoingMessage): Promise<Published> =>
@@ -27,6 +28,7 @@ export async function publish(
       body: { ...sent, topic },
       repeatable: isRepeatable(sent),
       expects: "messageId",
+      trace,
       signal,
     });
   try {
@@ -41,7 +43,7 @@ export async function publishBatch(
   transport: Transport,
   topic: string,
   given: readonly OutgoingMessage[],
-  { signal }: CallOptions,
+  { signal, ...trace }: CallOptions & TraceContext,
 ): Promise<BatchResult<Published>[]> {
   const messages = given.some(hasBlob)
     ? await Promise.all(given.map(encodedBlob))
@@ -56,6 +58,7 @@ export async function publishBatch(
         body: { topic, messages: unsent.map(({ sent }) => sent) },
         repeatable: unsent.every(({ sent }) => isRepeatable(sent)),
         expects: "results",
+        trace,
         retryMs: deadline - performance.now(),
         signal,
       });
@@ -77,7 +80,7 @@ export async function publishBatch(
         results[index] = receipt(message, outcome);
         return [];
       }
-      const error = refusal(outcome.error);
+      const error = entryRefusal(outcome.error, answer);
       results[index] = { error };
       let remedy: Remedy = "none";
       if (error.code === EARLIER_ENTRY_FAILED) {

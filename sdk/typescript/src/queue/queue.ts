@@ -1,6 +1,6 @@
-import { refusal } from "../errors.js";
 import { asOptions, known, reasonText, signalOf } from "../input.js";
-import { type CallOptions, path } from "../transport.js";
+import type { TraceContext } from "../trace.js";
+import { type CallOptions, entryRefusal, path } from "../transport.js";
 import type * as failures from "./failure-types.js";
 import { PROOFS } from "./lease.js";
 import { groupRoute, QueueManagement } from "./management.js";
@@ -22,10 +22,11 @@ export class Queue extends QueueManagement {
   async publish(
     topic: string,
     payload: unknown,
-    options: wire.MessageOptions & CallOptions = {},
+    options: wire.MessageOptions & TraceContext & CallOptions = {},
   ): Promise<wire.Published> {
-    const { signal, ...fields } = asOptions(options);
-    return publish(this.transport, topic, { ...fields, payload }, { signal });
+    const { signal, traceparent, tracestate, ...fields } = asOptions(options);
+    const call = { signal, traceparent, tracestate };
+    return publish(this.transport, topic, { ...fields, payload }, call);
   }
 
   /**
@@ -35,9 +36,10 @@ export class Queue extends QueueManagement {
   async publishBatch(
     topic: string,
     messages: readonly wire.OutgoingMessage[],
-    options: CallOptions = {},
+    options: TraceContext & CallOptions = {},
   ): Promise<wire.BatchResult<wire.Published>[]> {
-    return publishBatch(this.transport, topic, messages, { signal: signalOf(options) });
+    const call = known(options, ["traceparent", "tracestate", "signal"]);
+    return publishBatch(this.transport, topic, messages, call);
   }
 
   /** Runs `handler` for each message until stopped. A number is the concurrency. */
@@ -73,12 +75,14 @@ export class Queue extends QueueManagement {
     options: CallOptions = {},
   ): Promise<wire.BatchResult<{ ok: true }>[]> {
     const signal = signalOf(options);
-    const { results } = await this.#settle<{ results: WireResult<{ ok: true }>[] }>(
+    const answer = await this.#settle<{ results: WireResult<{ ok: true }>[] }>(
       "ack-batch",
       { deliveryTokens },
       signal,
     );
-    return results.map((result) => (result.error ? { error: refusal(result.error) } : result));
+    return answer.results.map((result) =>
+      result.error ? { error: entryRefusal(result.error, answer) } : result,
+    );
   }
 
   async nack(deliveryToken: string, options: wire.NackOptions & CallOptions = {}): Promise<void> {

@@ -22,6 +22,9 @@ export interface Message<T = unknown> {
   partitionKey?: string;
   offset: string;
   publishedAt: string;
+  /** The W3C trace context of its publish. */
+  traceparent?: string;
+  tracestate?: string;
   /** Set while it is delayed. */
   deliverAt?: string;
   /** Set when `payload` is a string that stands for raw bytes, which `payloadBytes` gives. */
@@ -118,6 +121,9 @@ export interface Binding {
 export interface BindingInfo extends Binding {
   direction: "both" | "in" | "out";
   state: "connecting" | "active" | "paused" | "failing";
+  /** The name on the backend, given or derived. */
+  outsideName?: string;
+  pausedBy?: "backlog" | "maxBytes" | "quota";
   lastError?: string;
   /** When the backend drops, without notice, messages that wait for the binding. */
   warning?: string;

@@ -4,6 +4,7 @@
 import { ConnectionError } from "../errors.js";
 import { InputError, reasonText } from "../input.js";
 import { after, backoff, onAbort, pause, wholeNumber } from "../time.js";
+import { loadTraceStorage, withTrace } from "../trace.js";
 import { retryDelay, type Transport } from "../transport.js";
 import { HeldLease, type Lease } from "./lease.js";
 import type { Delivery, Message, Topics } from "./types.js";
@@ -113,7 +114,8 @@ export class PollingWorker<T> implements Worker {
       maxBackoffMs: wholeNumber("maxBackoffMs", options.maxBackoffMs ?? 3_600_000, 0),
       graceMs: wholeNumber("graceMs", options.graceMs ?? DEFAULT_GRACE_MS, 0),
     };
-    this.done = this.#work();
+    // A worker that a handler has started is no part of that handler's trace.
+    this.done = withTrace({}, () => this.#work());
   }
 
   readonly stop = (): Promise<void> => {
@@ -127,6 +129,7 @@ export class PollingWorker<T> implements Worker {
       cleanups.push(after(this.#limits.graceMs, this.#abandon));
     });
     try {
+      await loadTraceStorage();
       await this.#poll();
     } finally {
       this.#stopping.abort();
@@ -225,7 +228,7 @@ export class PollingWorker<T> implements Worker {
     // Or what a handler puts in an AsyncLocalStorage would reach the poll, and every later handler.
     await Promise.resolve();
     try {
-      const result: unknown = await this.#handler(delivery, lease);
+      const result: unknown = await withTrace(delivery, () => this.#handler(delivery, lease));
       if (Object.prototype.toString.call(result).endsWith("Generator]")) {
         throw new InputError("the handler returned a generator, whose work has not run");
       }
