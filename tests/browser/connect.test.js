@@ -88,10 +88,9 @@ together("connecting", () => {
       });
       assert(!lines.includes("consume"));
       const token = variables.match(/BUSLANE_TOKEN=(\S+)/)[1];
-      const answer = await fetch(`${server.url}/v1/token`, {
-        headers: { authorization: `Bearer ${token}` },
-      });
-      const { scopes, prefix, expiresAt } = await answer.json();
+      const describe = () =>
+        fetch(`${server.url}/v1/token`, { headers: { authorization: `Bearer ${token}` } });
+      const { scopes, prefix, expiresAt } = await (await describe()).json();
       assert.deepEqual([scopes, prefix], [["publish"], "app_"]);
       assert(Date.parse(expiresAt) <= Date.now() + 300_000);
       assert(
@@ -99,6 +98,10 @@ together("connecting", () => {
           token,
         ),
       );
+
+      const revoke = await page.locator("dd code").textContent();
+      server.run(...revoke.split(" ").slice(1));
+      await until("the revocation", async () => (await describe()).status === 401);
 
       await user.narrow("--scope", "consume", "--prefix", "a'$(b)");
       await visit("connect");

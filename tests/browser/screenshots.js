@@ -257,8 +257,11 @@ async function tour(name, address, views) {
       const fullPage = name !== "dialog" && !route.startsWith("api");
       if (fullPage) await page.evaluate(() => scrollTo(0, 0));
       await page.screenshot({ path: join(directory, file), fullPage, animations: "disabled" });
-      if (await page.evaluate(() => document.documentElement.scrollWidth > innerWidth))
-        faults.push(`${file} is too wide`);
+      const isTooWide = () =>
+        [...document.querySelectorAll("html, .table")].some(
+          (box) => box.scrollWidth > box.clientWidth,
+        );
+      if (await page.evaluate(isTooWide)) faults.push(`${file} is too wide`);
     }
     faults.forEach((fault) => console.error(fault));
     await page.context().close();

@@ -27,13 +27,13 @@ export const scheduleState = ({ paused, lastError }) =>
 const COLUMNS = [
   {
     label: "Schedule",
+    kind: "wide",
     order: ({ name }) => name,
-    cell: ({ name, lastError }) => [
-      h("b", {}, name),
-      lastError && h("small", { class: "error" }, lastError),
+    cell: (schedule) => [
+      h("div", { class: "badges" }, h("b", {}, schedule.name), stateBadge(scheduleState(schedule))),
+      schedule.lastError && h("small", { class: "error" }, schedule.lastError),
     ],
   },
-  { label: "State", order: scheduleState, cell: (schedule) => stateBadge(scheduleState(schedule)) },
   { label: "Topic", order: ({ topic }) => topic, cell: ({ topic }) => link(["topics", topic]) },
   { label: "When", cell: ({ cron, timezone }) => [h("code", {}, cron), h("small", {}, timezone)] },
   {
