@@ -253,7 +253,7 @@ async fn copy_with_retries(
             progress.inc(messages);
         };
         match copy(source, target, stream, count).await {
-            Err(_) if attempts < ATTEMPTS => attempts += 1,
+            Err(error) if error.is::<Error>() && attempts < ATTEMPTS => attempts += 1,
             outcome => return outcome,
         }
         progress.dec(sent);

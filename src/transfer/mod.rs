@@ -32,7 +32,7 @@ pub(crate) use self::import::{Imported, import};
 pub(crate) use self::migration::{Migrated, check_no_migration, migrate};
 
 /// Each platform stream whose entries an export carries, or an import makes anew. An export names
-/// any other, and `tests/product/operator` then fails.
+/// any other, and `tests/moving` then fails.
 const PLATFORM: [&[&str]; 2] = [
     &[REVOKED_STREAM, ORGS_STREAM, migration::STREAM],
     &PLATFORM_STREAMS,

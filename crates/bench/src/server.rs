@@ -60,6 +60,8 @@ pub(crate) struct Server {
     pub(crate) api: String,
     /// The same of the tenants' NATS port.
     nats: String,
+    /// And of the ops port.
+    pub(crate) ops: String,
     /// A bearer token for the org `bench`.
     pub(crate) token: String,
     kind: ServerKind,
@@ -89,6 +91,7 @@ impl Server {
             bus: String::new(),
             api: String::new(),
             nats: String::new(),
+            ops: String::new(),
             token: mint_token(options.buslane_program(kind), directory.path())?,
             child: spawn(&mut command, directory.path())?,
             kind,
@@ -104,6 +107,11 @@ impl Server {
     pub(crate) fn token_for(&self, org: &str) -> Result<String> {
         let keyring = Keyring::open(&self.directory.path().join(KEY_FILE))?;
         Ok(keyring.mint(&buslane_bus::org(org)?, TOKEN_LIFETIME)?)
+    }
+
+    pub(crate) fn operator_token(&self) -> Result<String> {
+        let keyring = Keyring::open(&self.directory.path().join(KEY_FILE))?;
+        Ok(keyring.mint_operator(TOKEN_LIFETIME)?)
     }
 
     /// A key pair for the org `bench`.
@@ -165,6 +173,7 @@ impl Server {
                 if self.kind == ServerKind::ElasticMq {
                     self.api = std::mem::take(&mut self.bus).trim_end_matches(',').into();
                 }
+                self.ops = word_after(&log, " ops=http://").unwrap_or_default().into();
                 self.nats = word_after(&log, " nats=nats://").unwrap_or_default().into();
                 return Ok(());
             }

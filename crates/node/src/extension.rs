@@ -74,21 +74,61 @@ impl ReadReply {
 
     /// `None` for anything else, such as a refusal.
     pub fn decode(reply: &Bytes) -> Option<Self> {
-        let (continue_from, rest) = reply.strip_prefix(&[0])?.split_first_chunk()?;
-        let (mut input, mut messages) = (Decoder::new(rest), Vec::new());
-        while !input.is_empty() {
+        let (page, mut messages) = (ReadPage::new(reply)?, Vec::new());
+        page.visit(|seq, time, [subject, headers, payload]| {
             messages.push(StoredMessage {
-                seq: input.number().ok()?,
-                time: Timestamp::from_unix_nanoseconds(input.wide().ok()?),
-                subject: input.text().ok()?.to_owned(),
-                hdrs: reply.slice_ref(input.bytes().ok()?),
-                data: reply.slice_ref(input.bytes().ok()?),
+                seq,
+                time,
+                subject: str::from_utf8(subject).ok()?.to_owned(),
+                hdrs: reply.slice_ref(headers),
+                data: reply.slice_ref(payload),
             });
-        }
+            Some(())
+        })?;
         Some(Self {
             messages,
+            continue_from: page.continue_from,
+        })
+    }
+}
+
+/// A [`ReadReply`] that is read where it lies.
+#[doc(hidden)]
+pub struct ReadPage {
+    /// The encoded messages.
+    pub messages: Bytes,
+    /// As in the reply.
+    pub continue_from: Option<u64>,
+}
+
+impl ReadPage {
+    /// `None` for anything else, such as a refusal.
+    pub fn new(reply: &Bytes) -> Option<Self> {
+        let (continue_from, rest) = reply.strip_prefix(&[0])?.split_first_chunk()?;
+        Some(Self {
+            messages: reply.slice_ref(rest),
             continue_from: Some(u64::from_le_bytes(*continue_from)).filter(|from| *from > 0),
         })
+    }
+
+    /// Gives `visit` each sequence, time, subject, header block and payload. `None` if one is
+    /// malformed, or if `visit` says so.
+    #[inline]
+    pub fn visit(
+        &self,
+        mut visit: impl FnMut(u64, Timestamp, [&[u8]; 3]) -> Option<()>,
+    ) -> Option<()> {
+        let mut input = Decoder::new(&self.messages);
+        while !input.is_empty() {
+            let (sequence, time) = (input.number().ok()?, input.wide().ok()?);
+            let parts = [
+                input.bytes().ok()?,
+                input.bytes().ok()?,
+                input.bytes().ok()?,
+            ];
+            visit(sequence, Timestamp::from_unix_nanoseconds(time), parts)?;
+        }
+        Some(())
     }
 }
 

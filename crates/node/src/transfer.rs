@@ -2,10 +2,10 @@
 //!
 //! | Subject after `$JS.API.BUSLANE.` | Request | Reply |
 //! |---|---|---|
-//! | `LOAD.<stream>.<sequence>.<time>.<subject>` | The message, stored as it is | `{}` |
-//! | `LOAD.<stream>.<sequence>.<time>` | Nothing: it uses up the sequences to this one | `{}` |
+//! | `LOAD.<stream>.<sequence>.<time>.<subject>` | The message, stored as it is | Success |
+//! | `LOAD.<stream>.<sequence>.<time>` | Nothing: it uses up the sequences to this one | Success |
 //! | `PROGRESS.<stream>.<consumer>` | [`ProgressRequest`] | [`Progress`] |
-//! | `PLACE.<stream>.<consumer>` | [`Progress`], added to a consumer that nobody has read | `{}` |
+//! | `PLACE.<stream>.<consumer>` | [`Progress`], added to a consumer that nobody has read | Success |
 //! | `ERASE` | [`EraseRequest`] | [`EraseReply`] |
 
 use buslane_wire::Timestamp;

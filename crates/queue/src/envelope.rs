@@ -102,20 +102,41 @@ impl From<buslane_bus::Delivery> for Stored {
     }
 }
 
-impl Stored {
+/// An envelope as it lies in a header block.
+#[derive(Default)]
+pub(crate) struct Encoded<'a> {
+    /// `None` if it says nothing but the time.
+    pub(crate) text: Option<&'a [u8]>,
+    pub(crate) timestamp: Option<i64>,
+}
+
+impl<'a> Encoded<'a> {
+    #[inline]
+    pub(crate) fn find(headers: HeaderBlock<'a>) -> Self {
+        let mut found = Self::default();
+        for (name, value) in headers.iter() {
+            if name == HEADER.as_bytes() {
+                found.text = found.text.or(Some(value));
+            } else if name == TIME_HEADER.as_bytes() && found.timestamp.is_none() {
+                found.timestamp = str::from_utf8(value).ok().and_then(|it| it.parse().ok());
+            }
+        }
+        found
+    }
+
     /// Only a client on the broker port can spoil an envelope. The body is then served alone.
-    pub(crate) fn envelope(&self) -> Envelope {
+    pub(crate) fn decode(self) -> Envelope {
         let decode = |text| serde_json::from_slice(&BASE64_STANDARD.decode(text).ok()?).ok();
-        let mut envelope: Envelope = self
-            .headers
-            .get(HEADER)
-            .and_then(decode)
-            .unwrap_or_default();
-        envelope.timestamp = self
-            .headers
-            .get(TIME_HEADER)
-            .and_then(|time| time.parse().ok());
-        envelope
+        Envelope {
+            timestamp: self.timestamp,
+            ..self.text.and_then(decode).unwrap_or_default()
+        }
+    }
+}
+
+impl Stored {
+    pub(crate) fn envelope(&self) -> Envelope {
+        Encoded::find(self.headers.block()).decode()
     }
 
     /// `None` for a message that takes no part in any order.

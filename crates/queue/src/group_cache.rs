@@ -82,12 +82,18 @@ mod tests {
     #[test]
     fn the_cache_stays_within_its_bound() {
         let cache = GroupCache::<()>::new(4000);
+        let org = buslane_bus::org("acme").expect("valid");
         for consumer in [1, 2, 2, 3, 4, 5].map(Id) {
-            cache.get(consumer);
-            cache.resize(consumer, 1000);
+            cache.get(&org, consumer);
+            cache.resize(&org, consumer, 1000);
         }
         let entries = cache.entries.lock();
-        let kept = Vec::from_iter(entries.by_consumer.iter().map(|(consumer, _)| consumer.0));
+        let kept = Vec::from_iter(
+            entries
+                .by_consumer
+                .iter()
+                .map(|((_, consumer), _)| consumer.0),
+        );
         assert_eq!(kept, [5, 4, 3]);
         assert_eq!(entries.size, 3 * (1000 + OVERHEAD));
     }

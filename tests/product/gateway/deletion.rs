@@ -1,5 +1,8 @@
 //! `buslane org delete`.
 
+use std::fs;
+use std::path::Path;
+
 use futures_util::TryStreamExt as _;
 
 use super::*;
@@ -56,11 +59,66 @@ async fn it_removes_all_that_the_org_holds_and_nothing_of_its_neighbours() {
             .await
             .expect(200);
 
-        let again = run(&server, &["org", "delete", "--org", &deleted.org]).await;
+        let again = ["org", "delete", "--org", &deleted.org];
+        let mut again = Process::spawn(&mut operator(&server, &again));
+        assert_eq!(again.exit().await.code(), Some(3));
         assert!(
-            again.ends_with("streams=0 buckets=0 topics=0 triggers=0"),
-            "{again}"
+            again.stderr().contains("holds nothing"),
+            "{}",
+            again.stderr()
         );
         populate(&deleted, &target).await;
+    }
+}
+
+fn is_in_a_file(directory: &Path, text: &str) -> bool {
+    let mut files = fs::read_dir(directory)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    files.any(|path| match path.is_dir() {
+        true => is_in_a_file(&path, text),
+        false => String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).contains(text),
+    })
+}
+
+#[tokio::test]
+async fn erasing_leaves_no_message_key_or_value_in_the_data_directory() {
+    const KEY: &str = "a-key-to-forget";
+    for (is_serving, was_deleted_before) in [(true, false), (false, false), (true, true)] {
+        let (mut server, target) = (with_triggers().embedded().start().await, Target::new());
+        let (erased, kept) = (server.tenant(), server.tenant());
+        populate(&erased, &target).await;
+        let value = json!({"value": SECRET});
+        erased
+            .put(&format!("/v1/kv/app/{KEY}"), value)
+            .await
+            .expect(200);
+        publish(&kept, "jobs", "stays").await.expect(200);
+        // A checkpoint holds the keys too.
+        server.restart().await;
+        let data = server.directory().join("buslane-data");
+        assert!(is_in_a_file(&data, SECRET) && is_in_a_file(&data, KEY));
+
+        if !is_serving {
+            server.terminate().await;
+        }
+        let delete = async |flags: &[&str]| {
+            let mut command = buslane();
+            command
+                .current_dir(server.directory())
+                .args(["org", "delete", &erased.org]);
+            Process::spawn(command.args(flags)).exit().await.code()
+        };
+        if was_deleted_before {
+            assert_eq!(delete(&[]).await, Some(0));
+        }
+        let status = if was_deleted_before { 3 } else { 0 };
+        assert_eq!(delete(&["--erase"]).await, Some(status));
+        assert!(!is_in_a_file(&data, SECRET) && !is_in_a_file(&data, KEY));
+
+        server.kill().await;
+        server.start_again().await;
+        let left = consume(&kept, "jobs", 0).await.expect(200);
+        assert_eq!(left["messages"][0]["payload"], "stays");
     }
 }

@@ -6,6 +6,7 @@ mod kafka;
 mod keys;
 mod measuring;
 mod nats_port;
+mod orgs;
 mod overdraft;
 mod quotas;
 mod resident;

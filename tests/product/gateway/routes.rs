@@ -70,10 +70,19 @@ const ROUTES: &str = "
     PUT /v1/queue/schedule/{name} admin
     DELETE /v1/queue/schedule/{name} admin
     POST /v1/queue/schedule/{name}/run admin
+    GET /v1/queue/backend read any
+    GET /v1/endpoints any any
     GET /v1/token any any
     POST /v1/token any any
     GET /v1/usage read whole
     GET /.well-known/openwop open";
+
+const OPERATOR_ROUTES: [(Method, &str); 4] = [
+    (Method::GET, "/v1/operator/orgs"),
+    (Method::GET, "/v1/operator/orgs/nobody"),
+    (Method::PUT, "/v1/operator/orgs/nobody"),
+    (Method::POST, "/v1/operator/reload"),
+];
 
 struct Route {
     method: Method,
@@ -220,6 +229,22 @@ async fn every_route_keeps_out_strangers_other_orgs_and_narrow_tokens() {
         .await;
 
         assert_eq!(route.call(&nobody, delivery).await.0, 401, "{name}");
+        let operator = server.operator();
+        let (status, text) = route
+            .call(&nobody.with_token(&operator.token), delivery)
+            .await;
+        assert_eq!(status, 403, "{name}: {text}");
+        for on_ops_port in [operator.with_token(&owner.token), operator] {
+            assert_eq!(route.call(&on_ops_port, delivery).await.0, 404, "{name}");
+        }
+
+        server.set_suspended(&owner.org, true).await;
+        let (status, text) = route.call(&owner, delivery).await;
+        assert!(
+            status == 403 && text.contains(r#""code":"suspended""#),
+            "{name}: {text}"
+        );
+        server.set_suspended(&owner.org, false).await;
 
         // Its org's name starts with the owner's, which no decoding may take for the same.
         let neighbour = server.tenant_named(&format!("{}-app", owner.org));
@@ -271,6 +296,45 @@ async fn every_route_keeps_out_strangers_other_orgs_and_narrow_tokens() {
         let enough = narrowed(&owner, json!({"scopes": [scope], "prefix": prefix})).await;
         let (status, text) = route.call(&enough, delivery).await;
         assert!(route.succeeded(status), "{name}: {status} {text}");
+    }
+}
+
+#[tokio::test]
+async fn only_the_operators_token_reaches_the_operators_routes_and_only_on_the_ops_port() {
+    let server = Server::start().await;
+    let printed = run(&server, &["token", "--operator"]).await;
+    let operator = server.operator().with_token(printed);
+    let tenant = server.tenant_named("operator");
+    let minted = narrowed(&tenant, json!({"scopes": ["admin"]})).await;
+    let revoked = server.operator();
+    run(&server, &["token", "revoke", &revoked.token]).await;
+    until("the revocation", async || {
+        revoked.get("/v1/operator/orgs/nobody").await.status == 401
+    })
+    .await;
+    let foreign = Server::embedded().await.operator();
+    for (method, path) in OPERATOR_ROUTES {
+        let call =
+            async |caller: &Client| Reply::of(caller.request(method.clone(), path)).await.status;
+        for (token, status) in [
+            ("", 401),
+            (&revoked.token, 401),
+            (&foreign.token, 401),
+            (&tenant.token, 403),
+            (&minted.token, 403),
+            (&operator.token, 200),
+        ] {
+            assert_eq!(
+                call(&operator.with_token(token)).await,
+                status,
+                "{method} {path}"
+            );
+            assert_eq!(
+                call(&tenant.with_token(token)).await,
+                404,
+                "{method} {path}"
+            );
+        }
     }
 }
 

@@ -205,6 +205,36 @@ impl Server {
         Reply::of(self.endpoint.http.get(format!("{}{path}", self.ops))).await
     }
 
+    /// A caller of the ops port, with the operator's token.
+    pub(crate) fn operator(&self) -> Client {
+        let keyring = Keyring::open(&self.signing_key()).unwrap();
+        let endpoint = Endpoint::new(Vec::new());
+        endpoint.url.write().unwrap().clone_from(&self.ops);
+        Client {
+            org: String::new(),
+            token: keyring.mint_operator(Duration::from_secs(86_400)).unwrap(),
+            endpoint: Arc::new(endpoint),
+        }
+    }
+
+    /// Replaces the file that [`Builder::config`] wrote.
+    pub(crate) fn write_config(&self, toml: &str) {
+        fs::write(self.directory().join("buslane.toml"), toml).unwrap();
+    }
+
+    /// Returns the answer to `POST /v1/operator/reload`.
+    pub(crate) async fn reload(&self) -> Reply {
+        let body = serde_json::json!({});
+        self.operator().post("/v1/operator/reload", body).await
+    }
+
+    /// Suspends or resumes an org.
+    pub(crate) async fn set_suspended(&self, org: &str, is_suspended: bool) {
+        let path = format!("/v1/operator/orgs/{org}");
+        let body = serde_json::json!({"suspended": is_suspended});
+        self.operator().put(&path, body).await.expect(200);
+    }
+
     /// The working directory. The data directory is `buslane-data` inside it.
     pub(crate) fn directory(&self) -> &Path {
         self.builder.directory.path()

@@ -325,3 +325,27 @@ async fn an_issuer_without_clear_limits_stops_start_up() {
     let log = trusting(&[], ANY_ORG).refusal().await;
     assert!(log.contains("no RSA, EC or Ed25519 signing key"), "{log}");
 }
+
+#[tokio::test]
+async fn a_reload_changes_the_issuers_and_none_of_them_can_name_an_operator() {
+    let key = Key::new("ES256");
+    let server = trusting(&[&key], ANY_ORG).start().await;
+    let token = key.sign(&claims(json!({})));
+    assert_eq!(acts_as(&server, &token).await, org("acme"));
+    let posing = key.sign(&claims(json!({"type": "operator", "sub": "operator"})));
+    server
+        .operator()
+        .with_token(posing)
+        .get("/v1/operator/orgs")
+        .await
+        .expect(403);
+
+    server.write_config("");
+    server.reload().await.expect(200);
+    assert_eq!(acts_as(&server, &token).await, Err(401));
+    server.write_config(&issuer_config(&format!(
+        "jwks_file = 'keys.json'\n{ANY_ORG}"
+    )));
+    server.reload().await.expect(200);
+    assert_eq!(acts_as(&server, &token).await, org("acme"));
+}

@@ -3,6 +3,7 @@
 mod connections;
 mod crash;
 mod guarded_ports;
+mod reload;
 mod settings;
 mod start;
 mod stop;

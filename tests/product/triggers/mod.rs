@@ -11,10 +11,12 @@ mod guard;
 mod instances;
 mod lifecycle;
 mod openwop;
+mod operator;
 mod routes;
 mod secrets;
 mod stand_in_host;
 mod target;
+mod traces;
 mod webhooks;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -28,7 +28,7 @@ pub mod transfer;
 use std::fmt;
 use std::time::Duration;
 
-use buslane_node::extension::{ReadReply, ReadRequest};
+use buslane_node::extension::{ReadPage, ReadReply, ReadRequest};
 use buslane_wire::Message;
 use buslane_wire::jetstream::{API_PREFIX, ErrorCode, OtherFields, parse_reply};
 use bytes::Bytes;
@@ -98,12 +98,19 @@ impl JetStream {
         stream: &StreamName,
         body: &ReadRequest,
     ) -> Result<ReadReply, Error> {
-        let request = api_request(format_args!("BUSLANE.READ.{stream}"), body)?;
-        let parse = |reply: &Bytes| match ReadReply::decode(reply) {
-            Some(found) => Ok(found),
-            None => parse_json::<Value>(reply).and(Err(Error::unavailable("unreadable messages"))),
-        };
-        self.call(request, REPEAT_AFTER, parse).await
+        let parse = |reply: &Bytes| ReadReply::decode(reply).ok_or_else(|| refused_read(reply));
+        self.call(read_request(stream, body)?, REPEAT_AFTER, parse)
+            .await
+    }
+
+    async fn read_page_from_node(
+        &self,
+        stream: &StreamName,
+        body: &ReadRequest,
+    ) -> Result<ReadPage, Error> {
+        let parse = |reply: &Bytes| ReadPage::new(reply).ok_or_else(|| refused_read(reply));
+        self.call(read_request(stream, body)?, REPEAT_AFTER, parse)
+            .await
     }
 
     /// Makes a call that is repeated only if it was refused without being processed.
@@ -246,6 +253,14 @@ async fn by<T>(
 ) -> Result<T, Error> {
     let outcome = tokio::time::timeout_at(deadline, work).await;
     outcome.unwrap_or_else(|_| Err(no_answer()))
+}
+
+fn read_request(stream: &StreamName, body: &ReadRequest) -> Result<Message, Error> {
+    api_request(format_args!("BUSLANE.READ.{stream}"), body)
+}
+
+fn refused_read(reply: &Bytes) -> Error {
+    (parse_json::<Value>(reply).err()).unwrap_or_else(|| Error::unavailable("unreadable messages"))
 }
 
 #[cfg(test)]

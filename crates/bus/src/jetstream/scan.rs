@@ -8,10 +8,11 @@
 use std::time::Duration;
 
 use buslane_node::extension::ReadRequest;
-use buslane_wire::Message;
 use buslane_wire::headers::name::{LAST_SEQUENCE, NUM_PENDING, SEQUENCE, SUBJECT, TIME_STAMP};
 use buslane_wire::jetstream::{GetRequest, StoredMessage};
+use buslane_wire::{HeaderBlock, Message, Timestamp};
 use bytes::Bytes;
+use futures_util::future::{OptionFuture, join};
 use tokio::time::timeout;
 
 use super::{Get, JetStream, api_request, steps};
@@ -22,6 +23,8 @@ use crate::{Error, Filter, StreamName};
 const REPLICA_TIMEOUT: Duration = Duration::from_secs(2);
 /// About what a direct get adds to each message.
 const DIRECT_HEADER_BYTES: usize = 512;
+/// Small enough that the node and the reader each work on a page for most of a scan.
+const OVERLAPPED_PAGE: usize = 1024;
 
 impl JetStream {
     /// Up to `limit` matches at or after the sequence `from`, with none left out. It stops short
@@ -55,6 +58,54 @@ impl JetStream {
             from = next;
         }
         Ok(found)
+    }
+
+    /// Like [`Self::scan`], but it shows `visit` each sequence, time, header block and payload. A
+    /// node reads the next page meanwhile.
+    #[doc(hidden)]
+    pub async fn scan_each(
+        &self,
+        (stream, filter): (&StreamName, &Filter),
+        from: u64,
+        (mut limit, mut max_bytes): (usize, usize),
+        mut visit: impl FnMut(u64, Timestamp, HeaderBlock<'_>, Bytes),
+    ) -> Result<(), Error> {
+        if self.bus.nats_hints().is_some() {
+            for one in Box::pin(self.scan(stream, filter, from, limit, max_bytes)).await? {
+                visit(
+                    one.seq,
+                    one.time,
+                    HeaderBlock::from_raw(&one.hdrs),
+                    one.data,
+                );
+            }
+            return Ok(());
+        }
+        let read = async |from, limit: usize, max_bytes| {
+            let request = batch_request(filter, from, limit.min(OVERLAPPED_PAGE), max_bytes);
+            self.read_page_from_node(stream, &ReadRequest::new(request))
+                .await
+        };
+        let mut next = Some(read(from, limit, max_bytes).await?);
+        while let Some(page) = next {
+            let counting = page.visit(|_, _, [_, headers, payload]| {
+                limit = limit.saturating_sub(1);
+                max_bytes = max_bytes.saturating_sub(headers.len() + payload.len());
+                Some(())
+            });
+            counting.ok_or(Error::unavailable("unreadable messages"))?;
+            let from = page.continue_from.filter(|_| limit > 0 && max_bytes > 0);
+            let reading = OptionFuture::from(from.map(|from| read(from, limit, max_bytes)));
+            let visiting = async {
+                page.visit(|sequence, time, [_, headers, payload]| {
+                    let payload = page.messages.slice_ref(payload);
+                    visit(sequence, time, HeaderBlock::from_raw(headers), payload);
+                    Some(())
+                })
+            };
+            next = join(reading, visiting).await.0.transpose()?;
+        }
+        Ok(())
     }
 
     /// How many matches there are at or after the sequence `from`. It reads the first of them, from

@@ -84,7 +84,15 @@ fn org(name: &str) -> Result<Org, Problem> {
 }
 
 async fn list_orgs(Verified(operator): Verified, query: Query) -> Result<Json<OrgList>, Problem> {
-    query.check_spelling(&["sort", "limit", "offset"])?;
+    if let Some(name) = query
+        .names()
+        .find(|name| !["sort", "limit", "offset"].contains(name))
+    {
+        return Err(Problem::field(
+            name,
+            "the parameters are sort, limit and offset",
+        ));
+    }
     let sort = query.text("sort").map_or(Ok(Sort::default()), str::parse);
     let sort = sort.map_err(|rule| Problem::field("sort", rule))?;
     let number = |name, default| {

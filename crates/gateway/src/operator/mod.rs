@@ -172,6 +172,11 @@ impl Operator {
             let checked = limit.map_or(Ok(()), |limit| quota.check(limit));
             checked.map_err(|rule| Refusal::field(quota.name(), rule))?;
         }
+        if change.suspended == Some(false) && self.queue.orgs().get(org).importing {
+            return Err(Refusal::Conflict(
+                "an import into the org has not ended; run it again, or delete the org",
+            ));
+        }
         let updating = self.queue.orgs().update(org, |settings| {
             settings.suspended = change.suspended.unwrap_or(settings.suspended);
             for (quota, limit) in &change.quotas {
@@ -181,11 +186,8 @@ impl Operator {
                 };
             }
         });
-        let settings = updating.await?;
+        updating.await?;
         match change.suspended {
-            Some(false) if settings.importing => Err(Refusal::Conflict(
-                "an import into the org has not ended; run it again, or delete the org",
-            )),
             Some(false) => self.wake(org).await,
             _ => Ok(()),
         }

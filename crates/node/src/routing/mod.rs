@@ -1,7 +1,7 @@
 //! Who receives a message: subscribers, one member of each queue group, and at most one stream.
 //!
-//! Publishers do not share a lock. Each has a [`Publisher`] that remembers its last route, and
-//! reads the table again only when the subject or the table's generation has changed.
+//! Each sender has a [`Publisher`] that remembers its last route, and locks the table
+//! only when the subject or the table's generation has changed.
 
 mod mailbox;
 mod outbox;

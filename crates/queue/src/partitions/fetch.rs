@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use buslane_bus::wire::HeaderBlock;
 use buslane_bus::{Org, Subscription};
 use futures_util::FutureExt as _;
 use futures_util::future::select_all;
@@ -16,6 +17,8 @@ use crate::{MAX_WAIT, Queue};
 
 /// In one fetch. With their envelopes, this many take about as much memory as its bytes may.
 const MAX_RECORDS: usize = 50_000;
+/// Room is made in advance for records of this size.
+const SMALL_RECORD_BYTES: usize = 192;
 /// A signal can be lost.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// After a signal that was for other partitions, so that a busy topic cannot keep a reader looking.
@@ -225,17 +228,19 @@ impl Queue {
         let (topic, from) = (&cursor.log.0, cursor.offset as u64 + 1);
         let subject = topic.partition_subject(cursor.partition)?.into();
         let most = most.min((slice.end + 1 - from).try_into().unwrap_or(most));
-        let page = (self.jetstream()).scan(&topic.stream, &subject, from, most, room.max(1));
-        let (page, mut bytes) = (page.await?, 0);
-        slice.records.reserve(page.len());
-        for message in page {
-            let (sequence, record) = (message.seq, LogRecord::of_stored(message.into()));
-            if bytes + record.size() > room && !(must_take_one && bytes == 0) {
-                break;
+        let (mut bytes, mut is_full) = (0, false);
+        slice.records.reserve(most.min(room / SMALL_RECORD_BYTES));
+        let add = |sequence: u64, time, headers: HeaderBlock<'_>, payload| {
+            let record = LogRecord::of_stored(time, headers, payload);
+            let size = record.size();
+            is_full |= bytes + size > room && !(must_take_one && bytes == 0);
+            if !is_full {
+                (bytes, slice.end) = (bytes + size, slice.end.max(sequence));
+                slice.records.push((sequence - 1, record));
             }
-            (bytes, slice.end) = (bytes + record.size(), slice.end.max(sequence));
-            slice.records.push((sequence - 1, record));
-        }
+        };
+        let jetstream = self.jetstream();
+        (jetstream.scan_each((&topic.stream, &subject), from, (most, room.max(1)), add)).await?;
         Ok(bytes)
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use buslane_bus::wire::{HeaderBlock, Timestamp};
 use bytes::Bytes;
 
-use crate::envelope::{Envelope, Stored};
+use crate::envelope::{Encoded, Envelope};
 use crate::{Encoding, RawHeader, clock};
 
 /// The header that tells a log's reader why a message is a dead letter.
@@ -63,12 +64,17 @@ impl LogRecord {
         (envelope, self.value.unwrap_or_default())
     }
 
-    pub(super) fn of_stored(stored: Stored) -> Self {
-        let envelope = stored.envelope();
-        let published_at = envelope
-            .original
-            .as_ref()
-            .map_or(stored.time, |(_, time)| *time);
+    pub(super) fn of_stored(time: Timestamp, headers: HeaderBlock<'_>, payload: Bytes) -> Self {
+        let encoded = Encoded::find(headers);
+        if encoded.text.is_none() {
+            return Self {
+                value: Some(payload),
+                timestamp: (encoded.timestamp).unwrap_or_else(|| clock::of(time) as i64),
+                ..Self::default()
+            };
+        }
+        let envelope = encoded.decode();
+        let published_at = envelope.original.as_ref().map_or(time, |(_, time)| *time);
         let key = envelope.key_bytes().map(|key| key.into_owned().into());
         let mut headers = headers_of(envelope.headers, envelope.raw_headers);
         if let Some(letter) = envelope.dead {
@@ -77,7 +83,7 @@ impl LogRecord {
         }
         Self {
             key,
-            value: (envelope.encoding != Some(Encoding::Absent)).then_some(stored.payload),
+            value: (envelope.encoding != Some(Encoding::Absent)).then_some(payload),
             headers,
             timestamp: (envelope.timestamp).unwrap_or_else(|| clock::of(published_at) as i64),
         }
@@ -104,8 +110,6 @@ fn headers_of(
 
 #[cfg(test)]
 mod tests {
-    use buslane_bus::wire::Timestamp;
-
     use super::*;
 
     #[test]
@@ -131,13 +135,9 @@ mod tests {
             };
             let (envelope, payload) = record.clone().into_stored(|name, _| name != "refused");
             assert_eq!(!envelope.raw_headers.is_empty(), is_raw);
-            let stored = Stored {
-                sequence: 1,
-                time: Timestamp::default(),
-                headers: envelope.headers(None).expect("encodable"),
-                payload,
-            };
-            assert_eq!(LogRecord::of_stored(stored), record);
+            let headers = envelope.headers(None).expect("encodable");
+            let read = LogRecord::of_stored(Timestamp::default(), headers.block(), payload);
+            assert_eq!(read, record);
         }
     }
 }

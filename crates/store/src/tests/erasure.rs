@@ -31,7 +31,7 @@ fn an_erasure_leaves_nothing_of_a_deleted_lane_while_writes_go_on() {
             }
             settle(&mut store, Pace::Busy).unwrap();
         }
-        store.delete_lane(doomed).unwrap();
+        store.drop_lane(doomed);
         store.commit().unwrap();
         assert!(any_file_holds(&disk, b"SECRET"), "seed {seed}");
 

@@ -77,3 +77,34 @@ async fn stopping_answers_a_waiting_fetch_and_then_closes() {
     assert_eq!(kafka.fetched().await, []);
     assert!(kafka.answer::<FetchRequest>(12).await.is_none());
 }
+
+#[tokio::test]
+async fn a_suspension_closes_the_orgs_connections_and_neither_it_nor_the_operator_logs_in() {
+    let (server, tenant, mut kafka) = start_with("").await;
+    let port: u16 = server
+        .kafka_port
+        .rsplit(':')
+        .next()
+        .unwrap()
+        .parse()
+        .unwrap();
+    let endpoints = json!({"natsWebsocket": false, "kafka": {"port": port, "tls": false}});
+    assert_eq!(tenant.get("/v1/endpoints").await.expect(200), endpoints);
+
+    server.set_suspended(&tenant.org, true).await;
+    assert!(kafka.answer::<FetchRequest>(12).await.is_none());
+    for token in [&tenant.token, &server.operator().token] {
+        let mut kafka = Kafka(Box::new(
+            TcpStream::connect(&server.kafka_port).await.unwrap(),
+        ));
+        kafka
+            .call(
+                1,
+                SaslHandshakeRequest::default().with_mechanism("PLAIN".into()),
+            )
+            .await;
+        let credential = format!("\0user\0{token}").into();
+        let login = SaslAuthenticateRequest::default().with_auth_bytes(credential);
+        assert_eq!(kafka.call(2, login).await.error_code, 58);
+    }
+}

@@ -189,3 +189,19 @@ async fn the_commands_pair_outlives_a_restart_and_a_rotation_but_not_its_key() {
     until("the retired key to be refused", is_refused).await;
     assert_eq!(new.names().await, ["jobs"]);
 }
+
+#[tokio::test]
+async fn a_suspended_org_is_denied_until_it_is_resumed() {
+    let (server, jobs) = start_with_queue(json!({})).await;
+    let (sqs, waiting) = (&jobs.sqs, jobs.park().await);
+    server.set_suspended(&sqs.http.org, true).await;
+    assert_refused(waiting.await.unwrap(), 403, "AccessDenied");
+    assert_refused(sqs.call("ListQueues", json!({})).await, 403, "AccessDenied");
+    server.set_suspended(&sqs.http.org, false).await;
+    let answer = sqs.call("ListQueues", json!({})).await;
+    assert_eq!(
+        answer.headers["x-request-id"],
+        answer.headers["x-amzn-requestid"]
+    );
+    answer.expect(200);
+}

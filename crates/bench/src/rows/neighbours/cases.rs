@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
 
 use super::run::Run;
-use super::{floods, groups, nats_port, quotas, timers, waiting};
+use super::{floods, groups, nats_port, operator, quotas, timers, waiting};
 
 type Load = for<'a> fn(&'a Run<'a>) -> LocalBoxFuture<'a, Result<()>>;
 
@@ -143,5 +143,10 @@ pub(super) const CASES: &[Case] = &[
         "neighbours-nats-stopped-readers",
         "Flooded readers on the NATS port that have stopped",
         |run| Box::pin(nats_port::stopped_readers(run)),
+    ),
+    case(
+        "neighbours-org-list",
+        "The operator lists 10,000 orgs",
+        |run| Box::pin(operator::listings(run)),
     ),
 ];

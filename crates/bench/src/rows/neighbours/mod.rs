@@ -8,6 +8,7 @@ mod client;
 mod floods;
 mod groups;
 mod nats_port;
+mod operator;
 mod quiet;
 mod quotas;
 mod run;

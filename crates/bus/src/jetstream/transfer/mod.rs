@@ -14,6 +14,10 @@ mod unsettled;
 
 use buslane_node::transfer::{EraseReply, EraseRequest, ProgressRequest, UNSETTLED_PER_PAGE};
 pub use buslane_node::transfer::{Progress, Unsettled};
+use buslane_wire::HeaderBlock;
+use buslane_wire::headers::name::{
+    LAST_SEQUENCE, NUM_PENDING, SEQUENCE, STREAM, SUBJECT, TIME_STAMP,
+};
 use buslane_wire::jetstream::{
     ConsumerConfig, ConsumerInfo, PageRequest, StoredMessage, StreamConfig, StreamInfo, StreamPage,
     StreamState,
@@ -204,16 +208,8 @@ impl JetStream {
         }
         let mut page = (self.scan(&stream, &all, from, PAGE_MESSAGES, PAGE_BYTES)).await?;
         if !self.bus.is_node() {
-            let added = format!("\r\nNats-Stream: {stream}\r\n");
-            let added = memchr::memmem::FinderRev::new(&added);
-            for message in &mut page {
-                if let Some(end) = added.rfind(&message.hdrs) {
-                    message.hdrs = match &message.hdrs[..end] {
-                        b"NATS/1.0" => Bytes::new(),
-                        own => [own, b"\r\n\r\n"].concat().into(),
-                    };
-                }
-            }
+            page.iter_mut()
+                .for_each(|message| remove_added_headers(&stream, message));
         }
         Ok(page)
     }
@@ -277,4 +273,36 @@ impl JetStream {
         let request = api_request(format_args!("BUSLANE.ERASE"), &EraseRequest { begin })?;
         Ok(self.read::<EraseReply>(request).await?.bytes_left)
     }
+}
+
+/// A batched direct get adds one value under each of six names, after any that the message has.
+/// The client keeps the order of a name's values, but not that of the names.
+fn remove_added_headers(stream: &StreamName, message: &mut StoredMessage) {
+    let mut pairs = Vec::from_iter(HeaderBlock::from_raw(&message.hdrs).iter());
+    let mut take = |name: &str| {
+        let last = pairs
+            .iter()
+            .rposition(|(found, _)| *found == name.as_bytes())?;
+        Some(pairs.remove(last).1)
+    };
+    let added = [
+        STREAM,
+        SUBJECT,
+        SEQUENCE,
+        TIME_STAMP,
+        NUM_PENDING,
+        LAST_SEQUENCE,
+    ]
+    .map(&mut take);
+    if added[0] != Some(stream.as_str().as_bytes()) || added.contains(&None) {
+        return;
+    }
+    let lines = pairs
+        .iter()
+        .flat_map(|&(name, value)| [name, b": ", value, b"\r\n"]);
+    let lines = Vec::from_iter(lines).concat();
+    message.hdrs = match lines.is_empty() {
+        true => Bytes::new(),
+        false => [b"NATS/1.0\r\n", &lines[..], b"\r\n"].concat().into(),
+    };
 }

@@ -37,20 +37,23 @@ fn write_batch(out: &mut Vec<u8>, records: &[(u64, LogRecord)]) {
     // No producer, epoch or sequence.
     out.put_bytes(0xff, 14);
     out.put_i32(records.len() as i32);
-    let mut body = Vec::new();
     for (offset, record) in records {
-        body.clear();
-        body.put_u8(0);
-        put_varint(&mut body, record.timestamp.wrapping_sub(first.timestamp));
-        put_varint(&mut body, (offset - base) as i64);
-        put_sized(&mut body, record.key.as_deref());
-        put_sized(&mut body, record.value.as_deref());
-        put_varint(&mut body, record.headers.len() as i64);
-        for (name, value) in &record.headers {
-            put_sized(&mut body, Some(name.as_bytes()));
-            put_sized(&mut body, value.as_deref());
-        }
-        put_sized(out, Some(&body));
+        let (key, value) = (record.key.as_deref(), record.value.as_deref());
+        let time = record.timestamp.wrapping_sub(first.timestamp);
+        let (delta, count) = ((offset - base) as i64, record.headers.len() as i64);
+        let headers = (record.headers.iter())
+            .flat_map(|(name, value)| [Some(name.as_bytes()), value.as_deref()]);
+        let numbers = varint_bytes(time) + varint_bytes(delta) + varint_bytes(count);
+        let sized =
+            sized_bytes(key) + sized_bytes(value) + headers.clone().map(sized_bytes).sum::<usize>();
+        put_varint(out, (1 + numbers + sized) as i64);
+        out.push(0);
+        put_varint(out, time);
+        put_varint(out, delta);
+        put_sized(out, key);
+        put_sized(out, value);
+        put_varint(out, count);
+        headers.for_each(|part| put_sized(out, part));
     }
     let batch = &mut out[start..];
     let (length, checksum) = (
@@ -61,8 +64,20 @@ fn write_batch(out: &mut Vec<u8>, records: &[(u64, LogRecord)]) {
     batch[CHECKED_FROM - 4..CHECKED_FROM].copy_from_slice(&checksum.to_be_bytes());
 }
 
+fn zigzag(value: i64) -> u64 {
+    (value << 1 ^ value >> 63) as u64
+}
+
+fn varint_bytes(value: i64) -> usize {
+    (zigzag(value) | 1).ilog2() as usize / 7 + 1
+}
+
+fn sized_bytes(bytes: Option<&[u8]>) -> usize {
+    bytes.map_or(1, |bytes| varint_bytes(bytes.len() as i64) + bytes.len())
+}
+
 fn put_varint(out: &mut Vec<u8>, value: i64) {
-    let mut rest = (value << 1 ^ value >> 63) as u64;
+    let mut rest = zigzag(value);
     while rest >= 0x80 {
         out.push(rest as u8 | 0x80);
         rest >>= 7;

@@ -9,7 +9,7 @@ use crate::engine::Engine;
 use crate::limits;
 use crate::transfer::{EraseReply, EraseRequest, Progress, ProgressRequest, UNSETTLED_PER_PAGE};
 
-const DONE: &[u8] = b"{}";
+const DONE: &[u8] = br#"{"success":true}"#;
 
 impl Engine {
     /// `target` is the request's subject from the stream's name on.

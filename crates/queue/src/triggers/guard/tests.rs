@@ -13,7 +13,7 @@ fn org(name: &str) -> Org {
 fn guard(allowed: &[&str], own: &[&str]) -> Guard {
     let allow = |range: &&str| Allowance::for_all(range.parse().expect("a range"));
     Guard {
-        allowed: allowed.iter().map(allow).collect(),
+        allowed: Vec::from_iter(allowed.iter().map(allow)).into(),
         own: own.iter().map(|own| own.parse().expect("valid")).collect(),
         is_of_this_machine: |ip| MACHINE.contains(&ip.to_string().as_str()),
     }
@@ -63,7 +63,7 @@ fn the_addresses_next_to_those_ranges_are_public() {
 fn an_allowance_opens_only_its_range_to_only_its_orgs() {
     let mut guard = guard(&["10.1.0.0/16", "192.168.0.5"], &[]);
     let range = "fd00::/8".parse().expect("a range");
-    guard.allowed.extend([
+    guard.allowed.get_mut().extend([
         Allowance::for_orgs(range, vec![org("acme")]),
         Allowance::for_orgs("127.0.0.0/8".parse().expect("a range"), vec![org("acme2")]),
     ]);
