@@ -3,7 +3,10 @@
 //! With `--bus-url` it dials that. Otherwise it opens the store itself, or, if a server has that
 //! locked, dials the broker port that the server recorded in the data directory.
 
+use std::fs::DirBuilder;
 use std::io::Write as _;
+use std::os::unix::fs::DirBuilderExt as _;
+use std::path::Path;
 
 use anyhow::{Context as _, ensure};
 use buslane_api::identity::Keyring;
@@ -84,15 +87,18 @@ impl Attachment {
         Ok(config)
     }
 
-    /// The deployment's key. A new one would read none of its secrets.
+    /// For a deployment that has never been served.
+    pub(super) fn create_store(&self) -> anyhow::Result<()> {
+        let directory = self.deployment.store_directory();
+        let created = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&directory);
+        created.with_context(|| format!("cannot make {}", directory.display()))
+    }
+
     pub(super) fn keyring(&self) -> anyhow::Result<Keyring> {
-        let path = self.deployment.signing_key_path();
-        ensure!(
-            path.exists(),
-            "there is no signing key {}; give the server's --data-dir, --signing-key or --config",
-            path.display()
-        );
-        Ok(Keyring::open(&path)?)
+        existing_keyring(&self.deployment.signing_key_path())
     }
 
     async fn dial_server(&self) -> anyhow::Result<Bus> {
@@ -105,4 +111,14 @@ impl Attachment {
         );
         Ok(bus)
     }
+}
+
+/// A new key would read none of a deployment's secrets.
+pub(super) fn existing_keyring(path: &Path) -> anyhow::Result<Keyring> {
+    ensure!(
+        path.exists(),
+        "there is no signing key {}; give the server's --data-dir, --signing-key or --config",
+        path.display()
+    );
+    Ok(Keyring::open(path)?)
 }

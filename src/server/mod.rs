@@ -33,7 +33,7 @@ use buslane_api::Cors;
 use buslane_api::ports::{Endpoints, KafkaEndpoint, NatsEndpoint};
 use buslane_bus::coordination::Orgs;
 use buslane_gateway::Gateway;
-use buslane_gateway::identity::{Authenticator, Issuers, Keyring};
+use buslane_gateway::identity::{Authenticator, Issuers};
 use buslane_gateway::operator::tell_quotas;
 use buslane_node::Node;
 use buslane_queue::{Queue, TriggerOptions, Triggers};
@@ -107,20 +107,9 @@ pub(crate) fn check(options: &Options, mut sections: Sections) -> anyhow::Result
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
     runtime.block_on(async {
         Plan::check(options, &mut sections).await?;
-        if options.deployment.signing_key_path().exists() {
-            open_keyring(options)?;
-        }
         anyhow::Ok(Issuers::check(sections.issuers).await?)
     })?;
     writeln!(io::stdout(), "the settings are valid").context("cannot print the result")
-}
-
-fn open_keyring(options: &Options) -> anyhow::Result<Keyring> {
-    let flag = match options.deployment.signing_key {
-        Some(_) => "--signing-key",
-        None => "--data-dir",
-    };
-    Keyring::open(&options.deployment.signing_key_path()).context(flag)
 }
 
 struct Running {
@@ -194,7 +183,7 @@ async fn start(
         CancellationToken::new(),
     ));
 
-    let keyring = open_keyring(options)?;
+    let keyring = plan::open_keyring(options)?;
     let authenticator = Authenticator::new(&keyring, sections.issuers).await?;
 
     let (bus, node, bus_url, is_first_start) = match plan.bus {

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
-use anyhow::ensure;
+use anyhow::{Context as _, bail, ensure};
+use buslane_gateway::identity::Keyring;
 use buslane_queue::Backend;
 
 use super::embedded::EmbeddedBus;
@@ -52,6 +53,16 @@ impl Plan {
             kafka.kafka_advertise.is_none() || kafka.kafka_port.is_some(),
             "--kafka-advertise needs --kafka-port"
         );
+        check_ports_differ(options)?;
+        let directory = &options.deployment.data_dir;
+        ensure!(
+            directory.is_dir() || !directory.exists() || matches!(bus, BusPlan::Outside(_)),
+            "--data-dir: {} is not a directory",
+            directory.display()
+        );
+        if options.deployment.signing_key_path().exists() {
+            open_keyring(options)?;
+        }
         Ok(Self {
             bus,
             backends,
@@ -69,4 +80,37 @@ impl Plan {
         };
         [self.identity.clone(), broker]
     }
+}
+
+pub(super) fn open_keyring(options: &Options) -> anyhow::Result<Keyring> {
+    let flag = match options.deployment.signing_key {
+        Some(_) => "--signing-key",
+        None => "--data-dir",
+    };
+    Keyring::open(&options.deployment.signing_key_path()).context(flag)
+}
+
+/// The ports of one host, of which 0 is a free one.
+fn check_ports_differ(options: &Options) -> anyhow::Result<()> {
+    let Options { http, bus, .. } = options;
+    let ports = [
+        ("--port", &http.host, Some(http.port)),
+        ("--nats-port", &http.host, options.nats.nats_port),
+        ("--kafka-port", &http.host, options.kafka.kafka_port),
+        ("--ops-port", &http.ops_host, Some(http.ops_port)),
+        (
+            "--bus-port",
+            &bus.bus_host,
+            bus.bus_url.is_empty().then_some(bus.bus_port),
+        ),
+    ];
+    let mut taken = BTreeMap::new();
+    for (flag, host, port) in ports {
+        if let Some(port @ 1..) = port
+            && let Some(other) = taken.insert((host, port), flag)
+        {
+            bail!("{other} and {flag} are both {port}");
+        }
+    }
+    Ok(())
 }

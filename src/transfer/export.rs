@@ -43,9 +43,16 @@ pub(crate) async fn export(
     path: &Path,
 ) -> anyhow::Result<Option<Exported>> {
     let cannot_write = || format!("cannot write {}", path.display());
+    ensure!(
+        path != Path::new("-"),
+        "an archive is written to a file, not to stdout"
+    );
     ensure!(!path.exists(), "{} exists; name a new file", path.display());
     let (settings, mut holdings) = (session.orgs().get(org), session.holdings(org).await?);
-    ensure!(!settings.importing, "an import into {org} has not ended");
+    ensure!(
+        settings.importer.is_none(),
+        "an import into {org} has not ended"
+    );
     if holdings.is_empty() {
         return Ok(None);
     }

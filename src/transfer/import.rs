@@ -12,11 +12,12 @@ use anyhow::{Context as _, bail, ensure};
 use buslane_bus::transfer::{ConsumerImage, Renaming, StreamImage};
 use buslane_bus::wire::jetstream::{StoredMessage, StreamState};
 use buslane_bus::{Org, StreamName};
-use buslane_gateway::identity::{TokenId, revoke, revoked_tokens};
+use buslane_gateway::identity::{Keyring, TokenId, revoke, revoked_tokens};
 use futures_util::{StreamExt as _, TryStreamExt as _, stream};
 use serde::Serialize;
 
 use super::archive::{Header, Reader, Record, Trailer};
+use super::presence::Presence;
 use super::{LEFT_BEHIND, Session, progress_bar};
 
 const OUT_OF_ORDER: &str = "the archive is damaged: its records are out of order";
@@ -39,6 +40,7 @@ pub(crate) async fn import(
     session: &Session,
     path: &Path,
     org: Option<&Org>,
+    old_key: Option<&Keyring>,
 ) -> anyhow::Result<Imported> {
     let named = || path.display().to_string();
     let file = File::open(path).with_context(|| format!("cannot read {}", named()))?;
@@ -47,21 +49,40 @@ pub(crate) async fn import(
     bus.jetstream().check_restorable()?;
     ensure!(
         survey.largest <= bus.max_payload(),
-        "the archive has a message of {} bytes, and this bus takes at most {}; raise its max_payload",
+        "the archive has a message of {} bytes, and this bus takes at most {}; raise its --max-payload",
         survey.largest,
         bus.max_payload()
     );
-    reserve(session, org).await?;
+    let presence = Presence::announce(bus).await?;
+    reserve(session, org, &presence.id).await?;
     let mut made = Vec::new();
-    let unreadable_triggers = match write(session, (&file, &survey), &mut made).await {
+    let writing = async {
+        write(session, (&file, &survey), &mut made).await?;
+        let unreadable = (session.triggers).adopt(org, &survey.from, old_key.map(Keyring::secret));
+        let unreadable = unreadable.await?;
+        session.operator.wake(org).await?;
+        let held = HashSet::<_>::from_iter(streams_of(session, org).await?);
+        ensure!(
+            made.iter().all(|it| held.contains(it)),
+            "{org} was deleted meanwhile"
+        );
+        ensure!(
+            is_importer(session, org, &presence.id).await?,
+            "another command has taken {org} over"
+        );
+        Ok(unreadable)
+    };
+    let unreadable_triggers = match writing.await {
         Ok(unreadable) => unreadable,
         Err(error) => {
-            return Err(error.context(match undo(session, org, made).await {
-                Ok(()) => format!("nothing is imported into {org}"),
-                Err(_) => {
-                    format!("the import broke off, and {org} is suspended until it is run again")
-                }
-            }));
+            return Err(
+                error.context(match undo(session, org, &presence.id, made).await {
+                    Ok(()) => format!("nothing is imported into {org}"),
+                    Err(_) => format!(
+                        "the import broke off, and {org} is suspended until it is run again"
+                    ),
+                }),
+            );
         }
     };
     let finishing = session.orgs().update(org, |settings| {
@@ -69,45 +90,60 @@ pub(crate) async fn import(
             settings.quotas.entry(name.clone()).or_insert(*limit);
         }
         settings.suspended |= survey.header.suspended;
-        settings.importing = false;
+        settings.importer = None;
     });
+    let suspended = finishing.await?.suspended;
+    let mut notes = survey.notes.clone();
+    if !suspended && !session.triggers.list(org, 0, 1).await?.triggers.is_empty() {
+        notes.push(format!(
+            "The triggers of {org} now call the same targets as the original's."
+        ));
+    }
     Ok(Imported {
-        suspended: finishing.await?.suspended,
+        suspended,
         org: org.to_string(),
         streams: survey.states.len() as u64,
         messages: survey.messages(),
         of_one_moment: survey.trailer.of_one_moment,
         unreadable_triggers,
-        notes: survey.notes,
+        notes,
     })
 }
 
-/// Leaves the org empty and marked, or else as it was.
-async fn reserve(session: &Session, org: &Org) -> anyhow::Result<()> {
-    let streams = async || {
-        let holdings = session.holdings(org).await?.into_iter();
-        anyhow::Ok(Vec::from_iter(holdings.map(|(_, holding)| holding.stream)))
-    };
-    if session.orgs().get(org).importing {
-        return delete(session, streams().await?).await;
-    }
-    if streams().await?.is_empty() {
-        session.orgs().update(org, |it| it.importing = true).await?;
-        // Its tokens worked until a moment ago.
-        if streams().await?.is_empty() {
-            return Ok(());
+async fn streams_of(session: &Session, org: &Org) -> anyhow::Result<Vec<StreamName>> {
+    let holdings = session.holdings(org).await?.into_iter();
+    Ok(holdings.map(|(_, holding)| holding.stream).collect())
+}
+
+async fn is_importer(session: &Session, org: &Org, id: &str) -> anyhow::Result<bool> {
+    session.orgs().refresh().await?;
+    Ok(session.orgs().get(org).importer.as_deref() == Some(id))
+}
+
+/// Leaves the org empty and marked with `id`, or else as it was.
+async fn reserve(session: &Session, org: &Org, id: &str) -> anyhow::Result<()> {
+    let broken = session.broken_import(org).await?;
+    if broken.is_some() || streams_of(session, org).await?.is_empty() {
+        let is_ours = session
+            .replace_importer(org, (broken.as_deref(), Some(id)))
+            .await?;
+        ensure!(is_ours, "another import into {org} has begun");
+        let streams = streams_of(session, org).await?;
+        // Otherwise it has used its tokens, which worked until a moment ago.
+        if broken.is_some() || streams.is_empty() {
+            return delete(session, streams).await;
         }
-        undo(session, org, Vec::new()).await?;
+        undo(session, org, id, Vec::new()).await?;
     }
     bail!("{org} is not empty; import it --as another org, or delete {org} first")
 }
 
-async fn undo(session: &Session, org: &Org, made: Vec<StreamName>) -> anyhow::Result<()> {
-    delete(session, made).await?;
-    session
-        .orgs()
-        .update(org, |it| it.importing = false)
-        .await?;
+/// A command that was cut off from the bus may have been taken for crashed, and must touch nothing.
+async fn undo(session: &Session, org: &Org, id: &str, made: Vec<StreamName>) -> anyhow::Result<()> {
+    if is_importer(session, org, id).await? {
+        delete(session, made).await?;
+        session.replace_importer(org, (Some(id), None)).await?;
+    }
     Ok(())
 }
 
@@ -118,19 +154,22 @@ async fn delete(session: &Session, streams: Vec<StreamName>) -> anyhow::Result<(
     Ok(())
 }
 
-/// Returns how many triggers have secrets that cannot be read here.
 async fn write(
     session: &Session,
     (file, survey): (&File, &Survey),
     made: &mut Vec<StreamName>,
-) -> anyhow::Result<usize> {
+) -> anyhow::Result<()> {
     let (bus, jetstream) = (&session.bus, session.bus.jetstream());
     let known =
         HashSet::<String>::from_iter(revoked_tokens(bus).await?.iter().map(ToString::to_string));
-    let new = survey
+    let mut new = survey
         .revoked
         .iter()
         .filter(|id| !known.contains(&id.to_string()));
+    // Alone, since it may make the registry, which takes no write until it has a leader.
+    if let Some(first) = new.next() {
+        revoke(bus, first).await?;
+    }
     let revocations = stream::iter(new).map(|id| revoke(bus, id));
     revocations
         .buffer_unordered(REVOCATIONS_AT_ONCE)
@@ -155,9 +194,7 @@ async fn write(
         };
         (writing.await).with_context(|| format!("cannot write the stream {}", image.stream()))?;
     }
-    let unreadable = session.triggers.adopt(&survey.to, &survey.from).await?;
-    session.operator.wake(&survey.to).await?;
-    Ok(unreadable)
+    Ok(jetstream.await_restored(made).await?)
 }
 
 /// What a whole reading has found.

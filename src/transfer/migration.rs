@@ -20,6 +20,7 @@ use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
+use super::presence::{Presence, is_running};
 use super::verify::verify;
 use super::{LEFT_BEHIND, is_known_platform_stream, progress_bar};
 use crate::output;
@@ -67,8 +68,26 @@ impl Journal {
 
     async fn set_status(&self, source: &str, is_done: bool) -> Result<(), Error> {
         let source = source.to_owned();
-        self.0.create().await?;
         self.0.register(STATUS, &Status { source, is_done }).await
+    }
+
+    /// Of two commands that run at once, the one that noted itself later is refused.
+    async fn claim(&self, bus: &Bus) -> anyhow::Result<Presence> {
+        let (presence, mut runs) = (Presence::announce(bus).await?, Vec::new());
+        self.0.create().await?;
+        self.0
+            .register(&format!("run.{}", presence.id), &true)
+            .await?;
+        self.0
+            .read("run.*", &mut 0, |entry| runs.push(entry.name().to_owned()))
+            .await?;
+        for id in runs.iter().take_while(|id| **id != presence.id) {
+            ensure!(
+                !is_running(bus, id).await?,
+                "another migration to this cluster is running"
+            );
+        }
+        Ok(presence)
     }
 
     /// With the store's fingerprint, so that what was copied from another counts for nothing.
@@ -135,13 +154,20 @@ pub(crate) async fn migrate(
     );
     let mut present = target.jetstream().all_streams().await?;
     present.retain(|stream| stream.as_str() != STREAM);
+    let unfinished = status.filter(|status| !status.is_done);
+    if unfinished.is_none() {
+        check_empty(target, &present).await?;
+    }
+    let claiming = journal.claim(target).await;
+    let _presence =
+        claiming.with_context(|| format!("cannot begin with --replicas {}", target.replicas()))?;
     let mut copied = HashSet::new();
-    match status.filter(|status| !status.is_done) {
-        None => check_empty(target, &present).await?,
+    match unfinished {
         Some(status) if status.source == store => copied = journal.copied(&store).await?,
         Some(_) => {
             output::note("The store has changed since the last attempt, so this one begins again.")
         }
+        None => {}
     }
     journal.set_status(&store, false).await?;
 
@@ -190,6 +216,12 @@ pub(crate) async fn migrate(
             reported = Instant::now();
         }
     }
+    let names = Vec::from_iter(streams.iter().map(|(stream, _)| stream.clone()));
+    target
+        .jetstream()
+        .await_restored(&names)
+        .await
+        .context(broke_off)?;
     journal.set_status(&store, true).await.context(broke_off)?;
     Ok(migrated)
 }

@@ -5,6 +5,7 @@
 //! | `archive` | The file that holds one org |
 //! | `export`, `import` | An org to that file, and back |
 //! | `migration` | A whole store to a cluster |
+//! | `presence` | Keeping two of these commands apart |
 //! | `verify` | Comparing a copy with its original |
 //!
 //! All state lives in streams and their consumers, which are copied without being understood. So a
@@ -15,7 +16,10 @@ mod archive;
 mod export;
 mod import;
 mod migration;
+mod presence;
 mod verify;
+
+use std::cell::Cell;
 
 use anyhow::ensure;
 use buslane_bus::coordination::{ORGS_STREAM, Orgs};
@@ -61,6 +65,7 @@ impl Session {
         keyring: Option<&Keyring>,
         configured: Quotas,
     ) -> anyhow::Result<Self> {
+        check_no_migration(&bus).await?;
         let (orgs, stopped) = (Orgs::new(&bus), CancellationToken::new());
         orgs.refresh().await?;
         stopped.cancel();
@@ -77,6 +82,36 @@ impl Session {
 
     pub(crate) fn orgs(&self) -> &Orgs {
         self.queue.orgs()
+    }
+
+    /// Refuses an org into which an import is running. Returns the id of one that broke off.
+    pub(crate) async fn broken_import(&self, org: &Org) -> anyhow::Result<Option<String>> {
+        self.orgs().refresh().await?;
+        let importer = self.orgs().get(org).importer;
+        if let Some(id) = &importer {
+            ensure!(
+                !presence::is_running(&self.bus, id).await?,
+                "an import into {org} is running; wait for it, or stop it"
+            );
+        }
+        Ok(importer)
+    }
+
+    /// Sets who imports into an org, and returns whether `old` still did.
+    pub(crate) async fn replace_importer(
+        &self,
+        org: &Org,
+        (old, new): (Option<&str>, Option<&str>),
+    ) -> anyhow::Result<bool> {
+        let was_old = Cell::new(false);
+        let replacing = self.orgs().update(org, |settings| {
+            was_old.set(settings.importer.as_deref() == old);
+            if was_old.get() {
+                settings.importer = new.map(str::to_owned);
+            }
+        });
+        replacing.await?;
+        Ok(was_old.get())
     }
 
     /// Every stream of an org, each with its namespace.

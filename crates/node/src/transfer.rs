@@ -2,7 +2,7 @@
 //!
 //! | Subject after `$JS.API.BUSLANE.` | Request | Reply |
 //! |---|---|---|
-//! | `LOAD.<stream>.<sequence>.<time>.<subject>` | The message, stored as it is | Success |
+//! | `LOAD.<stream>.<sequence>.<time>.<header bytes>.<subject>` | The header block and the payload, stored as they are | Success |
 //! | `LOAD.<stream>.<sequence>.<time>` | Nothing: it uses up the sequences to this one | Success |
 //! | `PROGRESS.<stream>.<consumer>` | [`ProgressRequest`] | [`Progress`] |
 //! | `PLACE.<stream>.<consumer>` | [`Progress`], added to a consumer that nobody has read | Success |

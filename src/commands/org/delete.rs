@@ -43,14 +43,12 @@ pub(super) async fn run(
         org: org.to_string(),
         ..Removed::default()
     };
+    let importer = session.broken_import(org).await?;
     let held_anything = delete(session, org, &mut removed).await?;
-    let settings = session.orgs().get(org);
-    if settings.importing {
-        session
-            .orgs()
-            .update(org, |it| it.importing = false)
-            .await?;
+    if let Some(id) = &importer {
+        session.replace_importer(org, (Some(id), None)).await?;
     }
+    let settings = session.orgs().get(org);
     // Also if nothing was held, since an earlier deletion may have left its bytes.
     if erases && session.bus.is_node() {
         erase(&session.bus).await?;
@@ -100,7 +98,7 @@ async fn delete(session: &Session, org: &Org, removed: &mut Removed) -> anyhow::
             (round, held_anything) = (round + 1, true);
             ensure!(round <= MAX_ROUNDS, busy(org));
             // An import that broke off has left records without their streams.
-            if !session.orgs().get(org).importing {
+            if session.broken_import(org).await?.is_none() {
                 delete_queues(session, namespace, removed).await?;
             }
             delete_streams(&session.bus, namespace, removed).await?;

@@ -10,7 +10,7 @@ use buslane_bus::Org;
 use buslane_gateway::operator::{OrgChange, Sort, parse_limit, parse_quota};
 use buslane_gateway::{Quota, Quotas};
 
-use super::attach::Attachment;
+use super::attach::{Attachment, existing_keyring};
 use crate::output::Format;
 use crate::transfer::{self, Session};
 
@@ -66,6 +66,9 @@ pub(super) enum Command {
         /// The org to make of it [default: the one that was exported]
         #[arg(long = "as", value_name = "ORG", value_parser = buslane_bus::org)]
         org: Option<Org>,
+        /// The signing key of the deployment that made the archive, if that differs, for its triggers
+        #[arg(long, value_name = "FILE")]
+        old_key: Option<PathBuf>,
         #[command(flatten)]
         common: Common,
     },
@@ -126,6 +129,9 @@ pub(super) fn run(command: &Command, configured: Quotas) -> anyhow::Result<()> {
     let format = if *json { Format::Json } else { Format::Text };
     let needs_key = matches!(command, Delete { .. } | Import { .. });
     let keyring = needs_key.then(|| attachment.keyring()).transpose()?;
+    if matches!(command, Import { .. }) && attachment.bus.bus_url.is_empty() {
+        attachment.create_store()?;
+    }
     attachment.run(async |bus| {
         let session = Session::open(bus, keyring.as_ref(), configured).await?;
         let outcome = perform(command, &session, format).await;
@@ -165,9 +171,16 @@ async fn perform(command: &Command, session: &Session, format: Format) -> anyhow
             let exported = transfer::export(session, org, file).await?;
             report::export(format, &exported.ok_or(HoldsNothing(org.clone()))?, file)
         }
-        Command::Import { file, org, .. } => report::import(
-            format,
-            &transfer::import(session, file, org.as_ref()).await?,
-        ),
+        Command::Import {
+            file, org, old_key, ..
+        } => {
+            let old_key = old_key
+                .as_deref()
+                .map(existing_keyring)
+                .transpose()
+                .context("--old-key")?;
+            let imported = transfer::import(session, file, org.as_ref(), old_key.as_ref()).await?;
+            report::import(format, &imported)
+        }
     }
 }

@@ -73,6 +73,7 @@ pub(super) fn show(format: Format, details: &OrgDetails) -> anyhow::Result<()> {
         return output::json(details);
     }
     let report = &details.report;
+    note_if_empty(report);
     print_orgs([report].into_iter())?;
     let quota = |quota: &Quota| {
         let is_stored = report.quotas.contains_key(quota.name());
@@ -115,12 +116,16 @@ pub(super) fn show(format: Format, details: &OrgDetails) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub(super) fn suspension(format: Format, details: &OrgDetails) -> anyhow::Result<()> {
-    let report = &details.report;
-    // Otherwise a misspelt name passes for a suspension.
+/// Otherwise a misspelt name passes for an org.
+fn note_if_empty(report: &OrgReport) {
     if report.usage.values().all(|used| *used == 0) {
         output::note(format_args!("{} holds nothing.", report.org));
     }
+}
+
+pub(super) fn suspension(format: Format, details: &OrgDetails) -> anyhow::Result<()> {
+    let report = &details.report;
+    note_if_empty(report);
     let verb = if report.suspended {
         "suspended"
     } else {
@@ -168,7 +173,7 @@ pub(super) fn import(format: Format, imported: &Imported) -> anyhow::Result<()> 
     }
     if imported.unreadable_triggers > 0 {
         output::note(format_args!(
-            "The secrets of {} were encrypted under another signing key. Give each its secret and headers again.",
+            "Another signing key encrypted the targets of {}. Delete the org and import it with --old-key, or give each its target again.",
             count(imported.unreadable_triggers as u64, "trigger")
         ));
     }

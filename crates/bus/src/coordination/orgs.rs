@@ -33,14 +33,14 @@ pub struct OrgSettings {
     pub quotas: BTreeMap<String, Option<u64>>,
     /// Whether the operator has suspended it.
     pub suspended: bool,
-    /// Whether an import into it has begun and not ended, which suspends it too.
-    pub importing: bool,
+    /// Names the command whose import into it has begun and not ended, which suspends it too.
+    pub importer: Option<String>,
 }
 
 impl OrgSettings {
     /// Whether it is suspended for either reason.
     pub fn is_closed(&self) -> bool {
-        self.suspended || self.importing
+        self.suspended || self.importer.is_some()
     }
 }
 

@@ -172,7 +172,7 @@ impl Operator {
             let checked = limit.map_or(Ok(()), |limit| quota.check(limit));
             checked.map_err(|rule| Refusal::field(quota.name(), rule))?;
         }
-        if change.suspended == Some(false) && self.queue.orgs().get(org).importing {
+        if change.suspended == Some(false) && self.queue.orgs().get(org).importer.is_some() {
             return Err(Refusal::Conflict(
                 "an import into the org has not ended; run it again, or delete the org",
             ));
@@ -243,7 +243,7 @@ impl Operator {
             dead_letters: summary.dead_letters,
             failing: summary.failing,
             suspended: settings.is_closed(),
-            importing: settings.importing,
+            importing: settings.importer.is_some(),
             partial: tally.is_partial,
             quotas: (settings.quotas.into_iter())
                 .map(|(name, limit)| (name, limit.map_or(UNLIMITED.into(), Into::into)))

@@ -6,7 +6,7 @@ use buslane_bus::Org;
 
 use super::catalog::{ALL_TRIGGERS, Key};
 use super::record::Record;
-use super::{TriggerState, Triggers};
+use super::{Cipher, TriggerState, Triggers};
 use crate::error::Result;
 use crate::{OrgSummary, Queue};
 
@@ -21,20 +21,22 @@ impl Triggers {
     }
 
     /// Makes the triggers that were imported into `org` known to all instances. Their secrets are
-    /// bound to the org that they were exported `from`, and are encrypted anew.
+    /// bound to the org that they were exported `from`, and to that deployment's `secret` if it
+    /// had another, and are encrypted anew.
     ///
     /// Returns how many have secrets that this deployment's key cannot read.
     #[doc(hidden)]
-    pub async fn adopt(&self, org: &Org, from: &Org) -> Result<usize> {
+    pub async fn adopt(&self, org: &Org, from: &Org, secret: Option<&[u8; 32]>) -> Result<usize> {
+        let foreign = secret.map(Cipher::new);
         let (cipher, mut unreadable) = (&self.0.cipher, 0);
         for name in self.names(org).await? {
             let key = Key::new(org, &name);
             let Some(config) = self.load(&key).await?.map(|entry| entry.value.config) else {
                 continue;
             };
-            match cipher.open(from, &config) {
+            match foreign.as_ref().unwrap_or(cipher).open(from, &config) {
                 None => unreadable += 1,
-                Some(_) if org == from => {}
+                Some(_) if org == from && foreign.is_none() => {}
                 Some(secrets) => {
                     let sealed = cipher.seal(org, config.id, &secrets)?;
                     let replace = |record: &mut Record| record.config.sealed.clone_from(&sealed);

@@ -92,7 +92,7 @@ impl Restore<'_> {
         }
     }
 
-    /// Returns once every replica has the stream and its consumers.
+    /// Returns once the stream and its consumers have leaders. See also [`JetStream::await_restored`].
     pub async fn finish(self) -> Result<(), Error> {
         let (jetstream, image) = (self.jetstream, self.image);
         match self.upload {
@@ -100,9 +100,8 @@ impl Restore<'_> {
             None => jetstream.finish_loading(image).await?,
         }
         let name = image.stream();
-        if image.config.sealed {
-            let mut config = jetstream.config_to_create(image);
-            config.sealed = true;
+        let config = jetstream.final_config(image);
+        if config != jetstream.config_to_create(image) {
             let request = api_request(format_args!("STREAM.UPDATE.{name}"), &config)?;
             jetstream.write::<StreamInfo>(request).await?;
         }
@@ -257,14 +256,22 @@ impl JetStream {
         })
     }
 
-    /// A stream cannot be made sealed.
-    fn config_to_create(&self, image: &StreamImage) -> StreamConfig {
+    fn final_config(&self, image: &StreamImage) -> StreamConfig {
         StreamConfig {
             num_replicas: self.bus.replicas().into(),
-            sealed: false,
             other: Default::default(),
             ..image.config.clone()
         }
+    }
+
+    /// A stream cannot be made sealed, and it may hold more than limits that were lowered allow.
+    fn config_to_create(&self, image: &StreamImage) -> StreamConfig {
+        let mut config = self.final_config(image);
+        (config.sealed, config.max_msg_size) = (false, config.max_msg_size.min(-1));
+        if config.max_consumers < image.consumers.len() as i64 {
+            config.max_consumers = config.max_consumers.min(-1);
+        }
+        config
     }
 
     /// On a buslane node, begins an erasure or asks how many bytes it has yet to copy.

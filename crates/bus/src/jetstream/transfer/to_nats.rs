@@ -9,6 +9,7 @@ use std::time::Duration;
 use buslane_wire::Message;
 use buslane_wire::jetstream::{ErrorCode, StoredMessage};
 use bytes::Bytes;
+use futures_util::{StreamExt as _, TryStreamExt as _, stream};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -17,12 +18,17 @@ use tokio::time::{Instant, sleep};
 use super::StreamImage;
 use super::snapshot::{self, Snapshot};
 use crate::jetstream::{JetStream, api_request, bare_request, by, parse_json};
-use crate::{Backoff, Error};
+use crate::{Backoff, Error, StreamName};
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// For a cluster that is busy with many new streams. Replicas get it anew whenever they advance.
 const TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
+/// A replica whose first request for a restored stream went unheard repeats it after five seconds.
+/// Until then the leader shows it as current.
+const CATCH_UP_START: Duration = Duration::from_secs(6);
+const CATCH_UP_ROUNDS: usize = 10;
+const INFOS_AT_ONCE: usize = 16;
 const LEAST_VERSION: (u32, u32) = (2, 15);
 
 pub(super) fn check_version(version: &str) -> Result<(), Error> {
@@ -135,18 +141,39 @@ struct Replica {
 }
 
 impl JetStream {
+    /// Call it after the last restore. It returns once every replica has each of the streams.
+    #[doc(hidden)]
+    pub async fn await_restored(&self, streams: &[StreamName]) -> Result<(), Error> {
+        if self.bus.is_node() || self.bus.replicas() == 1 {
+            return Ok(());
+        }
+        // A server catches up with only some streams at once, so one that lagged may have hidden more.
+        for _ in 0..CATCH_UP_ROUNDS {
+            sleep(CATCH_UP_START).await;
+            let wait = async |stream| self.await_replicas(&format!("STREAM.INFO.{stream}")).await;
+            let waits = stream::iter(streams)
+                .map(wait)
+                .buffer_unordered(INFOS_AT_ONCE);
+            if !waits.try_collect::<Vec<_>>().await?.contains(&true) {
+                return Ok(());
+            }
+        }
+        Err(Error::unavailable("the replicas do not catch up"))
+    }
+
     /// Waits until the info that `operation` gives has a leader, and no replica that is behind.
-    async fn await_replicas(&self, operation: &str) -> Result<(), Error> {
+    /// Returns whether one lacked messages.
+    async fn await_replicas(&self, operation: &str) -> Result<bool, Error> {
         let (mut deadline, mut least_lag, mut backoff) = (Instant::now() + TIMEOUT, u64::MAX, POLL);
         loop {
             let request = bare_request(format_args!("{operation}"));
             let info = self.call(request, Duration::from_secs(1), parse_json::<Replicated>);
             let failure = match info.await.map(|info| info.cluster) {
-                Ok(None) => return Ok(()),
+                Ok(None) => return Ok(false),
                 Ok(Some(Peers { leader, replicas })) => {
                     let lag = replicas.iter().map(|one| one.lag).sum();
                     if !leader.is_empty() && lag == 0 && replicas.iter().all(|one| one.current) {
-                        return Ok(());
+                        return Ok(least_lag < u64::MAX);
                     } else if (1..least_lag).contains(&lag) {
                         (deadline, least_lag) = (Instant::now() + TIMEOUT, lag);
                     }

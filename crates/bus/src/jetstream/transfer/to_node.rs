@@ -28,9 +28,13 @@ impl JetStream {
         for message in messages {
             let (stream, StoredMessage { seq, subject, .. }) = (&image.config.name, message);
             let time = message.time.unix_nanoseconds();
-            let mut request =
-                bare_request(format_args!("BUSLANE.LOAD.{stream}.{seq}.{time}.{subject}"));
-            (request.headers, request.payload) = (message.headers(), message.data.clone());
+            let (head, body) = (&message.hdrs, &message.data);
+            let mut request = bare_request(format_args!(
+                "BUSLANE.LOAD.{stream}.{seq}.{time}.{}.{subject}",
+                head.len()
+            ));
+            // In the body, since a client would put the headers in an order of its own.
+            request.payload = [&head[..], body].concat().into();
             sends.push(async {
                 let answer = self.bus.call(request).await?;
                 Ok(async { parse_json::<IgnoredAny>(&answer.await?.payload).map(drop) })

@@ -1,7 +1,7 @@
 //! Serves the requests of [`crate::transfer`].
 
 use buslane_wire::jetstream::ErrorCode;
-use buslane_wire::{MessageRef, Timestamp};
+use buslane_wire::{HeaderBlock, MessageRef, Timestamp};
 
 use super::consumers::find;
 use super::{Reply, parse, parse_optional, reply};
@@ -14,17 +14,24 @@ const DONE: &[u8] = br#"{"success":true}"#;
 impl Engine {
     /// `target` is the request's subject from the stream's name on.
     pub(super) fn load_message(&mut self, target: &str, request: &MessageRef<'_>) -> Reply {
-        let mut parts = target.splitn(4, '.');
+        let mut parts = target.splitn(5, '.');
         let stream = self.streams.require(parts.next().unwrap_or_default())?;
         let mut numbers = || Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?));
         let (sequence, time) = (numbers())
             .filter(|(sequence, _)| *sequence <= limits::LARGEST_SEQUENCE)
             .ok_or(ErrorCode::BAD_REQUEST)?;
-        let message = parts.next().map(|subject| MessageRef {
-            subject,
-            reply: None,
-            ..*request
+        let message = parts.next().map(|head_bytes| {
+            let (head, payload) = request.payload.split_at_checked(head_bytes.parse().ok()?)?;
+            Some(MessageRef {
+                subject: parts.next()?,
+                reply: None,
+                headers: HeaderBlock::from_raw(head),
+                payload,
+            })
         });
+        let message = message
+            .map(|it| it.ok_or(ErrorCode::BAD_REQUEST))
+            .transpose()?;
         let time = Timestamp::from_unix_nanoseconds(time);
         stream.load(sequence, time, message.as_ref(), &mut self.context)?;
         Ok(DONE.to_vec())
