@@ -51,10 +51,11 @@ class Org:
     def assert_same(self, tenant, move):
         until("the org to be let in", lambda: tenant.status() == 200)
         found = differences(self.snapshot, snapshot(tenant))
-        if move.from_cluster:
-            found = [line for line in found if "/num_redelivered: " not in line]
-        if move.renamed:
-            found = [line for line in found if "/binding/outsideName: " not in line]
+        # nats-server gives a stream that never had a message this first sequence.
+        allowed = ["/state/first_seq: 0 became 1"]
+        allowed += ["/num_redelivered: ", "/hdrs: "] if move.from_cluster else []
+        allowed += ["/binding/outsideName: "] if move.renamed else []
+        found = [line for line in found if not any(text in line for text in allowed)]
         assert not found, "\n".join([f"{tenant.org} differs:", *found])
         assert tenant.get("usage")["limits"].items() >= self.quotas.items()
 

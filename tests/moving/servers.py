@@ -150,7 +150,7 @@ class Deployment:
 
     def attempt(self, *words):
         command = self.command(*words)
-        options = {"cwd": self.directory, "env": ENVIRONMENT, "timeout": 4 * TIMEOUT}
+        options = {"cwd": self.directory, "env": ENVIRONMENT, "timeout": 300}
         return subprocess.run(command, check=False, capture_output=True, text=True, **options)
 
     def run(self, *words):

@@ -3,7 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from contents import Move
+from contents import Move, triggers
 from orgs import credentials, seeded
 from relay import kill_when
 from tenant import Tenant
@@ -53,8 +53,6 @@ def test_an_org_moves_to_a_cluster_and_back(source, old, cluster, deploy, outsid
         org.assert_usable(server, tenant, Move(outside, from_cluster=True))
 
     home, move = deploy(), Move(outside, from_cluster=True)
-    with home.serve() as server:
-        server.stop()
     home.run("org", "import", back)
     home.run("org", "resume", org.name)
     with home.serve() as server:
@@ -85,6 +83,18 @@ def test_an_import_keeps_the_new_quotas_and_counts_unreadable_triggers(old, depl
         shown = new.json("org", "show", "acme")
     assert shown["quotas"] == {"topics": 1, "disk_bytes": 1 << 30}
     assert shown["usage"]["topics"] > 1
+
+
+def test_triggers_work_under_another_key_if_given_the_old(source, old, deploy, outside, tmp_path):
+    old.run("org", "export", "acme", tmp_path / "archive")
+    new = deploy(key=tmp_path / "another-key.json")
+    with new.serve() as server:
+        imported = new.json("org", "import", tmp_path / "archive", "--old-key", old.key)
+        assert imported["unreadableTriggers"] == 0
+        tenant = Tenant(server, "acme", *credentials(new, "acme"))
+        until("the org to be let in", lambda: tenant.status() == 200)
+        triggers.use(tenant, source.orgs["acme"].facts[triggers], Move(outside))
+        assert source.orgs["acme"].tenant(server).status() == 401
 
 
 def test_a_key_that_is_being_rewritten_is_exported(deploy, tmp_path):

@@ -52,8 +52,7 @@ def test_it_is_exported_to_a_cluster_and_back(before, deploy, cluster, outside, 
     new.run("org", "import", tmp_path / "there")
     new.run("org", "export", "acme", tmp_path / "back")
     assert_moved(new, before, outside)
-    with home.serve():
-        home.run("org", "import", tmp_path / "back")
+    home.run("org", "import", tmp_path / "back")
     assert_moved(home, before, outside)
 
 

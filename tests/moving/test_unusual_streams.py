@@ -44,7 +44,22 @@ async def last_delivery(jetstream, config):
     await (await jetstream.pull_subscribe_bind("once", config.name)).fetch(1, TIMEOUT)
 
 
-CASES = [sealed, lowered_size, full, changed_subjects, large_message, conditions, last_delivery]
+async def fewer_consumers(jetstream, config):
+    for name in "ab":
+        await jetstream.add_consumer(config.name, durable_name=name)
+    await jetstream.update_stream(replace(config, max_consumers=1))
+
+
+CASES = [
+    sealed,
+    lowered_size,
+    full,
+    changed_subjects,
+    large_message,
+    conditions,
+    last_delivery,
+    fewer_consumers,
+]
 
 
 async def fill(connection):
@@ -85,8 +100,7 @@ def test_they_come_through(way, deploy, tmp_path):
         else:
             new = deploy()
             old.run("org", "export", "acme", tmp_path / "archive")
-            with new.serve():
-                new.run("org", "import", tmp_path / "archive")
+            new.run("org", "import", tmp_path / "archive")
         with new.serve() as server:
             found = differences(before, Tenant(server, "acme", token).nats(snapshot))
     assert not found, "\n".join(found)

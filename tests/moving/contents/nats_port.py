@@ -1,6 +1,7 @@
 """What only a NATS client makes: unacked messages, push consumers, TTLs and object stores."""
 
 import asyncio
+import base64
 import hashlib
 import json
 
@@ -107,8 +108,9 @@ async def read_all(connection, stream):
             assert answer["error"]["code"] == 404 and messages, answer
             return messages
         message = answer["message"]
+        headers = base64.b64decode(message.get("hdrs", "")).split(b"\r\n")
         digest = hashlib.sha256(message.get("data", "").encode()).hexdigest()
-        messages.append(message | {"data": digest})
+        messages.append(message | {"data": digest, "sorted headers": sorted(headers)})
         sequence = message["seq"] + 1
 
 
