@@ -49,8 +49,9 @@ impl Attachment {
         let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
         runtime.block_on(async {
             if !self.bus.bus_url.is_empty() {
-                return work(OutsideBus::prepare(&self.bus)?.dial().await?).await;
+                return work(OutsideBus::prepare(&self.bus)?.dial_as_deployed().await?).await;
             }
+            BrokerAddress::check_not_moved(&self.deployment)?;
             match Node::start(self.node_config()?) {
                 Ok(node) => {
                     // Otherwise a store left over from before a move to a cluster passes for the bus.

@@ -34,7 +34,7 @@ use buslane_api::ports::{Endpoints, KafkaEndpoint, NatsEndpoint};
 use buslane_bus::coordination::Orgs;
 use buslane_gateway::Gateway;
 use buslane_gateway::identity::{Authenticator, Issuers};
-use buslane_gateway::operator::tell_quotas;
+use buslane_gateway::operator::tell_settings;
 use buslane_node::Node;
 use buslane_queue::{Queue, TriggerOptions, Triggers};
 use tokio::net::TcpListener;
@@ -208,6 +208,8 @@ async fn start(
 
     if node.is_some() {
         BrokerAddress::record(deployment, &bus_url, &bus);
+    } else if !bus.is_node() {
+        BrokerAddress::record_cluster(deployment, &bus_url);
     }
     let revocations = authenticator.follow_revocations(bus.clone(), shutdown.clone());
     revocations
@@ -248,7 +250,7 @@ async fn start(
         authenticator.clone(),
         gateway_options,
     );
-    let telling = tell_quotas(gateway.clone(), shutdown.clone());
+    let telling = tell_settings(gateway.clone(), shutdown.clone());
     telling.await.context("cannot subscribe on the bus")?;
     let mut api_options = buslane_api::EndpointOptions::new(&gateway);
     api_options.conformance_seam = http.conformance_seam;

@@ -6,6 +6,7 @@ use buslane_bus::{Bus, Cluster, Credentials};
 use crate::settings::read_text;
 use crate::settings::serve::{BusOptions, both_or_neither};
 
+#[derive(Clone)]
 pub(crate) struct OutsideBus {
     cluster: Cluster,
     public_seeds: String,
@@ -49,6 +50,16 @@ impl OutsideBus {
             .await
             .context(flag)?;
         Ok(bus)
+    }
+
+    /// For a command. What it makes gets as many copies as the deployment's instances would give it.
+    pub(crate) async fn dial_as_deployed(mut self) -> anyhow::Result<Bus> {
+        let bus = self.clone().dial().await?;
+        self.cluster.replicas = crate::transfer::replicas_in_use(&bus).await?;
+        match self.cluster.replicas > bus.replicas() {
+            true => self.dial().await,
+            false => Ok(bus),
+        }
     }
 
     pub(crate) async fn dial(self) -> anyhow::Result<Bus> {

@@ -60,7 +60,8 @@ pub(crate) async fn export(
     holdings.sort_by_key(|(_, one)| one.kind != HoldingKind::QueueSpace || Queue::is_topic(one));
     let directory = std::path::absolute(path).with_context(cannot_write)?;
     let directory = directory.parent().with_context(cannot_write)?;
-    let file = tempfile::NamedTempFile::new_in(directory).with_context(cannot_write)?;
+    let file = tempfile::NamedTempFile::with_prefix_in("unfinished-export-", directory)
+        .with_context(cannot_write)?;
     let messages = holdings.iter().map(|(_, one)| one.info.state.messages);
     let mut export = Export {
         session,

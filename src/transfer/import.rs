@@ -94,6 +94,9 @@ pub(crate) async fn import(
     });
     let suspended = finishing.await?.suspended;
     let mut notes = survey.notes.clone();
+    if !bus.is_node() && bus.replicas() == 1 {
+        notes.push("Each stream has one copy. For more, import with --replicas.".into());
+    }
     if !suspended && !session.triggers.list(org, 0, 1).await?.triggers.is_empty() {
         notes.push(format!(
             "The triggers of {org} now call the same targets as the original's."

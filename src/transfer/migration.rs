@@ -14,7 +14,7 @@ use buslane_bus::coordination::{Entry, Registry};
 use buslane_bus::transfer::owner_of;
 use buslane_bus::wire::jetstream::ErrorCode;
 use buslane_bus::{Bus, Error, StreamName};
-use buslane_gateway::operator::ask_for_quotas;
+use buslane_gateway::operator::ask_for_settings;
 use futures_util::{StreamExt as _, stream};
 use indicatif::ProgressBar;
 use serde::{Deserialize, Serialize};
@@ -149,7 +149,7 @@ pub(crate) async fn migrate(
     target.jetstream().check_restorable()?;
     target.jetstream().check_limits().await?;
     ensure!(
-        ask_for_quotas(target).await?.is_none(),
+        ask_for_settings(target).await?.is_none(),
         "a server is running on the cluster; stop it first"
     );
     let mut present = target.jetstream().all_streams().await?;
@@ -200,7 +200,7 @@ pub(crate) async fn migrate(
         )
     });
     let (mut copying, mut count) = (copying.buffer_unordered(STREAMS_AT_ONCE), before.len());
-    let broke_off = "the migration broke off; the data directory is unchanged, and running this again goes on from here";
+    let broke_off = "the migration broke off; the data directory is unchanged, and once the cause is gone, running this again goes on";
     loop {
         match tokio::time::timeout(REPORT_INTERVAL, copying.next()).await {
             Ok(Some(outcome)) => count += outcome.context(broke_off).map(|()| 1)?,

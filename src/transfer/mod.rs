@@ -26,8 +26,9 @@ use buslane_bus::coordination::{ORGS_STREAM, Orgs};
 use buslane_bus::{Bus, Holding, Org};
 use buslane_gateway::Quotas;
 use buslane_gateway::identity::{Keyring, REVOKED_STREAM};
-use buslane_gateway::operator::{Operator, ask_for_quotas};
+use buslane_gateway::operator::{Operator, ask_for_settings};
 use buslane_queue::{PLATFORM_STREAMS, Queue, TriggerOptions, Triggers};
+use futures_util::future::join_all;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio_util::sync::CancellationToken;
 
@@ -44,6 +45,22 @@ const PLATFORM: [&[&str]; 2] = [
 
 fn is_known_platform_stream(name: &str) -> bool {
     PLATFORM.iter().any(|names| names.contains(&name))
+}
+
+/// The copies that the deployment on a cluster makes of a stream: what a running instance says, or else
+/// the most that one of the platform's streams has.
+pub(crate) async fn replicas_in_use(bus: &Bus) -> anyhow::Result<u8> {
+    if let Some(configured) = ask_for_settings(bus).await? {
+        return Ok(configured.replicas);
+    }
+    let mut streams = bus.jetstream().all_streams().await?;
+    streams.retain(|stream| is_known_platform_stream(stream.as_str()));
+    let copies = async |stream| {
+        let info = bus.jetstream().stream_info(stream).await.ok()?;
+        u8::try_from(info.config.num_replicas).ok()
+    };
+    let counts = join_all(streams.iter().map(copies)).await;
+    Ok(counts.into_iter().flatten().max().unwrap_or(1))
 }
 
 /// What no copy keeps.
@@ -71,7 +88,9 @@ impl Session {
         stopped.cancel();
         let secret = keyring.map_or(&[0; 32], Keyring::secret);
         let queue = Queue::start_with_orgs(orgs, bus.clone(), secret, stopped, Default::default());
-        let quotas = ask_for_quotas(&bus).await?.unwrap_or(configured);
+        let quotas = ask_for_settings(&bus)
+            .await?
+            .map_or(configured, |it| it.quotas);
         Ok(Self {
             triggers: Triggers::start(queue.clone(), secret, TriggerOptions::default()),
             operator: Operator::new(bus.clone(), queue.clone(), quotas),

@@ -12,6 +12,7 @@ use buslane_gateway::{Quota, Quotas};
 
 use super::attach::{Attachment, existing_keyring};
 use crate::output::Format;
+use crate::signals::StopSignals;
 use crate::transfer::{self, Session};
 
 #[derive(clap::Subcommand)]
@@ -168,7 +169,12 @@ async fn perform(command: &Command, session: &Session, format: Format) -> anyhow
             delete::run(session, named.org()?, *erase, format).await
         }
         Command::Export { org, file, .. } => {
-            let exported = transfer::export(session, org, file).await?;
+            // So that an interrupted export removes its unfinished file.
+            let mut stop = StopSignals::catch().context("cannot catch signals")?;
+            let exported = tokio::select! {
+                exported = transfer::export(session, org, file) => exported?,
+                () = stop.next() => anyhow::bail!("interrupted; nothing is exported"),
+            };
             report::export(format, &exported.ok_or(HoldsNothing(org.clone()))?, file)
         }
         Command::Import {

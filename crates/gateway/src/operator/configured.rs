@@ -1,4 +1,4 @@
-//! How a command learns the quotas of the configuration file: it asks a running instance over the bus.
+//! How a command learns the settings that it must agree with: it asks a running instance over the bus.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,19 +10,28 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Gateway, Quota, Quotas};
 
-const SUBJECT: &str = "buslane.operator.quotas";
+const SUBJECT: &str = "buslane.operator.settings";
 const WAIT: Duration = Duration::from_secs(5);
 
 type Limits = BTreeMap<String, Option<u64>>;
 
 #[derive(Serialize, Deserialize)]
 struct Answer {
+    replicas: u8,
     defaults: Limits,
     orgs: BTreeMap<String, Limits>,
 }
 
-/// Has this instance answer [`ask_for_quotas`] until `shutdown`.
-pub async fn tell_quotas(gateway: Gateway, shutdown: CancellationToken) -> Result<(), Error> {
+/// What a running instance was configured with.
+pub struct Configured {
+    /// The copies of each new stream.
+    pub replicas: u8,
+    /// Without those that are stored on the bus.
+    pub quotas: Quotas,
+}
+
+/// Has this instance answer [`ask_for_settings`] until `shutdown`.
+pub async fn tell_settings(gateway: Gateway, shutdown: CancellationToken) -> Result<(), Error> {
     let (bus, subject) = (gateway.operator().bus, qualify(Owner::Platform, SUBJECT)?);
     let mut requests = bus.subscribe(&subject, Some("instances")).await?;
     tokio::spawn(shutdown.run_until_cancelled_owned(async move {
@@ -37,6 +46,7 @@ pub async fn tell_quotas(gateway: Gateway, shutdown: CancellationToken) -> Resul
             let quotas = gateway.operator().quotas;
             let orgs = quotas.orgs.iter();
             let answer = Answer {
+                replicas: bus.replicas(),
                 defaults: by_name(&quotas.defaults),
                 orgs: orgs
                     .map(|(org, own)| (org.to_string(), by_name(own)))
@@ -44,7 +54,7 @@ pub async fn tell_quotas(gateway: Gateway, shutdown: CancellationToken) -> Resul
             };
             let answer = serde_json::to_vec(&answer).unwrap_or_default();
             if let Err(error) = bus.respond(&request, answer).await {
-                tracing::warn!(%error, "cannot tell a command the configured quotas");
+                tracing::warn!(%error, "cannot tell a command the settings");
             }
         }
     }));
@@ -52,7 +62,7 @@ pub async fn tell_quotas(gateway: Gateway, shutdown: CancellationToken) -> Resul
 }
 
 /// `None` if no instance is running on `bus`.
-pub async fn ask_for_quotas(bus: &Bus) -> Result<Option<Quotas>, Error> {
+pub async fn ask_for_settings(bus: &Bus) -> Result<Option<Configured>, Error> {
     let request = Outgoing::new(qualify(Owner::Platform, SUBJECT)?, Bytes::new());
     let reply = match bus.request(request, WAIT).await {
         Err(Error::NoResponders) => return Ok(None),
@@ -64,8 +74,10 @@ pub async fn ask_for_quotas(bus: &Bus) -> Result<Option<Quotas>, Error> {
         BTreeMap::from_iter(limits.into_iter().filter_map(known))
     };
     let named = |(org, own): (String, _)| Some((buslane_bus::org(&org).ok()?, by_quota(own)));
-    Ok(Some(Quotas {
+    let quotas = Quotas {
         defaults: by_quota(answer.defaults),
         orgs: answer.orgs.into_iter().filter_map(named).collect(),
-    }))
+    };
+    let replicas = answer.replicas;
+    Ok(Some(Configured { replicas, quotas }))
 }

@@ -16,7 +16,7 @@ use buslane_bus::{Bus, Holding, HoldingKind, Org};
 use buslane_queue::{Error, OrgSummary, Queue};
 use futures_util::{StreamExt as _, TryStreamExt as _, stream};
 
-pub use self::configured::{ask_for_quotas, tell_quotas};
+pub use self::configured::{Configured, ask_for_settings, tell_settings};
 pub use self::limits::{UNLIMITED, parse_limit, parse_quota, parse_size};
 pub use self::report::{Largest, OrgDetails, OrgList, OrgReport};
 use crate::quota::{Accounts, Measurement, name_of};
