@@ -1,0 +1,19 @@
+"""Commands that are given too little once a deployment has moved to a cluster."""
+
+from servers import digests
+
+
+def test_a_command_takes_its_replicas_from_the_cluster(deploy, cluster):
+    with deploy(cluster).serve():
+        assert "buslane_orgs" not in cluster.streams()
+        deploy().run("org", "suspend", "acme", "--bus-url", cluster.url)
+    assert cluster.streams()["buslane_orgs"]["config"]["num_replicas"] == 3
+
+
+def test_a_command_does_not_change_the_store_that_was_left_behind(old, deploy, cluster):
+    new = deploy(cluster, copy_of=old.data)
+    with new.serve() as server:
+        server.stop()
+    files = digests(new.data)
+    old.refuses("org", "suspend", "acme", "--data-dir", new.data, saying="--bus-url")
+    assert digests(new.data) == files
