@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use super::archive::{Header, Reader, Record, Trailer};
 use super::presence::Presence;
-use super::{LEFT_BEHIND, Session, progress_bar};
+use super::{LEFT_BEHIND, Session, delete_stream, prepare_retry, progress_bar};
 
 const OUT_OF_ORDER: &str = "the archive is damaged: its records are out of order";
 const REVOCATIONS_AT_ONCE: usize = 32;
@@ -152,7 +152,7 @@ async fn undo(session: &Session, org: &Org, id: &str, made: Vec<StreamName>) -> 
 
 async fn delete(session: &Session, streams: Vec<StreamName>) -> anyhow::Result<()> {
     for stream in streams {
-        super::migration::delete_stream(&session.bus, &stream).await?;
+        delete_stream(&session.bus, &stream).await?;
     }
     Ok(())
 }
@@ -183,19 +183,30 @@ async fn write(
         Contents::open(file, Some(&survey.to))?,
         progress_bar(survey.messages())?,
     );
-    for state in &survey.states {
-        let mut image = contents.next_stream()?.context("the archive has changed")?;
-        image.state = state.clone();
-        made.push(image.stream());
-        let writing = async {
-            let mut restore = jetstream.restore(&image).await?;
-            while let Some(messages) = contents.next_messages()? {
-                restore.write(&messages).await?;
-                progress.inc(messages.len() as u64);
+    for (index, state) in survey.states.iter().enumerate() {
+        for attempts in 1.. {
+            let mut image = contents.next_stream()?.context("the archive has changed")?;
+            image.state = state.clone();
+            let (stream, position) = (image.stream(), progress.position());
+            made.extend((attempts == 1).then(|| stream.clone()));
+            let writing = async {
+                let mut restore = jetstream.restore(&image).await?;
+                while let Some(messages) = contents.next_messages()? {
+                    restore.write(&messages).await?;
+                    progress.inc(messages.len() as u64);
+                }
+                anyhow::Ok(restore.finish().await?)
+            };
+            let Err(error) = writing.await else { break };
+            let preparing = prepare_retry((bus, &stream), attempts, error).await;
+            preparing.with_context(|| format!("cannot write the stream {stream}"))?;
+            progress.set_position(position);
+            contents = Contents::open(file, Some(&survey.to))?;
+            for _ in 0..index {
+                contents.next_stream()?;
+                while contents.next_messages()?.is_some() {}
             }
-            anyhow::Ok(restore.finish().await?)
-        };
-        (writing.await).with_context(|| format!("cannot write the stream {}", image.stream()))?;
+        }
     }
     Ok(jetstream.await_restored(made).await?)
 }

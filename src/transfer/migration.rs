@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, bail, ensure};
 use buslane_bus::coordination::{Entry, Registry};
 use buslane_bus::transfer::owner_of;
-use buslane_bus::wire::jetstream::ErrorCode;
 use buslane_bus::{Bus, Error, StreamName};
 use buslane_gateway::operator::ask_for_settings;
 use futures_util::{StreamExt as _, stream};
@@ -22,16 +21,13 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::presence::{Presence, is_running};
 use super::verify::verify;
-use super::{LEFT_BEHIND, is_known_platform_stream, progress_bar};
+use super::{LEFT_BEHIND, delete_stream, is_known_platform_stream, prepare_retry, progress_bar};
 use crate::output;
 
 pub(super) const STREAM: &str = "buslane_migration";
 const STATUS: &str = "status";
 /// Most of a small stream's time is waiting for its replicas to elect a leader.
 const STREAMS_AT_ONCE: usize = 16;
-const ATTEMPTS: usize = 4;
-/// Longer than nats-server takes to give up on a restore that gets no more chunks.
-const RETRY_DELAY: Duration = Duration::from_secs(3);
 /// Of lines about progress, where there is no terminal for a bar.
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -263,14 +259,6 @@ async fn check_empty(target: &Bus, streams: &[StreamName]) -> anyhow::Result<()>
     Ok(())
 }
 
-pub(super) async fn delete_stream(bus: &Bus, stream: &StreamName) -> Result<(), Error> {
-    match bus.jetstream().delete_stream(stream).await {
-        Err(error) if error.code() == Some(ErrorCode::STREAM_NOT_FOUND) => Ok(()),
-        outcome => outcome,
-    }
-}
-
-/// A restore that a crash broke off holds its name for some seconds, and a busy cluster drops requests.
 async fn copy_with_retries(
     source: &Bus,
     target: &Bus,
@@ -285,13 +273,11 @@ async fn copy_with_retries(
             progress.inc(messages);
         };
         match copy(source, target, stream, count).await {
-            Err(error) if error.is::<Error>() && attempts < ATTEMPTS => attempts += 1,
-            outcome => return outcome,
+            Ok(()) => return Ok(()),
+            Err(error) => prepare_retry((target, stream), attempts, error).await?,
         }
+        attempts += 1;
         progress.dec(sent);
-        tokio::time::sleep(RETRY_DELAY).await;
-        // If this fails, so does the next attempt.
-        delete_stream(target, stream).await.ok();
     }
 }
 

@@ -20,10 +20,12 @@ mod presence;
 mod verify;
 
 use std::cell::Cell;
+use std::time::Duration;
 
 use anyhow::ensure;
 use buslane_bus::coordination::{ORGS_STREAM, Orgs};
-use buslane_bus::{Bus, Holding, Org};
+use buslane_bus::wire::jetstream::ErrorCode;
+use buslane_bus::{Bus, Holding, Org, StreamName};
 use buslane_gateway::Quotas;
 use buslane_gateway::identity::{Keyring, REVOKED_STREAM};
 use buslane_gateway::operator::{Operator, ask_for_settings};
@@ -35,6 +37,11 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::export::{Exported, export};
 pub(crate) use self::import::{Imported, import};
 pub(crate) use self::migration::{Migrated, check_no_migration, migrate};
+use crate::output;
+
+const ATTEMPTS: usize = 4;
+/// Two of these are longer than nats-server takes to give up on a restore that gets no more chunks.
+const RETRY_DELAY: Duration = Duration::from_secs(3);
 
 /// Each platform stream whose entries an export carries, or an import makes anew. An export names
 /// any other, and `tests/moving` then fails.
@@ -147,6 +154,31 @@ impl Session {
             }
         }
         Ok(all)
+    }
+}
+
+/// Readies a stream for another attempt at its restore, or gives the error back.
+///
+/// A restore that a crash broke off holds its name for some seconds, and a busy cluster drops requests.
+async fn prepare_retry(
+    (bus, stream): (&Bus, &StreamName),
+    attempts: usize,
+    error: anyhow::Error,
+) -> anyhow::Result<()> {
+    if bus.is_node() || attempts == ATTEMPTS || !error.is::<buslane_bus::Error>() {
+        return Err(error);
+    }
+    output::note(format_args!("Trying {stream} again: {error}"));
+    tokio::time::sleep(RETRY_DELAY).await;
+    // If this fails, so does the next attempt.
+    delete_stream(bus, stream).await.ok();
+    Ok(())
+}
+
+async fn delete_stream(bus: &Bus, stream: &StreamName) -> Result<(), buslane_bus::Error> {
+    match bus.jetstream().delete_stream(stream).await {
+        Err(error) if error.code() == Some(ErrorCode::STREAM_NOT_FOUND) => Ok(()),
+        outcome => outcome,
     }
 }
 

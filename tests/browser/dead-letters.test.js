@@ -41,11 +41,11 @@ together("dead letters", () => {
       await see(/^5,000 matches/);
 
       await search.fill("order-14990");
-      await see("1 match in the whole topic");
+      await see("1 match among the waiting");
       await seeMessages(['"order-14990"']);
       await press("Redrive 1 found");
       await complete("Redrive");
-      await see("0 matches in the whole topic");
+      await see("0 matches among the waiting");
       assert.deepEqual(payloads(await tenant.consume("orders")), ["order-14990"]);
 
       await search.fill("order-123");
@@ -64,6 +64,18 @@ together("dead letters", () => {
       assert.equal((await tenant.get("queue/topic/orders/group/default")).backlog, 3899);
     },
   );
+
+  scenario("Find on a reason finds that reason alone", async (user) => {
+    const { tenant, visit, press, row, seeMessages, page } = user;
+    await tenant.publish("jobs", [1, 2, "late"]);
+    const reasons = { 1: "late", 2: "too late to charge", late: "fraud" };
+    await deadLetterAll(tenant, "jobs", ({ payload }) => reasons[payload]);
+    await visit("dead-letters/jobs.dlq");
+    await press("Find", row("late").filter({ hasNotText: "charge" }));
+    await seeMessages([1]);
+    await page.getByLabel("Search all dead letters").fill("lat");
+    await seeMessages([1, 2, '"late"']);
+  });
 
   scenario(
     "reasons are counted, the worker's error is shown, and a reason can be acted on",

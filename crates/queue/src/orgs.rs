@@ -10,7 +10,8 @@ use std::time::Duration;
 
 use buslane_bus::coordination::{Job as _, Orgs};
 use buslane_bus::transfer::StreamImage;
-use buslane_bus::{Holding, Org, Reserve};
+use buslane_bus::wire::jetstream::AckVerb;
+use buslane_bus::{AckAddress, Holding, Org, Reserve};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -194,7 +195,7 @@ impl Queue {
     }
 
     /// Gives the unsettled messages of a topic's image the counts and times of their claims, which
-    /// nats-server does not tell.
+    /// nats-server does not tell. Making the image has put their times off, so those are set again.
     #[doc(hidden)]
     pub async fn complete_image(&self, org: &Org, image: &mut StreamImage) -> Result<()> {
         if image
@@ -220,6 +221,8 @@ impl Queue {
             };
             let sequences = Vec::from_iter(unsettled.iter().map(|one| one.sequence));
             let claims = self.read_claims(&topic, id, &sequences).await?;
+            let (name, latest) = (id.consumer_name()?, consumer.progress.delivered.0);
+            let (jetstream, mut naks) = (&self.jetstream(), Vec::new());
             for (one, stored) in unsettled.iter_mut().zip(claims) {
                 let Some(claim) = stored.claim else { continue };
                 one.deliveries = claim.deliveries.max(1);
@@ -227,8 +230,15 @@ impl Queue {
                     claim.state
                 {
                     one.deadline = Some(clock::timestamp(time));
+                    let address =
+                        AckAddress::new(&topic.stream, &name, one.deliveries, one.sequence, latest);
+                    naks.push(async move {
+                        let nak = AckVerb::Nak(clock::until(self.now(), time).into());
+                        Ok(jetstream.ack(&address, nak).await?)
+                    });
                 }
             }
+            try_concurrently(naks).await?;
         }
         Ok(())
     }

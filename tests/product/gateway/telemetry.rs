@@ -109,10 +109,12 @@ async fn a_warning_names_its_request_at_the_default_level() {
         .await
         .expect(200);
     let body = json!({"topic": "jobs", "payload": "-".repeat(2 << 20)});
-    tenant.post("/v1/queue/publish", body).await.expect(503);
+    let reply = tenant.post("/v1/queue/publish", body).await;
+    let id = reply.headers["x-request-id"].to_str().unwrap().to_owned();
+    reply.expect(503);
     server.terminate().await;
 
-    let span = json!({"name": "request", "method": "POST", "route": "/v1/queue/publish", "org": tenant.org});
+    let span = json!({"name": "request", "id": id, "method": "POST", "route": "/v1/queue/publish", "org": tenant.org});
     let log = server.log();
     let mut lines = log
         .lines()
@@ -130,6 +132,8 @@ async fn json_logs_carry_the_span_and_neither_tokens_nor_payloads() {
     let tenant = server.tenant();
     let delivery = populate(&tenant, &target).await;
     let child = narrowed(&tenant, json!({})).await;
+    let put = tenant.put("/v1/kv/app/app", json!({"value": SECRET})).await;
+    let id = put.headers["x-request-id"].to_str().unwrap();
     let forged = tenant.with_token(format!("{}x", tenant.token));
     publish(&forged, "app", SECRET).await.expect(401);
     tenant
@@ -154,7 +158,7 @@ async fn json_logs_carry_the_span_and_neither_tokens_nor_payloads() {
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect();
-    let span = json!({"name": "request", "method": "PUT", "route": "/v1/kv/{bucket}/{key}", "org": tenant.org});
+    let span = json!({"name": "request", "id": id, "method": "PUT", "route": "/v1/kv/{bucket}/{key}", "org": tenant.org});
     let is_answer = |line: &&Value| line["span"] == span && line["message"] == "answered";
     let line = lines.iter().find(is_answer).unwrap();
     assert_eq!(

@@ -191,7 +191,7 @@ impl State {
 
     /// Sets a key, and returns the new revision.
     pub async fn put(&self, key: &str, value: &impl Serialize) -> Result<u64, Error> {
-        self.write(self.message(key, value)?).await
+        self.write(self.message(key, value)?, true).await
     }
 
     /// Sets a key if it is still at `revision`. `None` means that another write came first.
@@ -201,12 +201,14 @@ impl State {
         value: &impl Serialize,
         revision: u64,
     ) -> Result<Option<u64>, Error> {
-        match self.write(self.conditional(key, value, revision)?).await {
+        let message = self.conditional(key, value, revision)?;
+        match self.write(message, revision == ABSENT).await {
             Ok(revision) => Ok(Some(revision)),
             Err(error) => match error.code() {
                 Some(
                     ErrorCode::WRONG_LAST_SEQUENCE | ErrorCode::WRONG_LAST_SEQUENCE_IN_CLUSTER,
                 ) => Ok(None),
+                Some(ErrorCode::STREAM_NOT_FOUND) if revision != ABSENT => Ok(None),
                 _ => Err(error),
             },
         }
@@ -304,11 +306,11 @@ impl State {
         Ok(self.message(key, value)?.with_headers(condition))
     }
 
-    async fn write(&self, message: Outgoing) -> Result<u64, Error> {
+    async fn write(&self, message: Outgoing, may_create: bool) -> Result<u64, Error> {
         let receipt = match self.jetstream.publish(&self.stream, message.clone()).await {
             // Boxed, so that every write does not carry the state of this rare path.
             Err(error) if error.code() == Some(ErrorCode::STREAM_NOT_FOUND) => {
-                Box::pin(with_timeout(self.create_and_write(message))).await
+                Box::pin(with_timeout(self.create_and_write(message, may_create))).await
             }
             outcome => outcome,
         };
@@ -317,10 +319,14 @@ impl State {
 
     /// A cluster says that a stream exists, and then that it does not, while another instance is
     /// still making it.
-    async fn create_and_write(&self, message: Outgoing) -> Result<PubAck, Error> {
+    /// A change to an entry makes no stream, or a lease's renewal would bring a deleted org's back.
+    async fn create_and_write(&self, message: Outgoing, may_create: bool) -> Result<PubAck, Error> {
         let mut backoff = ELECTION_BACKOFF;
         loop {
-            self.create_stream().await?;
+            match may_create {
+                true => self.create_stream().await?,
+                false => drop(self.jetstream.stream_info(&self.stream).await?),
+            }
             match self.jetstream.publish(&self.stream, message.clone()).await {
                 Err(error) if error.code() == Some(ErrorCode::STREAM_NOT_FOUND) => {}
                 outcome => return outcome,

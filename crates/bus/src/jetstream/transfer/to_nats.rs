@@ -22,7 +22,7 @@ use crate::{Backoff, Error, StreamName};
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// For a cluster that is busy with many new streams. Replicas get it anew whenever they advance.
-const TIMEOUT: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const POLL: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(500));
 /// A replica whose first request for a restored stream went unheard repeats it after five seconds.
 /// Until then the leader shows it as current.
@@ -110,6 +110,9 @@ impl Upload {
             let request = Message::new(&self.subject, chunk.clone());
             let answer = async { jetstream.bus.call(request).await?.await };
             match by(Instant::now() + TIMEOUT, answer).await {
+                Err(Error::Unavailable(_)) if chunk.is_empty() => {
+                    return Err(Error::unavailable("the end of a restore got no answer"));
+                }
                 Ok(reply) if reply.payload.is_empty() => return Ok(()),
                 Ok(reply) => return parse_json::<IgnoredAny>(&reply.payload).map(drop),
                 // The answer that named the subject can overtake the subscription to it.

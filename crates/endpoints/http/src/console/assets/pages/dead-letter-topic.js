@@ -14,6 +14,7 @@ import { EXPLANATION } from "./dead-letters.js";
 
 /** @import { Choice } from "../forms/dead-letters.js" */
 /** @import { DeadLetterSummary, Reason, Topic } from "../types.js" */
+/** @import { Item } from "../feeds.js" */
 /** @import { Found } from "../ui/search.js" */
 
 const REASONS_SHOWN = 8;
@@ -98,7 +99,7 @@ function byReason(counts) {
 /**
  * @param {DeadLetterSummary} summary
  * @param {Choice} all
- * @param {(text: string) => void} find
+ * @param {(text: string, only: (item: Item) => boolean) => void} find
  */
 function reasons({ reasons, partial }, all, find) {
   const rows = byReason(reasons);
@@ -123,7 +124,7 @@ function reasons({ reasons, partial }, all, find) {
           label: "Actions",
           kind: "controls",
           cell: ({ name: reason, total }) => [
-            button("Find", () => find(reason.slice(0, 200)), "quiet"),
+            button("Find", () => find(reason.slice(0, 200), (item) => item.deadLetter?.reason === reason), "quiet"),
             // A discard by reason takes all that have it, so it is offered only with a true count.
             may("admin") && [
               button("Redrive", () => redriveForm({ ...all, reason, total }), "quiet"),

@@ -42,11 +42,16 @@ export function topicSearch(pageSignal, topic, { label, state, whenEmpty, action
   let [contains, since, problem] = ["", "", ""];
   let [next, shown, share, endedAt, typing] = [0n, PAGE, 0, 0, 0];
   let [isSearching, isDone, isOutdated] = [false, false, false];
+  /** What narrows the text's matches further, until the user types. @type {((item: Item) => boolean) | undefined} */
+  let keep;
   let work = new AbortController();
 
   const isNarrowed = () => Boolean(contains || since);
 
-  const box = filterBox(label, (_, typed) => narrow(typed, since));
+  const box = filterBox(label, (_, typed) => {
+    keep = undefined;
+    narrow(typed, since);
+  });
   const time = h("input", {
     class: "since",
     placeholder: "Since, such as 14:05",
@@ -99,7 +104,7 @@ export function topicSearch(pageSignal, topic, { label, state, whenEmpty, action
         const limit = isEmpty ? MAX_STEP : Math.min(MAX_STEP, wanted - found.length);
         const step = await searchTopic(topic, conditions, { after, limit }, signal);
         signal.throwIfAborted();
-        [found, after, done] = [found.concat(step.items), step.next, step.done];
+        [found, after, done] = [found.concat(keep ? step.items.filter(keep) : step.items), step.next, step.done];
         characters += step.items.reduce((total, item) => total + item.body.length, 0);
         isEmpty = !step.items.length;
         share = shareAt(after);
@@ -176,7 +181,7 @@ export function topicSearch(pageSignal, topic, { label, state, whenEmpty, action
     }
     return isDone
       ? [
-          `${matches} in the whole topic, at ${clock(endedAt)}`,
+          `${matches} ${state ? `among the ${state}` : "in the whole topic"}, at ${clock(endedAt)}`,
           button("Search again", repeat, "quiet"),
         ]
       : [
@@ -223,8 +228,12 @@ export function topicSearch(pageSignal, topic, { label, state, whenEmpty, action
       if (isSearching) isOutdated = true;
       else repeat();
     },
-    /** @param {string} text */
-    find(text) {
+    /**
+     * @param {string} text
+     * @param {(item: Item) => boolean} [only] Which of its matches to show.
+     */
+    find(text, only) {
+      keep = only;
       const input = box.querySelector("input");
       if (input) input.value = text;
       narrow(text, since);
