@@ -74,7 +74,7 @@ class Tenant:
             results = self.post("queue/ack-batch", deliveryTokens=tokens)["results"]
             assert results == [{"ok": True}] * len(tokens)
 
-    def drain(self, topic, group, expected):
+    def drain(self, topic, group, expected, leased=0):
         """Asserts that the group has just these (payload, delivery count) left, and acks them."""
         messages = self.lease(topic, group, len(expected), leaseMs=HOUR_MS)
         delivered = [(message["payload"], message["deliveryCount"]) for message in messages]
@@ -84,7 +84,7 @@ class Tenant:
         def is_empty():
             assert self.consume(topic, group) == [], (topic, group)
             info = self.get(f"queue/topic/{topic}/group/{group}")
-            return info["backlog"] == info["inFlight"] == 0
+            return (info["backlog"], info["inFlight"]) == (0, leased)
 
         until(f"{self.org}/{topic}/{group} to be empty", is_empty)
         return messages

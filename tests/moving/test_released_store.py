@@ -51,12 +51,12 @@ def test_it_is_exported_to_a_cluster_and_back(before, deploy, cluster, outside, 
     new, home = deploy(cluster), deploy()
     new.run("org", "import", tmp_path / "there")
     new.run("org", "export", "acme", tmp_path / "back")
-    assert_moved(new, before, outside)
+    assert_moved(new, before, outside, is_lease_renewed=True)
     home.run("org", "import", tmp_path / "back")
-    assert_moved(home, before, outside)
+    assert_moved(home, before, outside, is_lease_renewed=True)
 
 
-def assert_moved(deployment, before, outside):
+def assert_moved(deployment, before, outside, is_lease_renewed=False):
     with deployment.serve() as server:
         tenant = Tenant(server, "acme", TOKENS["full"])
         found = differences(before, snapshot(tenant))
@@ -66,12 +66,12 @@ def assert_moved(deployment, before, outside):
             for name, token in TOKENS.items()
         }
         assert statuses == dict.fromkeys(TOKENS, 200) | {"revoked": 401, "mintedFromRevoked": 401}
-        use_groups(tenant)
+        use_groups(tenant, is_lease_renewed)
         use_triggers(tenant, outside.webhook)
         server.stop()
 
 
-def use_groups(tenant):
+def use_groups(tenant, is_lease_renewed):
     def undelivered(first):
         return [(number, 1) for number in range(first, 5)]
 
@@ -85,10 +85,12 @@ def use_groups(tenant):
     tenant.drain("jobs", "g2", [(0, 2), *undelivered(1)])
     # Two were nacked for a month, and the lease of the third has run out.
     tenant.post("queue/topic/jobs/group/g0/retry")
-    tenant.drain("jobs", "g0", [(1, 2), (2, 2), (4, 2)])
+    # nats-server does not tell that, so an export from there begins the lease again.
+    leased = int(is_lease_renewed)
+    tenant.drain("jobs", "g0", [(1, 2), (2, 2), (4, 2)][: 3 - leased], leased)
 
     assert tenant.post("queue/redrive", topic="jobs.dlq") == {"moved": 2, "remaining": 0}
-    tenant.drain("jobs", "g0", [(3, 1)])
+    tenant.drain("jobs", "g0", [(3, 1)], leased)
     for group in ("g1", "g3"):
         tenant.drain("jobs", group, undelivered(0))
 

@@ -124,7 +124,11 @@ function reasons({ reasons, partial }, all, find) {
           label: "Actions",
           kind: "controls",
           cell: ({ name: reason, total }) => [
-            button("Find", () => find(reason.slice(0, 200), (item) => item.deadLetter?.reason === reason), "quiet"),
+            button(
+              "Find",
+              () => find(reason.slice(0, 200), (item) => item.deadLetter?.reason === reason),
+              "quiet",
+            ),
             // A discard by reason takes all that have it, so it is offered only with a true count.
             may("admin") && [
               button("Redrive", () => redriveForm({ ...all, reason, total }), "quiet"),

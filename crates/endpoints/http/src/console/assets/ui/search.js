@@ -104,7 +104,11 @@ export function topicSearch(pageSignal, topic, { label, state, whenEmpty, action
         const limit = isEmpty ? MAX_STEP : Math.min(MAX_STEP, wanted - found.length);
         const step = await searchTopic(topic, conditions, { after, limit }, signal);
         signal.throwIfAborted();
-        [found, after, done] = [found.concat(keep ? step.items.filter(keep) : step.items), step.next, step.done];
+        [found, after, done] = [
+          found.concat(keep ? step.items.filter(keep) : step.items),
+          step.next,
+          step.done,
+        ];
         characters += step.items.reduce((total, item) => total + item.body.length, 0);
         isEmpty = !step.items.length;
         share = shareAt(after);
