@@ -56,6 +56,12 @@ def test_it_is_exported_to_a_cluster_and_back(before, deploy, cluster, outside, 
     assert_moved(home, before, outside, is_lease_renewed=True)
 
 
+def test_its_archive_of_format_1_is_imported(before, deploy, outside):
+    home = deploy()
+    home.run("org", "import", FIXTURE.with_name("org-archive-1"))
+    assert_moved(home, before, outside)
+
+
 def assert_moved(deployment, before, outside, is_lease_renewed=False):
     with deployment.serve() as server:
         tenant = Tenant(server, "acme", TOKENS["full"])
