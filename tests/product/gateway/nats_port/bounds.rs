@@ -300,7 +300,13 @@ async fn one_message_to_many_stopped_readers_takes_no_more_than_the_orgs_budget(
         publisher.publish("a", &[], &"x".repeat(8_000_000)).await;
     }
     until("most to be cut off", async || {
-        used(&acme, "nats_connections").await < 40
+        // Until they are, the readers hold the budget that this answer needs too.
+        let reply = acme.get("/v1/usage").await;
+        reply.status != 429
+            && reply.expect(200)["usage"]["nats_connections"]
+                .as_u64()
+                .unwrap()
+                < 40
     })
     .await;
     if cfg!(target_os = "linux") {
