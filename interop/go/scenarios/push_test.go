@@ -22,7 +22,9 @@ func TestPushWaitsForASubscriber(t *testing.T) {
 	consumer, subject := c.push(jetstream.ConsumerConfig{})
 	info := func() *jetstream.ConsumerInfo { return must(consumer.Info(t.Context()))(t) }
 	c.publish("x", "1")
-	equal(t, []any{info().PushBound, info().NumPending}, []any{false, uint64(1)})
+	// nats-server counts a message for its consumers after it has answered the publish.
+	until(t, "the message is pending", func() bool { return info().NumPending == 1 })
+	equal(t, info().PushBound, false)
 
 	subscription := c.listen(subject)
 	equal(t, c.hear(subscription).Subject, c.subject("x"))
