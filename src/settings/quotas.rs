@@ -52,13 +52,12 @@ fn limits<'a>(
 
 fn limit(quota: Quota, value: &DeValue<'_>) -> Result<Option<u64>, &'static str> {
     const RULE: &str = r#"write a whole number or "unlimited""#;
-    let is_size = quota.name().ends_with("_bytes");
     match value {
         DeValue::Integer(count) => u64::from_str_radix(count.as_str(), count.radix())
             .map(Some)
             .or(Err(RULE)),
         DeValue::String(text) if text == "unlimited" => Ok(None),
-        DeValue::String(text) if is_size && !text.eq_ignore_ascii_case("unlimited") => {
+        DeValue::String(text) if quota.is_size() && !text.eq_ignore_ascii_case("unlimited") => {
             super::units::size(text).map(Some)
         }
         _ => Err(RULE),

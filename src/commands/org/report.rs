@@ -23,7 +23,7 @@ fn state(report: &OrgReport) -> String {
 }
 
 fn amount(quota: Quota, amount: u64) -> String {
-    match quota.name().ends_with("_bytes") {
+    match quota.is_size() {
         true => HumanBytes(amount).to_string(),
         false => amount.to_string(),
     }

@@ -27,7 +27,7 @@ pub fn parse_limit(quota: Quota, text: &str) -> Result<Option<u64>, &'static str
     let limit = match (text.trim(), text.trim().parse()) {
         (UNLIMITED, _) => None,
         (_, Ok(number)) => Some(number),
-        _ if quota.name().ends_with("_bytes") => Some(parse_size(text)?),
+        _ if quota.is_size() => Some(parse_size(text)?),
         _ => return Err(r#"write a whole number or "unlimited""#),
     };
     quota.check(limit).map(|()| limit)

@@ -83,7 +83,8 @@ impl Quota {
     }
 
     /// Whether it is a number of bytes.
-    pub(crate) fn is_size(self) -> bool {
+    #[doc(hidden)]
+    pub fn is_size(self) -> bool {
         matches!(self, Self::DiskBytes | Self::MemoryBytes | Self::IndexBytes)
     }
 
