@@ -21,7 +21,7 @@ import { topicsPage } from "./pages/topics.js";
 import { triggerPage } from "./pages/trigger.js";
 import { triggersPage } from "./pages/triggers.js";
 import { usagePage } from "./pages/usage.js";
-import { sessionEvents, signIn, token } from "./session.js";
+import { sessionEvents, signInFromLink, token } from "./session.js";
 import { closeDialogs } from "./ui/dialog.js";
 import { h } from "./ui/dom.js";
 import { listenForShortcuts } from "./ui/keyboard.js";
@@ -61,11 +61,7 @@ const toasts = toastArea();
 let current = new AbortController();
 
 function show() {
-  if (location.hash.startsWith("#token=")) {
-    const given = location.hash.slice("#token=".length);
-    history.replaceState(null, "", "#/");
-    return signIn(given);
-  }
+  if (signInFromLink()) return;
   current.abort();
   current = new AbortController();
   closeDialogs();

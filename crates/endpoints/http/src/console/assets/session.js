@@ -37,3 +37,12 @@ function begin(given, reason) {
 export function signOutReason() {
   return farewell;
 }
+
+/** Signs in with a link's `#token=`, and takes that out of the address. Returns whether there was one. */
+export function signInFromLink() {
+  if (!location.hash.startsWith("#token=")) return false;
+  const given = location.hash.slice("#token=".length);
+  history.replaceState(null, "", "#/");
+  signIn(given);
+  return true;
+}

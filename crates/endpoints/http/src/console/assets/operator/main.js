@@ -1,7 +1,7 @@
 // The entry point of the operator's page, which only the ops port serves.
 
 import { signInPage } from "../pages/sign-in.js";
-import { sessionEvents, signIn, token } from "../session.js";
+import { sessionEvents, signInFromLink, token } from "../session.js";
 import { closeDialogs } from "../ui/dialog.js";
 import { h } from "../ui/dom.js";
 import { empty, link, toastArea } from "../ui/parts.js";
@@ -24,11 +24,7 @@ const toasts = toastArea();
 let current = new AbortController();
 
 function show() {
-  if (location.hash.startsWith("#token=")) {
-    const given = location.hash.slice("#token=".length);
-    history.replaceState(null, "", "#/");
-    return signIn(given);
-  }
+  if (signInFromLink()) return;
   current.abort();
   current = new AbortController();
   closeDialogs();
