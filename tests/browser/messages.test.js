@@ -82,8 +82,11 @@ together("messages", () => {
       const rows = page.locator(".message summary");
       await rows.nth(5).scrollIntoViewIfNeeded();
       await page.locator(".tail.on").waitFor();
+      // Measured while nothing arrives, since one draw can push a row off the screen.
+      const { x, y } = await rows.nth(3).boundingBox();
+      const quiet = await rows.first().textContent();
       await duringTraffic(tenant, async () => {
-        const { x, y } = await rows.nth(3).evaluate((row) => row.getBoundingClientRect().toJSON());
+        await until("the tail to move", async () => (await rows.first().textContent()) !== quiet);
         await page.mouse.move(x + 200, y + 15, { steps: 2 });
         await page.locator(".tail.held").waitFor();
         const aimedAt = await page.locator("summary:hover code").textContent();
