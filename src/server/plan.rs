@@ -18,6 +18,8 @@ pub(super) struct Plan {
     pub(super) backends: BTreeMap<String, Backend>,
     /// That of every tenant port.
     pub(super) identity: Option<Identity>,
+    /// `None` if the start has to make it.
+    pub(super) keyring: Option<Keyring>,
     pub(super) api_address: SocketAddr,
     pub(super) ops_address: SocketAddr,
 }
@@ -60,13 +62,12 @@ impl Plan {
             "--data-dir: {} is not a directory",
             directory.display()
         );
-        if options.deployment.signing_key_path().exists() {
-            open_keyring(options)?;
-        }
+        let has_key = options.deployment.signing_key_path().exists();
         Ok(Self {
             bus,
             backends,
             identity,
+            keyring: has_key.then(|| open_keyring(options)).transpose()?,
             api_address: socket::resolve("--", &http.host, http.port).await?,
             ops_address: socket::resolve("--ops-", &http.ops_host, http.ops_port).await?,
         })
