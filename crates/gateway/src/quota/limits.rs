@@ -134,20 +134,20 @@ impl Quotas {
     /// What the operator has stored for an org comes first, then the org's table, then the defaults.
     pub(crate) fn limits(&self, org: &Org, stored: &OrgSettings) -> Limits {
         let own = self.orgs.get(org);
-        Limits(Box::new(std::array::from_fn(|index| {
+        Limits(std::array::from_fn(|index| {
             let quota = Quota::ALL[index];
             let set = (stored.quotas.get(quota.name()))
                 .or(own.and_then(|own| own.get(&quota)))
                 .or(self.defaults.get(&quota));
             let limit = set.copied().unwrap_or(quota.built_in_limit());
             AtomicU64::new(limit.unwrap_or(u64::MAX))
-        })))
+        }))
     }
 }
 
 /// One org's limits, which may be replaced while they are in use.
 #[derive(Debug)]
-pub(crate) struct Limits(Box<[AtomicU64; Quota::ALL.len()]>);
+pub(crate) struct Limits([AtomicU64; Quota::ALL.len()]);
 
 impl Limits {
     /// `None` is unlimited.
