@@ -86,9 +86,10 @@ pub(crate) async fn export(
         export.add(namespace, holding).await?;
     }
     session.orgs().refresh().await?;
-    let of_one_moment = settings.suspended
-        && session.orgs().get(org).suspended
-        && ends(&session.holdings(org).await?) == ends(&holdings);
+    // A command has the node in its own process only if no server runs on the store.
+    let is_at_rest =
+        session.bus.is_embedded() || (settings.suspended && session.orgs().get(org).suspended);
+    let of_one_moment = is_at_rest && ends(&session.holdings(org).await?) == ends(&holdings);
     export.write(Record::Trailer(Trailer { of_one_moment }))?;
     let notes = notes(session).await?;
 

@@ -1,8 +1,4 @@
 //! Copying a whole store to a cluster that is empty.
-//!
-//! A stream of its own on the cluster says which store is being copied, and which streams are done.
-//! No instance starts there until it says that all are. So whatever else the cluster holds until then
-//! is this command's own work, which it may delete.
 
 use std::collections::HashSet;
 use std::os::unix::fs::MetadataExt as _;
@@ -10,22 +6,19 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail, ensure};
-use buslane_bus::coordination::{Entry, Registry};
 use buslane_bus::transfer::owner_of;
-use buslane_bus::{Bus, Error, StreamName};
+use buslane_bus::{Bus, StreamName};
 use buslane_gateway::operator::ask_for_settings;
 use futures_util::{StreamExt as _, stream};
 use indicatif::ProgressBar;
-use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+use serde::Serialize;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::presence::{Presence, is_running};
+use super::journal::{Journal, STREAM, Status};
 use super::verify::verify;
 use super::{LEFT_BEHIND, delete_stream, is_known_platform_stream, prepare_retry, progress_bar};
 use crate::output;
 
-pub(super) const STREAM: &str = "buslane_migration";
-const STATUS: &str = "status";
 /// Most of a small stream's time is waiting for its replicas to elect a leader.
 const STREAMS_AT_ONCE: usize = 16;
 /// Of lines about progress, where there is no terminal for a bar.
@@ -38,75 +31,6 @@ pub(crate) struct Migrated {
     pub(crate) messages: u64,
     /// What did not come through.
     pub(crate) notes: Vec<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Status {
-    /// The fingerprint of the store.
-    source: String,
-    is_done: bool,
-}
-
-struct Journal(Registry);
-
-impl Journal {
-    fn new(bus: &Bus) -> Result<Self, Error> {
-        Registry::new(bus, STREAM, "buslane.migration").map(Self)
-    }
-
-    async fn status(&self) -> Result<Option<Status>, Error> {
-        let mut last = None;
-        self.0
-            .read(STATUS, &mut 0, |entry| last = Some(entry))
-            .await?;
-        last.map(|entry| Ok(entry.parse()?.value)).transpose()
-    }
-
-    async fn set_status(&self, source: &str, is_done: bool) -> Result<(), Error> {
-        let source = source.to_owned();
-        self.0.register(STATUS, &Status { source, is_done }).await
-    }
-
-    /// Of two commands that run at once, the one that noted itself later is refused.
-    async fn claim(&self, bus: &Bus) -> anyhow::Result<Presence> {
-        let (presence, mut runs) = (Presence::announce(bus).await?, Vec::new());
-        self.0.create().await?;
-        self.0
-            .register(&format!("run.{}", presence.id), &true)
-            .await?;
-        self.0
-            .read("run.*", &mut 0, |entry| runs.push(entry.name().to_owned()))
-            .await?;
-        for id in runs.iter().take_while(|id| **id != presence.id) {
-            ensure!(
-                !is_running(bus, id).await?,
-                "another migration to this cluster is running"
-            );
-        }
-        Ok(presence)
-    }
-
-    /// With the store's fingerprint, so that what was copied from another counts for nothing.
-    fn key(source: &str, stream: &StreamName) -> String {
-        format!("copied.{source}.{:x}", xxh3_128(stream.as_str().as_bytes()))
-    }
-
-    async fn copied(&self, source: &str) -> Result<HashSet<String>, Error> {
-        let (mut keys, pattern) = (HashSet::new(), format!("copied.{source}.*"));
-        let add = |entry: Entry<_>| _ = keys.insert(format!("copied.{source}.{}", entry.name()));
-        self.0.read(&pattern, &mut 0, add).await?;
-        Ok(keys)
-    }
-}
-
-/// A server on a half-filled cluster would lack data, and accept revoked tokens.
-pub(crate) async fn check_no_migration(bus: &Bus) -> anyhow::Result<()> {
-    let status = Journal::new(bus)?.status().await?;
-    ensure!(
-        status.is_none_or(|status| status.is_done),
-        "a migration to this cluster has not ended; run `buslane migrate` again"
-    );
-    Ok(())
 }
 
 /// `source` is a read-only node on the store in `directory`.
@@ -135,10 +59,15 @@ pub(crate) async fn migrate(
         notes: vec![LEFT_BEHIND.to_owned()],
     };
     let status = journal.status().await?;
-    if status
+    if let Some(status) = status
         .as_ref()
-        .is_some_and(|status| status.is_done && status.source == store)
+        .filter(|it| it.is_done && it.source == store)
     {
+        ensure!(
+            status.replicas == target.replicas(),
+            "this store was migrated before, with --replicas {}; another number needs an empty cluster",
+            status.replicas
+        );
         migrated.notes = vec!["This store was migrated before, so nothing was changed.".into()];
         return Ok(migrated);
     }
@@ -154,46 +83,45 @@ pub(crate) async fn migrate(
     if unfinished.is_none() {
         check_empty(target, &present).await?;
     }
-    let claiming = journal.claim(target).await;
-    let _presence =
+    let claiming = journal.claim().await;
+    let presence =
         claiming.with_context(|| format!("cannot begin with --replicas {}", target.replicas()))?;
-    let mut copied = HashSet::new();
+    let mut status = Status {
+        source: store,
+        replicas: target.replicas(),
+        attempt: presence.id.clone(),
+        is_done: false,
+    };
     match unfinished {
-        Some(status) if status.source == store => copied = journal.copied(&store).await?,
-        Some(_) => {
+        Some(last) if last.source != status.source => {
             output::note("The store has changed since the last attempt, so this one begins again.")
         }
+        Some(last) if last.replicas != status.replicas => output::note(format_args!(
+            "The last attempt had --replicas {}, so this one begins again.",
+            last.replicas
+        )),
+        Some(last) => status = last,
         None => {}
     }
-    journal.set_status(&store, false).await?;
+    journal.set_status(&status).await?;
 
-    let ours = HashSet::<&str>::from_iter(streams.iter().map(|(stream, _)| stream.as_str()));
-    let mut done = HashSet::new();
-    for stream in &present {
-        let name = stream.as_str();
-        if copied.contains(&Journal::key(&store, stream)) {
-            done.insert(name);
-        } else if ours.contains(name)
+    let ours = HashSet::<&StreamName>::from_iter(streams.iter().map(|(stream, _)| stream));
+    let done = journal.copied(&status, &present).await?;
+    for stream in present.iter().filter(|stream| !done.contains(stream)) {
+        if ours.contains(stream)
             || owner_of(stream).is_some()
-            || is_known_platform_stream(name)
+            || is_known_platform_stream(stream.as_str())
         {
             delete_stream(target, stream).await?;
         }
     }
     let (progress, mut reported) = (progress_bar(migrated.messages)?, Instant::now());
-    let (before, left): (Vec<_>, Vec<_>) = streams
-        .iter()
-        .partition(|(it, _)| done.contains(it.as_str()));
+    let (before, left): (Vec<_>, Vec<_>) = streams.iter().partition(|(it, _)| done.contains(it));
     progress.inc(before.iter().map(|(_, messages)| messages).sum());
     let copying = stream::iter(left).map(async |(stream, _)| {
         let outcome = copy_with_retries(source, target, stream, &progress).await;
         outcome.with_context(|| format!("cannot copy the stream {stream}"))?;
-        anyhow::Ok(
-            journal
-                .0
-                .register(&Journal::key(&store, stream), &true)
-                .await?,
-        )
+        anyhow::Ok(journal.note_copied(&status, stream).await?)
     });
     let (mut copying, mut count) = (copying.buffer_unordered(STREAMS_AT_ONCE), before.len());
     let broke_off = "the migration broke off; the data directory is unchanged, and once the cause is gone, running this again goes on";
@@ -218,7 +146,9 @@ pub(crate) async fn migrate(
         .await_restored(&names)
         .await
         .context(broke_off)?;
-    journal.set_status(&store, true).await.context(broke_off)?;
+    drop(copying);
+    status.is_done = true;
+    journal.set_status(&status).await.context(broke_off)?;
     Ok(migrated)
 }
 

@@ -3,8 +3,9 @@
 //! | Module | Job |
 //! |---|---|
 //! | `archive` | The file that holds one org |
+//! | `contents` | That file, checked and renamed for an import |
 //! | `export`, `import` | An org to that file, and back |
-//! | `migration` | A whole store to a cluster |
+//! | `migration`, `journal` | A whole store to a cluster, and how far that has come |
 //! | `presence` | Keeping two of these commands apart |
 //! | `verify` | Comparing a copy with its original |
 //!
@@ -13,8 +14,10 @@
 //! line in [`PLATFORM`].
 
 mod archive;
+mod contents;
 mod export;
 mod import;
+mod journal;
 mod migration;
 mod presence;
 mod verify;
@@ -22,7 +25,7 @@ mod verify;
 use std::cell::Cell;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use buslane_bus::coordination::{ORGS_STREAM, Orgs};
 use buslane_bus::wire::jetstream::ErrorCode;
 use buslane_bus::{Bus, Holding, Org, StreamName};
@@ -36,7 +39,8 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::export::{Exported, export};
 pub(crate) use self::import::{Imported, import};
-pub(crate) use self::migration::{Migrated, check_no_migration, migrate};
+pub(crate) use self::journal::check_no_migration;
+pub(crate) use self::migration::{Migrated, migrate};
 use crate::output;
 
 const ATTEMPTS: usize = 4;
@@ -46,7 +50,7 @@ const RETRY_DELAY: Duration = Duration::from_secs(3);
 /// Each platform stream whose entries an export carries, or an import makes anew. An export names
 /// any other, and `tests/moving` then fails.
 const PLATFORM: [&[&str]; 2] = [
-    &[REVOKED_STREAM, ORGS_STREAM, migration::STREAM],
+    &[REVOKED_STREAM, ORGS_STREAM, journal::STREAM],
     &PLATFORM_STREAMS,
 ];
 
@@ -144,16 +148,25 @@ impl Session {
     pub(crate) async fn holdings(&self, org: &Org) -> anyhow::Result<Vec<(Org, Holding)>> {
         let mut all = Vec::new();
         for namespace in self.operator.namespaces(org).await? {
-            for holding in self.bus.jetstream().holdings(&namespace).await? {
-                ensure!(
-                    holding.is_reachable(),
-                    "no server answers for the stream {}; run this again when the cluster is whole",
-                    holding.stream
-                );
-                all.push((namespace.clone(), holding));
-            }
+            let holdings = self.holdings_of(&namespace).await?.into_iter();
+            all.extend(holdings.map(|holding| (namespace.clone(), holding)));
         }
         Ok(all)
+    }
+
+    /// Fails if any is on a server that is down, where it can be neither read nor deleted.
+    pub(crate) async fn holdings_of(&self, namespace: &Org) -> anyhow::Result<Vec<Holding>> {
+        let holdings = self.bus.jetstream().holdings(namespace).await?;
+        let mut unreachable = holdings.iter().filter(|holding| !holding.is_reachable());
+        if let Some(first) = unreachable.next() {
+            bail!(
+                "no server answers for {} of the org's streams, such as {}; \
+                 run this again when the cluster is whole",
+                1 + unreachable.count(),
+                first.stream
+            );
+        }
+        Ok(holdings)
     }
 }
 
@@ -175,10 +188,14 @@ async fn prepare_retry(
     Ok(())
 }
 
-async fn delete_stream(bus: &Bus, stream: &StreamName) -> Result<(), buslane_bus::Error> {
+/// Returns whether it was there.
+pub(crate) async fn delete_stream(
+    bus: &Bus,
+    stream: &StreamName,
+) -> Result<bool, buslane_bus::Error> {
     match bus.jetstream().delete_stream(stream).await {
-        Err(error) if error.code() == Some(ErrorCode::STREAM_NOT_FOUND) => Ok(()),
-        outcome => outcome,
+        Err(error) if error.code() == Some(ErrorCode::STREAM_NOT_FOUND) => Ok(false),
+        outcome => outcome.map(|()| true),
     }
 }
 

@@ -60,3 +60,14 @@ def test_a_migration_that_is_killed_and_run_again_keeps_everything(
     used = ends(cluster)
     old.run(*MIGRATE, "--bus-url", cluster.url)
     assert ends(cluster) == used
+
+
+def test_a_migration_begins_again_with_another_number_of_replicas(old, cluster):
+    def has_copied_some(sent):
+        return sent.count(b"migration.copied") >= 5
+
+    kill_when(has_copied_some, cluster.urls[0], old, "migrate")
+    old.refuses("migrate", "--replicas", 5, "--bus-url", cluster.url, saying="--replicas 5")
+    old.run(*MIGRATE, "--bus-url", cluster.url)
+    assert {info["config"]["num_replicas"] for info in cluster.streams().values()} == {3}
+    old.refuses("migrate", "--bus-url", cluster.url, saying="before, with --replicas 3")

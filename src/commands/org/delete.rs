@@ -3,15 +3,14 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail, ensure};
-use buslane_bus::wire::jetstream::ErrorCode;
-use buslane_bus::{Bus, Holding, HoldingKind, Org};
+use buslane_bus::{Bus, HoldingKind, Org};
 use buslane_queue::{Error, MAX_BATCH};
 use serde::Serialize;
 use tokio::time::sleep;
 
 use super::HoldsNothing;
 use crate::output::{self, Format};
-use crate::transfer::Session;
+use crate::transfer::{Session, delete_stream};
 
 /// A request in flight on a running server can recreate something, so the removal is repeated.
 const MAX_ROUNDS: usize = 5;
@@ -44,7 +43,8 @@ pub(super) async fn run(
         ..Removed::default()
     };
     let importer = session.broken_import(org).await?;
-    let held_anything = delete(session, org, &mut removed).await?;
+    let deleting = delete(session, org, &mut removed).await;
+    let held_anything = deleting.with_context(|| format!("{org} is not deleted"))?;
     if let Some(id) = &importer {
         session.replace_importer(org, (Some(id), None)).await?;
     }
@@ -94,14 +94,14 @@ async fn delete(session: &Session, org: &Org, removed: &mut Removed) -> anyhow::
     let mut held_anything = false;
     for namespace in &session.operator.namespaces(org).await? {
         let mut round = 0;
-        while !holdings(&session.bus, namespace).await?.is_empty() {
+        while !session.holdings_of(namespace).await?.is_empty() {
             (round, held_anything) = (round + 1, true);
             ensure!(round <= MAX_ROUNDS, busy(org));
             // An import that broke off has left records without their streams.
             if session.broken_import(org).await?.is_none() {
                 delete_queues(session, namespace, removed).await?;
             }
-            delete_streams(&session.bus, namespace, removed).await?;
+            delete_streams(session, namespace, removed).await?;
         }
     }
     Ok(held_anything)
@@ -130,21 +130,6 @@ async fn erase(bus: &Bus) -> anyhow::Result<()> {
         "{AGAIN}: the server restarted; run this again"
     );
     Ok(())
-}
-
-/// Fails if any is on a server that is down, since its deletion could not be confirmed.
-async fn holdings(bus: &Bus, org: &Org) -> anyhow::Result<Vec<Holding>> {
-    let holdings = bus.jetstream().holdings(org).await?;
-    let mut unreachable = holdings.iter().filter(|holding| !holding.is_reachable());
-    if let Some(first) = unreachable.next() {
-        bail!(
-            "{org} is not deleted: no server answers for {} of its streams, such as {}; \
-             run this again when the cluster is whole",
-            1 + unreachable.count(),
-            first.stream
-        );
-    }
-    Ok(holdings)
 }
 
 /// Through the engine, so that running instances hear of it and stop the org's triggers.
@@ -181,17 +166,12 @@ async fn delete_queues(session: &Session, org: &Org, removed: &mut Removed) -> R
     Ok(())
 }
 
-async fn delete_streams(bus: &Bus, org: &Org, removed: &mut Removed) -> anyhow::Result<()> {
-    for holding in holdings(bus, org).await? {
-        match (
-            bus.jetstream().delete_stream(&holding.stream).await,
-            holding.kind,
-        ) {
-            (Ok(()), HoldingKind::Stream) => removed.streams += 1,
-            (Ok(()), HoldingKind::Bucket | HoldingKind::ObjectStore) => removed.buckets += 1,
-            (Err(error), _) if error.code() != Some(ErrorCode::STREAM_NOT_FOUND) => {
-                return Err(error.into());
-            }
+async fn delete_streams(session: &Session, org: &Org, removed: &mut Removed) -> anyhow::Result<()> {
+    for holding in session.holdings_of(org).await? {
+        let count = usize::from(delete_stream(&session.bus, &holding.stream).await?);
+        match holding.kind {
+            HoldingKind::Stream => removed.streams += count,
+            HoldingKind::Bucket | HoldingKind::ObjectStore => removed.buckets += count,
             _ => {}
         }
     }

@@ -143,7 +143,8 @@ pub(super) fn export(format: Format, exported: &Exported, file: &Path) -> anyhow
         ..
     } = exported;
     output::note(match (exported.suspended, exported.of_one_moment) {
-        (_, true) => format!("{org} was suspended, so the copy is of one moment."),
+        (true, true) => format!("{org} was suspended, so the copy is of one moment."),
+        (false, true) => "No server was running, so the copy is of one moment.".into(),
         (true, false) => {
             format!("{org} was suspended, but changed meanwhile, so the copy is not of one moment.")
         }
