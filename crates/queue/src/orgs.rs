@@ -11,7 +11,7 @@ use std::time::Duration;
 use buslane_bus::coordination::{Job as _, Orgs};
 use buslane_bus::transfer::StreamImage;
 use buslane_bus::wire::jetstream::AckVerb;
-use buslane_bus::{AckAddress, Holding, Org, Reserve};
+use buslane_bus::{AckAddress, Org, Reserve, StreamName};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -135,19 +135,19 @@ impl Queue {
         self.set_schedule_timers(org).await
     }
 
-    /// Adds an org's queues to `summary`, if `holding` is the stream of its records.
+    /// Adds an org's queues to `summary`, if `stream` is that of its records and has so many `entries`.
     #[doc(hidden)]
     pub async fn summarize(
         &self,
         org: &Org,
-        holding: &Holding,
+        (stream, entries): (&StreamName, u64),
         summary: &mut OrgSummary,
     ) -> Result<()> {
-        if *self.state(org)?.stream() != holding.stream {
+        if self.state(org)?.stream() != stream {
             return Ok(());
         }
         let topics = self.all_topics(org).await?;
-        if holding.info.state.messages > topics.len() as u64 {
+        if entries > topics.len() as u64 {
             self.summarize_triggers(org, summary).await?;
             self.summarize_schedules(org, summary).await?;
         }

@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use buslane_bus::{Bus, Holding, HoldingKind, Org};
+use buslane_bus::{Bus, Holding, HoldingKind, Org, StreamName};
 use buslane_queue::{Error, OrgSummary, Queue};
 use futures_util::{StreamExt as _, TryStreamExt as _, stream};
 
@@ -78,8 +78,9 @@ pub struct Operator {
 #[derive(Default)]
 struct Tally {
     measurement: Measurement,
-    /// Its streams of records, each with its namespace.
-    states: Vec<(Org, Holding)>,
+    /// Its streams of records, each with its namespace and count of entries. A listing holds this
+    /// for every org at once, so it is no more than that.
+    states: Vec<(Org, StreamName, u64)>,
     is_partial: bool,
 }
 
@@ -88,7 +89,8 @@ impl Tally {
         self.measurement.count(bus, &holding);
         self.is_partial |= !holding.is_reachable();
         if holding.kind == HoldingKind::QueueSpace && !Queue::is_topic(&holding) {
-            self.states.push((namespace, holding));
+            let entries = holding.info.state.messages;
+            self.states.push((namespace, holding.stream, entries));
         }
     }
 
@@ -211,10 +213,11 @@ impl Operator {
     async fn report(&self, org: Org, mut tally: Tally) -> Result<(OrgReport, OrgSummary), Error> {
         let (mut summary, is_whole) = (OrgSummary::default(), !tally.is_partial);
         // Asking a server that is down would take seconds for each org.
-        for (namespace, state) in tally.states.iter().filter(|_| is_whole) {
-            let groups = self.queue.count_cursor_groups(namespace, state).await?;
+        for (namespace, stream, entries) in tally.states.iter().filter(|_| is_whole) {
+            let groups = self.queue.count_cursor_groups(namespace, stream).await?;
             tally.measurement.add(Quota::Consumers, groups as u64);
-            if let Err(error) = self.queue.summarize(namespace, state, &mut summary).await {
+            let summing = (self.queue).summarize(namespace, (stream, *entries), &mut summary);
+            if let Err(error) = summing.await {
                 tracing::warn!(%org, ?error, "the org's queues cannot be summed up");
                 tally.is_partial = true;
                 break;

@@ -211,22 +211,24 @@ impl Ledger {
         if self.is_scheduled.swap(true, Relaxed) {
             return;
         }
-        let (ledger, asked) = (self.clone(), Instant::now());
-        tokio::spawn(async move {
-            // All orgs share the permits, so none is held while waiting for this org alone.
-            ledger.wait_for_allowance().await;
-            let _permit = ledger.shared.routine_measurements.acquire().await;
-            let began = Instant::now();
-            if let Ok(mut last) = ledger.last.try_lock()
-                && ledger.delay().is_zero()
-                && last.as_ref().is_none_or(|(began, _)| *began < asked)
-            {
-                drop(ledger.measure_into(&mut last).await);
-            }
-            ledger.is_scheduled.store(false, Relaxed);
-            // With the permit, so that many busy orgs together cannot keep the bus measuring.
-            sleep(LONGEST_ROUTINE_PAUSE.min(began.elapsed())).await;
-        });
+        tokio::spawn(self.clone().measure_in_turn(Instant::now()));
+    }
+
+    async fn measure_in_turn(self: Arc<Self>, asked: Instant) {
+        // All orgs share the permits, so none is held while waiting for this org alone.
+        self.wait_for_allowance().await;
+        let _permit = self.shared.routine_measurements.acquire().await;
+        let began = Instant::now();
+        if let Ok(mut last) = self.last.try_lock()
+            && self.delay().is_zero()
+            && last.as_ref().is_none_or(|(began, _)| *began < asked)
+        {
+            // Boxed, since every org that writes may have a task waiting above.
+            drop(Box::pin(self.measure_into(&mut last)).await);
+        }
+        self.is_scheduled.store(false, Relaxed);
+        // With the permit, so that many busy orgs together cannot keep the bus measuring.
+        sleep(LONGEST_ROUTINE_PAUSE.min(began.elapsed())).await;
     }
 
     /// Measures for a request that is waiting, unless the pacer would hold it up for too long.
@@ -326,5 +328,18 @@ impl Ledger {
         for (meter, finished) in self.meters.iter().zip(finished) {
             meter.covered(finished);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_measurement_that_waits_for_its_turn_takes_little_memory() {
+        fn size<Task>(_: fn(Arc<Ledger>, Instant) -> Task) -> usize {
+            size_of::<Task>()
+        }
+        assert!(size(Ledger::measure_in_turn) <= 512);
     }
 }

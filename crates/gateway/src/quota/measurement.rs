@@ -122,7 +122,7 @@ pub(super) async fn measure_usage(
             if is_records && holding.is_reachable() {
                 let groups = shared
                     .queue
-                    .count_cursor_groups(namespace, &holding)
+                    .count_cursor_groups(namespace, &holding.stream)
                     .await? as u64;
                 measurement.add(Quota::Consumers, groups);
                 measurement.work += groups / NAMES_PER_STREAM_OF_WORK;

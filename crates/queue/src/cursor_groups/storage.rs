@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use buslane_bus::coordination::{ABSENT, Entry, Lease, State};
-use buslane_bus::{Holding, Org, Reserve};
+use buslane_bus::{Org, Reserve, StreamName};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
@@ -264,9 +264,9 @@ impl Queue {
     }
 
     /// How many groups are in one of an org's streams.
-    pub async fn count_cursor_groups(&self, org: &Org, holding: &Holding) -> Result<usize> {
+    pub async fn count_cursor_groups(&self, org: &Org, stream: &StreamName) -> Result<usize> {
         match self.cursor_state(org)? {
-            state if *state.stream() == holding.stream => Ok(state.names("group.*").await?.len()),
+            state if state.stream() == stream => Ok(state.names("group.*").await?.len()),
             _ => Ok(0),
         }
     }
