@@ -4,7 +4,7 @@ use anyhow::{Context as _, ensure};
 use buslane_node::Node;
 
 use super::attach::Attachment;
-use crate::output::{self, Format};
+use crate::output::{self, Format, shell_word};
 use crate::server::OutsideBus;
 use crate::transfer::{self, Migrated};
 
@@ -42,10 +42,12 @@ pub(super) fn run(Options { json, attachment }: &Options) -> anyhow::Result<()> 
         outcome
     })?;
     migrated.notes.iter().for_each(output::note);
+    // With the data directory, the server marks its store as left behind.
     output::note(format_args!(
-        "Serve it with: buslane serve --bus-url {url} --replicas {} --signing-key {}",
+        "Serve it with: buslane serve --bus-url {url} --replicas {} --data-dir {} --signing-key {}",
         attachment.bus.replicas,
-        attachment.deployment.signing_key_path().display()
+        shell_word(&attachment.deployment.data_dir),
+        shell_word(&attachment.deployment.signing_key_path())
     ));
     let Migrated {
         orgs,

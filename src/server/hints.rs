@@ -3,6 +3,8 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
+use crate::output::shell_word;
+
 /// Where this machine finds the API.
 pub(super) fn local_url(mut api: SocketAddr, has_tls: bool) -> String {
     if api.ip().is_unspecified() {
@@ -31,14 +33,4 @@ This is a first start. To put a job on a queue and take it off, paste this into 
     {curl} '{url}/v1/queue/consume' -d '{{"topic": "hello"}}'
 "#
     )
-}
-
-fn shell_word(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-".contains(c);
-    if text.chars().all(is_plain) {
-        text.into_owned()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    }
 }

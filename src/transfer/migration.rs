@@ -23,6 +23,8 @@ use crate::output;
 const STREAMS_AT_ONCE: usize = 16;
 /// Of lines about progress, where there is no terminal for a bar.
 const REPORT_INTERVAL: Duration = Duration::from_secs(5);
+const ONE_COPY: &str = "Each stream has one copy, so the loss of any node can stop every instance \
+    from starting. For more, migrate to an empty cluster with --replicas.";
 
 #[derive(Serialize)]
 pub(crate) struct Migrated {
@@ -84,8 +86,10 @@ pub(crate) async fn migrate(
         check_empty(target, &present).await?;
     }
     let claiming = journal.claim().await;
-    let presence =
-        claiming.with_context(|| format!("cannot begin with --replicas {}", target.replicas()))?;
+    let presence = claiming.with_context(|| {
+        let replicas = target.replicas();
+        format!("cannot begin with --replicas {replicas}, which needs that many nodes running")
+    })?;
     let mut status = Status {
         source: store,
         replicas: target.replicas(),
@@ -124,7 +128,7 @@ pub(crate) async fn migrate(
         anyhow::Ok(journal.note_copied(&status, stream).await?)
     });
     let (mut copying, mut count) = (copying.buffer_unordered(STREAMS_AT_ONCE), before.len());
-    let broke_off = "the migration broke off; the data directory is unchanged, and once the cause is gone, running this again goes on";
+    let broke_off = "the migration broke off; the data directory is unchanged, and once the cause is gone and every node is up, running this again goes on";
     loop {
         match tokio::time::timeout(REPORT_INTERVAL, copying.next()).await {
             Ok(Some(outcome)) => count += outcome.context(broke_off).map(|()| 1)?,
@@ -149,6 +153,9 @@ pub(crate) async fn migrate(
     drop(copying);
     status.is_done = true;
     journal.set_status(&status).await.context(broke_off)?;
+    if !target.is_node() && status.replicas == 1 {
+        migrated.notes.push(ONE_COPY.to_owned());
+    }
     Ok(migrated)
 }
 

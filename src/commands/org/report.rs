@@ -170,7 +170,9 @@ pub(super) fn import(format: Format, imported: &Imported) -> anyhow::Result<()> 
     } = imported;
     imported.notes.iter().for_each(output::note);
     if !imported.of_one_moment {
-        output::note("The archive is not of one moment: its org was at work during the export.");
+        output::note(
+            "The archive is not of one moment: its org was free to work during the export.",
+        );
     }
     if imported.unreadable_triggers > 0 {
         output::note(format_args!(
