@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use anyhow::ensure;
+use anyhow::{Context as _, ensure};
 use buslane_bus::coordination::{Entry, Registry};
 use buslane_bus::{Bus, Error, Owner, StreamName, qualify};
 use serde::{Deserialize, Serialize};
@@ -52,7 +52,11 @@ impl<'a> Journal<'a> {
     /// Of two commands that run at once, the one that noted itself later is refused.
     pub(super) async fn claim(&self) -> anyhow::Result<Presence> {
         let (presence, mut runs) = (Presence::announce(self.bus).await?, Vec::new());
-        self.entries.create().await?;
+        let replicas = self.bus.replicas();
+        let too_few = || {
+            format!("cannot begin with --replicas {replicas}, which needs that many nodes running")
+        };
+        self.entries.create().await.with_context(too_few)?;
         let key = format!("run.{}", presence.id);
         self.entries.register(&key, &true).await?;
         let add = |entry: Entry<_>| runs.push(entry.name().to_owned());
@@ -63,7 +67,7 @@ impl<'a> Journal<'a> {
                 "another migration to this cluster is running"
             );
         }
-        self.match_replicas().await?;
+        self.match_replicas().await.with_context(too_few)?;
         Ok(presence)
     }
 

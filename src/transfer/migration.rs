@@ -85,11 +85,7 @@ pub(crate) async fn migrate(
     if unfinished.is_none() {
         check_empty(target, &present).await?;
     }
-    let claiming = journal.claim().await;
-    let presence = claiming.with_context(|| {
-        let replicas = target.replicas();
-        format!("cannot begin with --replicas {replicas}, which needs that many nodes running")
-    })?;
+    let presence = journal.claim().await?;
     let mut status = Status {
         source: store,
         replicas: target.replicas(),
