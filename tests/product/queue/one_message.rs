@@ -103,13 +103,14 @@ async fn a_delayed_message_is_found_by_its_id_before_and_after_it_is_due(_: &Ser
     );
 
     assert_eq!(jobs.await_many(2).await.len(), 2);
+    // Its copy can be delivered before it is indexed. The original goes after both.
+    jobs.await_stored(3).await;
     let shown = jobs.tenant.get(&jobs.message_path(&near)).await.expect(200);
     assert_has(&shown, json!({"messageId": near, "payload": "near"}));
     assert_eq!(
         (shown.get("deliverAt"), &shown["groups"]["default"]["state"]),
         (None, &json!("delivered"))
     );
-    jobs.await_stored(3).await;
     let delayed = jobs.read("state=delayed").await.expect(200);
     assert_eq!(column(&delayed["messages"], "deliverAt"), json!([due]));
     assert_eq!(delayed["done"], true);
